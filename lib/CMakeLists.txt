@@ -1,0 +1,33 @@
+# LMDB 1.0 writes another file format.
+pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb>=0.9 lmdb<0.9.70)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
+# tsrdb_library(NAME SOURCES ... LINK ...) compiles once, for the shared NAME and the static NAME_static.
+function(tsrdb_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_library(${name}_objects OBJECT ${arg_SOURCES})
+  target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/lib)
+  target_link_libraries(${name}_objects PRIVATE ${arg_LINK})
+  add_library(${name} SHARED $<TARGET_OBJECTS:${name}_objects>)
+  add_library(${name}_static STATIC $<TARGET_OBJECTS:${name}_objects>)
+  string(REPLACE "_" "-" file_name ${name})
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  foreach(target ${name} ${name}_static)
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name})
+    target_link_libraries(${target} PRIVATE ${arg_LINK})
+    target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  endforeach()
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS base/*.c tensor/*.c quant/*.c store/*.c)
+tsrdb_library(tsrdb SOURCES ${sources} LINK PkgConfig::LMDB PkgConfig::XXHASH Threads::Threads m)
+
+# Not every build of xxHash has the entry points that pick the CPU's widest vectors.
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::XXHASH)
+check_symbol_exists(XXH3_64bits_dispatch xxh_x86dispatch.h TSR_HAVE_XXH_DISPATCH)
+unset(CMAKE_REQUIRED_LIBRARIES)
+if(TSR_HAVE_XXH_DISPATCH)
+  target_compile_definitions(tsrdb_objects PRIVATE TSR_HAVE_XXH_DISPATCH)
+endif()

@@ -1,0 +1,110 @@
+/* Small helpers for every layer. All inline, so that code built on the public API may use them too. */
+#ifndef TSR_BASE_H
+#define TSR_BASE_H
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tsrdb.h"
+
+_Static_assert(sizeof(size_t) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "hosts are 64-bit little-endian");
+
+#define TSR_KIB ((size_t)1 << 10)
+#define TSR_MIB ((size_t)1 << 20)
+#define TSR_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* tsr_fail, with a result that the compiler and the static analyzer can see is not TSR_OK. */
+#define TSR_FAIL(err, status, ...) ((void)tsr_fail((err), (status), __VA_ARGS__), (status))
+
+/* Returns a failure to the caller. Only for functions that hold nothing to release. */
+#define TSR_TRY(call)               \
+    do {                            \
+        tsr_status tried_ = (call); \
+        if (tried_ != TSR_OK)       \
+            return tried_;          \
+    } while (0)
+
+static inline uint64_t tsr_min(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t tsr_max(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+static inline uint64_t tsr_ceil_div(uint64_t value, uint64_t divisor) {
+    return value / divisor + (value % divisor != 0);
+}
+
+static inline uint64_t tsr_align_up(uint64_t value, uint64_t alignment) {
+    return tsr_ceil_div(value, alignment) * alignment;
+}
+
+static inline tsr_status tsr_out_of_memory(tsr_error *err) {
+    return TSR_FAIL(err, TSR_ERR_MEMORY, "out of memory");
+}
+
+/* "cannot <action> <path>: <reason>", for an errno value. */
+static inline tsr_status tsr_fail_system(tsr_error *err, int code, const char *action, const char *path) {
+    tsr_status status = code == ENOMEM ? TSR_ERR_MEMORY : TSR_ERR_IO;
+    tsr_fail(err, status, "cannot %s %s: %s", action, path, strerror(code));
+    if (err)
+        err->system_error = code;
+    return status;
+}
+
+/* Asks a progress callback, which may be absent, whether to go on. */
+static inline tsr_status tsr_report(const tsr_progress *progress, uint64_t done, uint64_t total, tsr_error *err) {
+    if (progress && progress->report && !progress->report(progress->context, done, total))
+        return TSR_FAIL(err, TSR_ERR_CANCELLED, "cancelled");
+    return TSR_OK;
+}
+
+/* Makes room for `needed` items in a growing array. `items` is the address of the array's pointer. */
+static inline tsr_status tsr_reserve(void *items, size_t *capacity, size_t needed, size_t item_size, tsr_error *err) {
+    if (needed <= *capacity)
+        return TSR_OK;
+    size_t grown = tsr_max(tsr_max(needed, *capacity * 2), 8), bytes = 0;
+    void *array = NULL;
+    memcpy(&array, items, sizeof array);
+    if (__builtin_mul_overflow(grown, item_size, &bytes) || !(array = realloc(array, bytes)))
+        return tsr_out_of_memory(err);
+    memcpy(items, &array, sizeof array);
+    *capacity = grown;
+    return TSR_OK;
+}
+
+/* Copies a caller's sized struct, or NULL, into ours. Fields that an older caller lacks become zero; a newer caller may
+ * not set fields that we lack. */
+static inline tsr_status tsr_read_sized(void *ours, size_t our_size, const void *theirs, const char *type,
+                                        tsr_error *err) {
+    size_t their_size = 0;
+    memset(ours, 0, our_size);
+    if (theirs) {
+        memcpy(&their_size, theirs, sizeof their_size);
+        if (their_size < sizeof their_size || their_size > 4096)
+            return TSR_FAIL(err, TSR_ERR_ARGUMENT, "%s.struct_size is %zu, expected %zu", type, their_size, our_size);
+        for (size_t i = our_size; i < their_size; i++)
+            if (((const uint8_t *)theirs)[i] != 0)
+                return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s sets a field that tsrdb " TSR_VERSION " lacks", type);
+        memcpy(ours, theirs, tsr_min(our_size, their_size));
+    }
+    memcpy(ours, &our_size, sizeof our_size);
+    return TSR_OK;
+}
+
+/* Fills as much of a caller's sized struct, or NULL, as both sides know. */
+static inline void tsr_write_sized(void *theirs, const void *ours, size_t our_size) {
+    size_t their_size = 0;
+    if (theirs)
+        memcpy(&their_size, theirs, sizeof their_size);
+    if (their_size > sizeof their_size)
+        memcpy((char *)theirs + sizeof their_size, (const char *)ours + sizeof their_size,
+               tsr_min(our_size, their_size) - sizeof their_size);
+}
+
+#define TSR_READ_SIZED(type, ours, theirs, err) tsr_read_sized((ours), sizeof(type), (theirs), #type, (err))
+
+#endif

@@ -1,0 +1,1 @@
+# The command, the demo and the benchmarks.
