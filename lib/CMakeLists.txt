@@ -31,3 +31,5 @@ unset(CMAKE_REQUIRED_LIBRARIES)
 if(TSR_HAVE_XXH_DISPATCH)
   target_compile_definitions(tsrdb_objects PRIVATE TSR_HAVE_XXH_DISPATCH)
 endif()
+
+add_subdirectory(formats)

@@ -1,0 +1,28 @@
+/* The list of formats. */
+#include "formats/format.h"
+
+/* Each row, such as X(gguf), names a `const tsr_format tsr_format_gguf`. */
+// clang-format off
+#define FORMATS(X) \
+    /* Made for model weights. */ \
+    /* From Python: PyTorch, NumPy, HDF5. */ \
+    /* From runtimes: ONNX, ztensor, ExecuTorch, bytecon. */ \
+    /* End. */
+// clang-format on
+
+#define DECLARE(name) extern const tsr_format tsr_format_##name;
+FORMATS(DECLARE)
+
+#define AS_ROW(name) &tsr_format_##name,
+static const tsr_format *const formats[] = {FORMATS(AS_ROW) NULL};
+
+const tsr_format_info *tsr_format_at(size_t index) {
+    return index < TSR_COUNT_OF(formats) && formats[index] ? &formats[index]->info : NULL;
+}
+
+const tsr_format *tsr_format_find(const char *name) {
+    const tsr_format *const *format = formats;
+    while (*format && strcmp((*format)->info.name, name) != 0)
+        format++;
+    return *format;
+}
