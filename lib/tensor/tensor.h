@@ -16,6 +16,10 @@ typedef struct {
 tsr_status tsr_tensor_check(const tsr_tensor *given, const char *name, bool header_only, tsr_checked_tensor *out,
                             tsr_error *err);
 
+/* The same, but reads neither scales nor zero points, which may be absent. */
+tsr_status tsr_tensor_check_layout(const tsr_tensor *given, const char *name, bool header_only, tsr_checked_tensor *out,
+                                   tsr_error *err);
+
 /* Checks the scheme, the dtypes and the count against the grid of blocks. Reads no scales. */
 tsr_status tsr_quant_check_layout(const tsr_quant *quant, const tsr_tensor *tensor, const char *name, tsr_error *err);
 
