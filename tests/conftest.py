@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -29,10 +30,6 @@ class Command:
         return json.loads(self(*args, "--json", **options).stdout)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "model: downloads a model from Hugging Face")
-
-
 @pytest.fixture(scope="session")
 def repository():
     return REPOSITORY
@@ -48,3 +45,15 @@ def cli():
     """cli("cat", store, "bias").stdout, cli("rm", store, "absent", status=1).stderr, cli.json("ls", store)"""
     assert Command.path.exists(), f"{Command.path} is not built: run tools/dev test, or set TSRDB_BUILD"
     return Command()
+
+
+@pytest.fixture(scope="session")
+def readme_block():
+    """readme_block("c") is the README's first code block in that language."""
+
+    def find(language):
+        block = re.search(rf"^```{language}\n(.*?)^```", (REPOSITORY / "README.md").read_text(), re.DOTALL | re.M)
+        assert block, f"README.md has no {language} block"
+        return block[1]
+
+    return find
