@@ -139,12 +139,13 @@ void tsr_layout_gather(const tsr_layout *layout, void *out) {
 }
 
 /* For runs so long that copying them first would gain nothing. */
-static tsr_status stream_runs(const tsr_layout *layout, tsr_sink sink, tsr_error *err) {
+static tsr_status stream_runs(const tsr_layout *layout, uint64_t unit_bytes, tsr_sink sink, tsr_error *err) {
+    uint64_t piece = PIECE_BYTES / unit_bytes * unit_bytes;
     tsr_cursor cursor = {0};
     do {
         const uint8_t *run = layout->data + cursor.offset;
-        for (uint64_t done = 0; done < layout->run; done += PIECE_BYTES)
-            TSR_TRY(sink.write(sink.context, run + done, tsr_min(PIECE_BYTES, layout->run - done), err));
+        for (uint64_t done = 0; done < layout->run; done += piece)
+            TSR_TRY(sink.write(sink.context, run + done, tsr_min(piece, layout->run - done), err));
     } while (tsr_cursor_next(&cursor, layout->rank, layout->count, layout->stride));
     return TSR_OK;
 }
@@ -177,7 +178,7 @@ tsr_status tsr_tensor_stream(const tsr_tensor *tensor, tsr_sink sink, tsr_error 
     if (layout.rank == 0)
         return layout.run > 0 ? sink.write(sink.context, layout.data, layout.run, err) : TSR_OK;
     if (layout.run >= PIECE_BYTES / 4)
-        return stream_runs(&layout, sink, err);
+        return stream_runs(&layout, tsr_dtype_describe(tensor->dtype)->unit_bytes, sink, err);
     uint8_t *buffer = malloc(tsr_min(tensor->size, PIECE_BYTES));
     if (!buffer)
         return tsr_out_of_memory(err);

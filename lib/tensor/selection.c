@@ -142,11 +142,8 @@ bool tsr_selection_place(const tsr_selection *selection, tsr_placement *out) {
     out->size = tsr_packed_bytes(info, tsr_selection_count(selection));
     out->offset = 0;
     out->packed = true;
-    if (info->kind == TSR_KIND_BLOCK) {
-        const tsr_axis *last = &selection->axes[selection->whole.rank - 1];
-        if (last->count % info->unit_values != 0)
-            return false;
-    }
+    if (info->kind == TSR_KIND_BLOCK && (out->rank == 0 || out->shape[out->rank - 1] % info->unit_values != 0))
+        return false;
     if (out->size == 0)
         return true;
     return selection->whole.strides ? place_in_strided(selection, info, out) : place_in_packed(selection, info, out);
