@@ -8,12 +8,16 @@
 #include "base/base.h"
 #include "tsrdb_formats.h"
 
-/* Limits that all readers share; docs/formats.md states them. The last three are enforced by tsr_source_add. */
+/* Limits that all readers share; docs/formats.md states them. The framework enforces all but the first two. */
 #define TSR_LIMIT_HEADER ((uint64_t)1 << 30)     /* Bytes of a header, manifest or pickle. */
 #define TSR_LIMIT_DEPTH 128                      /* Levels of nesting. */
 #define TSR_LIMIT_TENSORS 16000000               /* In one source. */
-#define TSR_LIMIT_EXPANSION 2048                 /* Payload bytes for each byte of input, beyond... */
+#define TSR_LIMIT_META ((uint64_t)128 << 20)     /* Bytes of metadata in one source. */
+#define TSR_LIMIT_EXPANSION 256                  /* Payload bytes for each byte of input, beyond... */
 #define TSR_LIMIT_FREE_BYTES ((uint64_t)4 << 30) /* ...this many, which any input may expand to. */
+
+/* The metadata key under which nested state describes itself, in terms of its tensors' names. */
+#define TSR_STRUCTURE_KEY "tsrdb.structure"
 
 /* An input, mapped read-only until its source is freed. */
 typedef struct {
@@ -36,6 +40,11 @@ typedef struct {
     /* Judges by content alone; NULL if the format is only ever asked for by name. The best match wins, then the suffix,
      * then the table's order. A file that nothing matches goes to the reader that its suffix names, to be refused. */
     tsr_match (*probe)(const tsr_file *file);
+
+    /* For a format whose files may be parts of a set: finds part number `index` of the set that `file` is in, or gives
+     * NULL past the last. Each is then read in turn. */
+    tsr_status (*find_part)(tsr_source *source, const tsr_file *file, size_t index, const tsr_file **out,
+                            tsr_error *err);
 
     /* Adds the file's tensors and metadata to the source. Reads headers, and leaves payloads for later. */
     tsr_status (*read)(tsr_source *source, const tsr_file *file, tsr_error *err);
@@ -70,6 +79,7 @@ typedef struct {
     const tsr_quant *quant; /* Or NULL. The arrays may be misaligned. */
     const tsr_shard *shard; /* Or NULL. */
     uint64_t tie; /* Entries of one file with the same number, unless 0, are one tensor under several names. */
+    bool tie_is_a_claim; /* The number spans a model's files, and each name has bytes of its own: tie them if equal. */
 
     const void *data;
     tsr_producer produce;
@@ -118,6 +128,9 @@ tsr_status tsr_source_spool(tsr_source *source, tsr_producer produce, void *cont
 tsr_status tsr_source_open_sibling(tsr_source *source, const tsr_file *file, const char *name, size_t name_size,
                                    const tsr_file **out, tsr_error *err);
 
+/* Fails as tsr_source_add would for a header whose quantization or shard contradicts it. */
+tsr_status tsr_header_check(const tsr_tensor *header, const char *name, tsr_error *err);
+
 /* For fuzzers and tests: reads `data`, which must outlast the source, skipping what is unsupported. No siblings. */
 tsr_status tsr_source_open_memory(const char *format, const void *data, size_t size, tsr_source **out, tsr_error *err);
 
@@ -152,6 +165,12 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
  * order, so start the one that names the others first. Returns TSR_ERR_EXISTS. */
 tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_output **out, tsr_error *err);
 
+/* Says that the export stands in for a file that it does not write, which would shadow it. That file is removed as if it
+ * were overwritten. Returns TSR_ERR_EXISTS. */
+tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err);
+
+bool tsr_export_has(const tsr_export_job *job, const char *name);
+
 void tsr_export_remark(tsr_export_job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Appends, through a buffer. */
@@ -163,6 +182,9 @@ tsr_status tsr_output_align(tsr_output *output, uint64_t alignment, tsr_error *e
 
 /* Overwrites bytes that were already appended. */
 tsr_status tsr_output_patch(tsr_output *output, uint64_t offset, const void *data, size_t size, tsr_error *err);
+
+/* Syncs and closes a file early, so that a long run of them needs few descriptors. */
+tsr_status tsr_output_finish(tsr_output *output, tsr_error *err);
 
 uint64_t tsr_output_size(const tsr_output *output);
 
