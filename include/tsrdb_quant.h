@@ -10,6 +10,8 @@
 #define TSRDB_QUANT_H
 
 #include "tsrdb.h"
+#include "tsrdb_bytecon.h"
+#include "tsrdb_inspect.h"
 
 #ifdef __cplusplus
 extern "C" {
