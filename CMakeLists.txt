@@ -5,6 +5,7 @@ project(tsrdb VERSION ${version} DESCRIPTION "A zero-copy, memory-mapped tensor 
 
 option(TSRDB_TESTS "Build the tests" OFF)
 option(TSRDB_FUZZ "Build the libFuzzer targets (needs clang and TSRDB_TESTS)" OFF)
+option(TSRDB_PYTHON "Build the Python package, in python/ (needs NumPy)" OFF)
 option(TSRDB_WERROR "Treat warnings as errors" OFF)
 set(TSRDB_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -43,6 +44,9 @@ find_package(PkgConfig REQUIRED)
 
 add_subdirectory(lib)
 add_subdirectory(tools)
+if(TSRDB_PYTHON)
+  add_subdirectory(lib/python)
+endif()
 if(TSRDB_TESTS)
   enable_testing()
   add_subdirectory(tests)

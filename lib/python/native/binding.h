@@ -1,0 +1,148 @@
+/* tsrdb._core: the C API as Python objects, on the stable ABI. It is private; _core.pyi lists what it offers.
+ *
+ * Only a transaction can be closed. Every other handle lasts as long as its object, so a call that has let go of the
+ * GIL cannot lose its handle to another thread. Functions that return bool or a pointer raise when they fail. */
+#ifndef TSR_PYTHON_BINDING_H
+#define TSR_PYTHON_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "base/base.h"
+#include "tsrdb_formats.h"
+#include "tsrdb_quant.h"
+
+/* Runs a call into the library without the GIL. */
+#define TSR_PY_UNLOCKED(statement)                   \
+    do {                                             \
+        PyThreadState *saved_ = PyEval_SaveThread(); \
+        statement;                                   \
+        PyEval_RestoreThread(saved_);                \
+    } while (0)
+
+/* ---- module.c ---- */
+
+typedef struct {
+    PyTypeObject *view, *snapshot, *source, *store, *txn;
+    PyObject *make_error;   /* _errors.from_status */
+    PyObject *numpy_dtypes; /* _dtypes.TO_NUMPY */
+    PyObject *numpy_names;  /* _dtypes.FROM_NUMPY */
+} tsr_py_globals;
+
+extern tsr_py_globals tsr_py;
+
+/* Raises for a failed status. Also false if a callback has raised, whose exception is kept. */
+bool tsr_py_ok(tsr_status status, const tsr_error *err);
+
+/* A zeroed object of one of our types, and the last step of its deallocation. */
+void *tsr_py_new(PyTypeObject *type);
+void tsr_py_free(PyObject *self);
+
+/* ---- values.c ---- */
+
+/* Text from the library, with any bytes that are not UTF-8 escaped as in file names. */
+PyObject *tsr_py_text(const char *text);
+
+/* The UTF-8 of a str without NUL, borrowed from it. */
+const char *tsr_py_name(PyObject *text);
+
+/* Appends an item, or fails if it is NULL, and drops the reference to it. */
+bool tsr_py_append(PyObject *list, PyObject *item);
+
+PyObject *tsr_py_dimensions(const uint64_t *values, uint32_t count);
+
+/* Reads a tuple of at most TSR_MAX_RANK integers. */
+bool tsr_py_read_dimensions(PyObject *tuple, int64_t *values, uint32_t *count);
+
+/* A converter for PyArg_ParseTuple's "O&", from a dtype's name to a tsr_dtype. */
+int tsr_py_read_dtype(PyObject *name, void *dtype);
+
+/* (key, type, is_array, count, bytes), and a list of those. */
+PyObject *tsr_py_meta_entry(const char *key, const tsr_value *value);
+PyObject *tsr_py_meta(const tsr_meta *meta);
+
+/* ---- watch.c ---- */
+
+/* Links the library's callbacks to Python, for calls made without the GIL. It lets signal handlers run, so that Ctrl-C
+ * cancels. The references are borrowed. */
+typedef struct {
+    PyObject *progress; /* A callable that takes (done, total), or None. */
+    PyObject *notes;    /* A list for findings, remarks and reports, if the call makes any. */
+    int64_t next_report_ms;
+} tsr_py_watch;
+
+tsr_progress tsr_py_progress(tsr_py_watch *watch);
+tsr_observer tsr_py_observer(tsr_py_watch *watch); /* Notes (kind, collection, message). */
+tsr_remarks tsr_py_remarks(tsr_py_watch *watch);   /* Notes the message. */
+
+/* Notes a value given as to Py_BuildValue. Called without the GIL. */
+void tsr_py_note(tsr_py_watch *watch, const char *format, ...);
+
+/* ---- view.c ---- */
+
+typedef struct {
+    PyObject ob_base;
+    tsr_view *view;
+    PyObject *owner; /* Or NULL. Keeps the memory behind a wrapped tensor alive. */
+    bool writable;
+} tsr_py_view;
+
+extern PyType_Spec tsr_py_view_spec;
+
+/* Takes over the reference to `view`, even when it fails. */
+PyObject *tsr_py_view_new(tsr_view *view, bool writable);
+
+PyObject *tsr_py_wrap(PyObject *module, PyObject *args);
+
+/* ---- array.c ---- */
+
+/* A tensor's memory as an array library would describe it. */
+typedef struct {
+    int rank;
+    int64_t shape[TSR_MAX_RANK];
+    int64_t strides[TSR_MAX_RANK]; /* In bytes. */
+} tsr_py_layout;
+
+/* With `as_bytes` the last axis counts bytes; if rows do not end on a byte, there is only that axis. */
+bool tsr_py_lay_out(const tsr_tensor *tensor, bool as_bytes, tsr_py_layout *out);
+
+bool tsr_py_import_numpy(void);
+
+/* A NumPy array over a view's values, which keeps the view alive. */
+PyObject *tsr_py_view_array(PyObject *self, PyObject *unused);
+
+/* A view of a NumPy array, which must outlive it. Succeeds with NULL for an object that needs converting first. */
+bool tsr_py_array_view(PyObject *array, tsr_view **out);
+
+/* The address and dtype of a C-contiguous array of `count` values. */
+bool tsr_py_array_values(PyObject *array, const void **data, tsr_dtype *dtype, uint64_t *count);
+
+PyObject *tsr_py_address(PyObject *module, PyObject *array);
+
+/* ---- dlpack.c ---- */
+
+PyObject *tsr_py_view_capsule(PyObject *self, PyObject *args);
+
+/* ---- snapshot.c, source.c, store.c and txn.c ---- */
+
+typedef struct {
+    PyObject ob_base;
+    tsr_snapshot *snap;
+} tsr_py_snapshot;
+
+typedef struct {
+    PyObject ob_base;
+    tsr_source *source;
+} tsr_py_source;
+
+extern PyType_Spec tsr_py_snapshot_spec, tsr_py_source_spec, tsr_py_store_spec, tsr_py_txn_spec;
+
+/* Takes the outcome of a call that opens a snapshot, and the snapshot with it. */
+PyObject *tsr_py_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err);
+
+/* (name, generation, modified, tensors, logical_bytes) */
+PyObject *tsr_py_collection_info(const tsr_collection_info *info);
+
+PyObject *tsr_py_txn_begin(tsr_store *store, PyObject *progress);
+
+#endif

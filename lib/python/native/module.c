@@ -1,0 +1,74 @@
+/* Sets up the module, and turns statuses into exceptions. */
+#include "binding.h"
+
+tsr_py_globals tsr_py;
+
+bool tsr_py_ok(tsr_status status, const tsr_error *err) {
+    if (PyErr_Occurred())
+        return false;
+    if (status == TSR_OK)
+        return true;
+    PyObject *error =
+        PyObject_CallFunction(tsr_py.make_error, "iiy", (int)status, err->system_error, (const char *)err->message);
+    if (error) {
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        Py_DECREF(error);
+    }
+    return false;
+}
+
+void *tsr_py_new(PyTypeObject *type) {
+    return PyType_GenericAlloc(type, 0);
+}
+
+void tsr_py_free(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *argument) {
+    size_t count = PyLong_AsSize_t(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    tsr_set_threads((unsigned)tsr_min(count, UINT_MAX));
+    Py_RETURN_NONE;
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
+    *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return *type && PyModule_AddType(module, *type) == 0;
+}
+
+static bool import_from(const char *module_name, const char *name, PyObject **out) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    *out = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return *out != NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"address", tsr_py_address, METH_O, NULL},
+    {"set_threads", set_threads, METH_O, NULL},
+    {"wrap", tsr_py_wrap, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tsrdb._core", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    bool ok = module && tsr_py_import_numpy() && import_from("tsrdb._errors", "from_status", &tsr_py.make_error) &&
+              import_from("tsrdb._dtypes", "TO_NUMPY", &tsr_py.numpy_dtypes) &&
+              import_from("tsrdb._dtypes", "FROM_NUMPY", &tsr_py.numpy_names) &&
+              add_type(module, &tsr_py_view_spec, &tsr_py.view) &&
+              add_type(module, &tsr_py_snapshot_spec, &tsr_py.snapshot) &&
+              add_type(module, &tsr_py_source_spec, &tsr_py.source) &&
+              add_type(module, &tsr_py_store_spec, &tsr_py.store) && add_type(module, &tsr_py_txn_spec, &tsr_py.txn) &&
+              PyModule_AddStringConstant(module, "VERSION", tsr_version()) == 0;
+    if (!ok)
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,239 @@
+/* _core.Snapshot: lookups, and whole collections in one call. */
+#include "binding.h"
+
+static tsr_snapshot *snapshot_of(PyObject *self) {
+    return ((tsr_py_snapshot *)self)->snap;
+}
+
+PyObject *tsr_py_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err) {
+    tsr_py_snapshot *self = tsr_py_ok(status, err) ? tsr_py_new(tsr_py.snapshot) : NULL;
+    if (self)
+        self->snap = snap;
+    else
+        tsr_snapshot_close(snap);
+    return (PyObject *)self;
+}
+
+static void snapshot_dealloc(PyObject *self) {
+    tsr_snapshot_close(snapshot_of(self));
+    tsr_py_free(self);
+}
+
+PyObject *tsr_py_collection_info(const tsr_collection_info *info) {
+    return Py_BuildValue("NKLKK", tsr_py_text(info->name), (unsigned long long)info->generation,
+                         (long long)info->modified, (unsigned long long)info->tensors,
+                         (unsigned long long)info->logical_bytes);
+}
+
+static PyObject *snapshot_info(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return tsr_py_collection_info(tsr_snapshot_info(snapshot_of(self)));
+}
+
+static PyObject *snapshot_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    tsr_meta meta;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_meta(snapshot_of(self), &meta, &err));
+    return tsr_py_ok(status, &err) ? tsr_py_meta(&meta) : NULL;
+}
+
+/* ---- One tensor ---- */
+
+/* As in a dict, a key that could never be a name is simply absent. */
+static const char *lookup_name(PyObject *key) {
+    const char *name = tsr_py_name(key);
+    if (name && strlen(name) <= TSR_MAX_NAME)
+        return name;
+    PyErr_Clear();
+    tsr_error err;
+    tsr_py_ok(TSR_FAIL(&err, TSR_ERR_NOT_FOUND, "no such tensor: a name is a str of at most %d bytes, without NUL",
+                       TSR_MAX_NAME),
+              &err);
+    return NULL;
+}
+
+static PyObject *snapshot_find(PyObject *self, PyObject *key) {
+    const char *name = lookup_name(key);
+    tsr_view *view = NULL;
+    tsr_error err;
+    if (!name || !tsr_py_ok(tsr_snapshot_find(snapshot_of(self), name, &view, &err), &err))
+        return NULL;
+    return tsr_py_view_new(view, false);
+}
+
+/* Takes over the reference to `view`. */
+static PyObject *new_array(tsr_view *view) {
+    PyObject *base = tsr_py_view_new(view, false);
+    PyObject *array = base ? tsr_py_view_array(base, NULL) : NULL;
+    Py_XDECREF(base);
+    return array;
+}
+
+static PyObject *snapshot_array(PyObject *self, PyObject *key) {
+    const char *name = lookup_name(key);
+    if (!name)
+        return NULL;
+    tsr_view *view = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_get(snapshot_of(self), name, &view, &err));
+    return tsr_py_ok(status, &err) ? new_array(view) : NULL;
+}
+
+/* ---- Every tensor ---- */
+
+typedef bool (*header_visitor)(PyObject *result, tsr_view *header, void *context);
+
+/* Fills `result`, which may be NULL after a failure, and returns it. */
+static PyObject *collect(PyObject *self, PyObject *result, header_visitor visit, void *context) {
+    tsr_iter *iter = NULL;
+    tsr_error err;
+    bool ok = result && tsr_py_ok(tsr_iter_open(snapshot_of(self), NULL, &iter, &err), &err);
+    for (size_t i = 1; ok; i++) {
+        tsr_view *header = NULL;
+        ok = tsr_py_ok(tsr_iter_next(iter, &header, &err), &err);
+        if (!header)
+            break;
+        ok = ok && visit(result, header, context) && (i % 4096 != 0 || PyErr_CheckSignals() == 0);
+        tsr_view_release(header);
+    }
+    tsr_iter_close(iter);
+    if (!ok)
+        Py_CLEAR(result);
+    return result;
+}
+
+/* Drops the reference to `value`, which may be NULL after a failure. */
+static bool set_named(PyObject *dict, const tsr_view *header, PyObject *value) {
+    PyObject *name = value ? tsr_py_text(tsr_view_name(header)) : NULL;
+    bool ok = name && PyDict_SetItem(dict, name, value) == 0;
+    Py_XDECREF(name);
+    Py_XDECREF(value);
+    return ok;
+}
+
+static bool add_name(PyObject *names, tsr_view *header, void *Py_UNUSED(context)) {
+    return tsr_py_append(names, tsr_py_text(tsr_view_name(header)));
+}
+
+static bool add_header(PyObject *headers, tsr_view *header, void *Py_UNUSED(context)) {
+    return set_named(headers, header, tsr_py_view_new(tsr_view_retain(header), false));
+}
+
+/* The first array made for a tie group, given any array of it. Takes over the reference to `array`. */
+static PyObject *first_of_group(PyObject *groups, uint64_t group, PyObject *array) {
+    PyObject *first = PyObject_CallMethod(groups, "setdefault", "KO", (unsigned long long)group, array);
+    Py_DECREF(array);
+    return first;
+}
+
+static bool add_array(PyObject *arrays, tsr_view *header, void *groups) {
+    tsr_view *view = NULL;
+    tsr_error err;
+    if (!tsr_py_ok(tsr_view_slice(header, NULL, 0, &view, &err), &err))
+        return false;
+    PyObject *array = new_array(view);
+    uint64_t group = tsr_view_tie_group(header);
+    return set_named(arrays, header, array && group ? first_of_group(groups, group, array) : array);
+}
+
+static PyObject *snapshot_names(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return collect(self, PyList_New(0), add_name, NULL);
+}
+
+static PyObject *snapshot_headers(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return collect(self, PyDict_New(), add_header, NULL);
+}
+
+/* Keeps the GIL, so the snapshot should have been verified first. */
+static PyObject *snapshot_arrays(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    PyObject *groups = PyDict_New();
+    PyObject *arrays = groups ? collect(self, PyDict_New(), add_array, groups) : NULL;
+    Py_XDECREF(groups);
+    return arrays;
+}
+
+static PyObject *snapshot_verify(PyObject *self, PyObject *progress) {
+    tsr_py_watch watch = {.progress = progress};
+    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_verify(snapshot_of(self), &observer, &err));
+    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *snapshot_export(PyObject *self, PyObject *args) {
+    tsr_py_watch watch = {0};
+    tsr_export_options options =
+        TSR_SIZED(tsr_export_options, .progress = tsr_py_progress(&watch), .remarks = tsr_py_remarks(&watch));
+    const char *path = NULL;
+    PyObject *cast = NULL;
+    int force = 0, skip_unsupported = 0, dequantize = 0;
+    unsigned long long shard_size = 0;
+    if (!PyArg_ParseTuple(args, "yzzpppOKOO!", &path, &options.format, &options.glob, &force, &skip_unsupported,
+                          &dequantize, &cast, &shard_size, &watch.progress, &PyList_Type, &watch.notes))
+        return NULL;
+    options.force = force;
+    options.skip_unsupported = skip_unsupported;
+    options.dequantize = dequantize;
+    options.shard_size = shard_size;
+    options.cast = cast != Py_None;
+    if (options.cast && !tsr_py_read_dtype(cast, &options.cast_to))
+        return NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_export(snapshot_of(self), path, &options, NULL, &err));
+    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* ---- Later generations ---- */
+
+static PyObject *snapshot_changed(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    bool changed = false;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_changed(snapshot_of(self), &changed, &err));
+    return tsr_py_ok(status, &err) ? PyBool_FromLong(changed) : NULL;
+}
+
+static PyObject *snapshot_wait(PyObject *self, PyObject *timeout) {
+    int64_t timeout_ms = PyLong_AsLongLong(timeout);
+    if (PyErr_Occurred())
+        return NULL;
+    tsr_py_watch watch = {.progress = Py_None};
+    tsr_progress progress = tsr_py_progress(&watch);
+    bool changed = false;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_wait(snapshot_of(self), timeout_ms, &progress, &changed, &err));
+    return tsr_py_ok(status, &err) ? PyBool_FromLong(changed) : NULL;
+}
+
+static PyObject *snapshot_refresh(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    tsr_snapshot *latest = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_refresh(snapshot_of(self), &latest, &err));
+    return tsr_py_snapshot_new(status, latest, &err);
+}
+
+static PyMethodDef methods[] = {
+    {"array", snapshot_array, METH_O, NULL},
+    {"arrays", snapshot_arrays, METH_NOARGS, NULL},
+    {"changed", snapshot_changed, METH_NOARGS, NULL},
+    {"export", snapshot_export, METH_VARARGS, NULL},
+    {"find", snapshot_find, METH_O, NULL},
+    {"headers", snapshot_headers, METH_NOARGS, NULL},
+    {"info", snapshot_info, METH_NOARGS, NULL},
+    {"metadata", snapshot_metadata, METH_NOARGS, NULL},
+    {"names", snapshot_names, METH_NOARGS, NULL},
+    {"refresh", snapshot_refresh, METH_NOARGS, NULL},
+    {"verify", snapshot_verify, METH_O, NULL},
+    {"wait", snapshot_wait, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, snapshot_dealloc}, {Py_tp_methods, methods}, {0, NULL}};
+
+PyType_Spec tsr_py_snapshot_spec = {"tsrdb._core.Snapshot", sizeof(tsr_py_snapshot), 0,
+                                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

@@ -1,0 +1,199 @@
+/* _core.Store: opens snapshots and transactions, and does upkeep. */
+#include "binding.h"
+
+typedef struct {
+    PyObject ob_base;
+    tsr_store *store;
+} store_object;
+
+static tsr_store *store_of(PyObject *self) {
+    return ((store_object *)self)->store;
+}
+
+static PyObject *store_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    const char *path = NULL;
+    int create = 0, collect_on_network = 0;
+    if (!PyArg_ParseTuple(args, "y|pp", &path, &create, &collect_on_network))
+        return NULL;
+    PyObject *self = tsr_py_new(type);
+    if (!self)
+        return NULL;
+    tsr_store_options options =
+        TSR_SIZED(tsr_store_options, .create = create, .collect_on_network = collect_on_network);
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_store_open(path, &options, &((store_object *)self)->store, &err));
+    if (!tsr_py_ok(status, &err))
+        Py_CLEAR(self);
+    return self;
+}
+
+static void store_dealloc(PyObject *self) {
+    tsr_store_close(store_of(self));
+    tsr_py_free(self);
+}
+
+static PyObject *store_path(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return PyUnicode_DecodeFSDefault(tsr_store_path(store_of(self)));
+}
+
+static PyObject *store_snapshot(PyObject *self, PyObject *args) {
+    const char *collection = NULL;
+    int verify = 0;
+    if (!PyArg_ParseTuple(args, "sp", &collection, &verify))
+        return NULL;
+    tsr_snapshot_options options = TSR_SIZED(tsr_snapshot_options, .skip_verify = !verify);
+    tsr_snapshot *snap = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_open(store_of(self), collection, &options, &snap, &err));
+    return tsr_py_snapshot_new(status, snap, &err);
+}
+
+/* Parses (str or None, progress, notes). */
+static bool read_watched(PyObject *args, const char **text, tsr_py_watch *watch) {
+    *watch = (tsr_py_watch){0};
+    return PyArg_ParseTuple(args, "zOO!", text, &watch->progress, &PyList_Type, &watch->notes);
+}
+
+static PyObject *store_newest(PyObject *self, PyObject *args) {
+    const char *pattern = NULL;
+    tsr_py_watch watch;
+    if (!read_watched(args, &pattern, &watch))
+        return NULL;
+    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_snapshot *snap = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_snapshot_open_newest(store_of(self), pattern, &observer, &snap, &err));
+    return tsr_py_snapshot_new(status, snap, &err);
+}
+
+static PyObject *store_verify(PyObject *self, PyObject *args) {
+    const char *collection = NULL;
+    tsr_py_watch watch;
+    if (!read_watched(args, &collection, &watch))
+        return NULL;
+    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_store_verify(store_of(self), collection, &observer, &err));
+    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *store_begin(PyObject *self, PyObject *progress) {
+    return tsr_py_txn_begin(store_of(self), progress);
+}
+
+static PyObject *build_collection_info(void *info) {
+    return tsr_py_collection_info(info);
+}
+
+static bool note_collection(void *watch, const tsr_collection_info *info) {
+    tsr_py_note(watch, "O&", build_collection_info, info);
+    return true;
+}
+
+static PyObject *store_collections(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    tsr_py_watch watch = {.progress = Py_None, .notes = PyList_New(0)};
+    if (!watch.notes)
+        return NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_store_collections(store_of(self), false, note_collection, &watch, &err));
+    if (!tsr_py_ok(status, &err))
+        Py_CLEAR(watch.notes);
+    return watch.notes;
+}
+
+/* ---- Giving space back. Each returns the bytes freed. ---- */
+
+typedef enum { GC, DROP, PRUNE } upkeep;
+
+static tsr_status run_upkeep(tsr_store *store, upkeep kind, const char *target, uint64_t keep_last,
+                             const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err) {
+    if (kind == DROP)
+        return tsr_store_drop(store, target, options, result, err);
+    if (kind == PRUNE)
+        return tsr_store_prune(store, target, keep_last, options, result, err);
+    return tsr_store_gc(store, options, result, err);
+}
+
+/* `args` is (notes[, collection or pattern[, keep_last]]). */
+static PyObject *store_upkeep(PyObject *self, PyObject *args, upkeep kind) {
+    const char *target = NULL;
+    unsigned long long keep_last = 0;
+    tsr_py_watch watch = {.progress = Py_None};
+    if (!PyArg_ParseTuple(args, "O!|sK", &PyList_Type, &watch.notes, &target, &keep_last))
+        return NULL;
+    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_gc_options options = TSR_SIZED(tsr_gc_options, .observer = &observer);
+    tsr_gc_result result = {.struct_size = sizeof result};
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = run_upkeep(store_of(self), kind, target, keep_last, &options, &result, &err));
+    return tsr_py_ok(status, &err) ? PyLong_FromUnsignedLongLong(result.freed_bytes) : NULL;
+}
+
+static PyObject *store_gc(PyObject *self, PyObject *args) {
+    return store_upkeep(self, args, GC);
+}
+
+static PyObject *store_drop(PyObject *self, PyObject *args) {
+    return store_upkeep(self, args, DROP);
+}
+
+static PyObject *store_prune(PyObject *self, PyObject *args) {
+    return store_upkeep(self, args, PRUNE);
+}
+
+/* ---- Quantizing ---- */
+
+static void note_quantized(void *watch, const tsr_quantize_report *report) {
+    if (report->quantized)
+        tsr_py_note(watch, "sd", report->name, report->max_error);
+}
+
+static PyObject *store_quantize(PyObject *self, PyObject *args) {
+    tsr_py_watch watch = {0};
+    tsr_recipe recipe = {.struct_size = sizeof recipe};
+    tsr_quantize_options options =
+        TSR_SIZED(tsr_quantize_options, .recipe = &recipe, .progress = tsr_py_progress(&watch),
+                  .report = note_quantized, .context = &watch);
+    const char *from = NULL, *to = NULL;
+    int affine = 0, has_axis = 0;
+    unsigned long long group = 0;
+    if (!PyArg_ParseTuple(args, "sszpIpiKOO!", &from, &to, &options.pattern, &affine, &recipe.bits, &has_axis,
+                          &recipe.axis, &group, &watch.progress, &PyList_Type, &watch.notes))
+        return NULL;
+    recipe.scheme = affine ? TSR_SCHEME_AFFINE : TSR_SCHEME_SYMMETRIC;
+    recipe.has_axis = has_axis;
+    recipe.group = group;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_store_quantize(store_of(self), from, to, &options, &err));
+    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef methods[] = {
+    {"begin", store_begin, METH_O, NULL},
+    {"collections", store_collections, METH_NOARGS, NULL},
+    {"drop", store_drop, METH_VARARGS, NULL},
+    {"gc", store_gc, METH_VARARGS, NULL},
+    {"newest", store_newest, METH_VARARGS, NULL},
+    {"path", store_path, METH_NOARGS, NULL},
+    {"prune", store_prune, METH_VARARGS, NULL},
+    {"quantize", store_quantize, METH_VARARGS, NULL},
+    {"snapshot", store_snapshot, METH_VARARGS, NULL},
+    {"verify", store_verify, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, store_new},
+    {Py_tp_dealloc, store_dealloc},
+    {Py_tp_methods, methods},
+    {0, NULL},
+};
+
+PyType_Spec tsr_py_store_spec = {"tsrdb._core.Store", sizeof(store_object), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,277 @@
+/* _core.View: a tensor's header, its values, or a private copy of them. */
+#include "binding.h"
+
+static tsr_view *view_of(PyObject *self) {
+    return ((tsr_py_view *)self)->view;
+}
+
+static const tsr_tensor *tensor_of(PyObject *self) {
+    return tsr_view_tensor(view_of(self));
+}
+
+PyObject *tsr_py_view_new(tsr_view *view, bool writable) {
+    tsr_py_view *self = tsr_py_new(tsr_py.view);
+    if (!self) {
+        tsr_view_release(view);
+        return NULL;
+    }
+    self->view = view;
+    self->writable = writable;
+    return (PyObject *)self;
+}
+
+static void view_dealloc(PyObject *self) {
+    tsr_view_release(view_of(self));
+    Py_XDECREF(((tsr_py_view *)self)->owner);
+    tsr_py_free(self);
+}
+
+/* ---- Wrapping the caller's memory ---- */
+
+/* Reads a tuple with one entry for each axis. */
+static bool read_axes(PyObject *tuple, uint32_t rank, int64_t *values) {
+    uint32_t count = 0;
+    if (!tsr_py_read_dimensions(tuple, values, &count))
+        return false;
+    if (count != rank)
+        PyErr_Format(PyExc_ValueError, "expected one entry for each of %u axes, found %R", rank, tuple);
+    return count == rank;
+}
+
+static bool read_quant(PyObject *tuple, uint32_t rank, int64_t *block, tsr_quant *quant) {
+    PyObject *block_tuple = NULL, *scales = NULL, *zero_points = NULL;
+    *quant = TSR_SIZED(tsr_quant, .scheme = TSR_SCHEME_AFFINE, .block = (const uint64_t *)block);
+    uint64_t zero_count = 0;
+    if (!PyArg_ParseTuple(tuple, "OOO", &block_tuple, &scales, &zero_points) || !read_axes(block_tuple, rank, block) ||
+        !tsr_py_array_values(scales, &quant->scales, &quant->scale_dtype, &quant->count) ||
+        !tsr_py_array_values(zero_points, &quant->zero_points, &quant->zero_dtype, &zero_count))
+        return false;
+    if (zero_count != quant->count)
+        PyErr_SetString(PyExc_ValueError, "expected as many zero points as scales");
+    return zero_count == quant->count;
+}
+
+static bool read_shard(PyObject *tuple, uint32_t rank, int64_t *global_shape, int64_t *offset) {
+    PyObject *shape_tuple = NULL, *offset_tuple = NULL;
+    return PyArg_ParseTuple(tuple, "OO", &shape_tuple, &offset_tuple) && read_axes(shape_tuple, rank, global_shape) &&
+           read_axes(offset_tuple, rank, offset);
+}
+
+PyObject *tsr_py_wrap(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *name = NULL, *address = NULL, *owner = NULL, *shape_tuple = NULL, *strides_tuple = NULL;
+    PyObject *quant_tuple = NULL, *shard_tuple = NULL;
+    int64_t shape[TSR_MAX_RANK], strides[TSR_MAX_RANK], block[TSR_MAX_RANK];
+    int64_t global_shape[TSR_MAX_RANK], offset[TSR_MAX_RANK];
+    tsr_quant quant;
+    tsr_shard shard = {(const uint64_t *)global_shape, (const uint64_t *)offset};
+    tsr_tensor tensor = TSR_SIZED(tsr_tensor, .shape = (const uint64_t *)shape);
+    if (!PyArg_ParseTuple(args, "OOOO&OOOO", &name, &owner, &address, tsr_py_read_dtype, &tensor.dtype, &shape_tuple,
+                          &strides_tuple, &quant_tuple, &shard_tuple) ||
+        !tsr_py_read_dimensions(shape_tuple, shape, &tensor.rank))
+        return NULL;
+    tensor.strides = strides_tuple == Py_None ? NULL : strides;
+    tensor.quant = quant_tuple == Py_None ? NULL : &quant;
+    tensor.shard = shard_tuple == Py_None ? NULL : &shard;
+    if ((tensor.strides && !read_axes(strides_tuple, tensor.rank, strides)) ||
+        (tensor.quant && !read_quant(quant_tuple, tensor.rank, block, &quant)) ||
+        (tensor.shard && !read_shard(shard_tuple, tensor.rank, global_shape, offset)))
+        return NULL;
+
+    tsr_error err;
+    tsr_view *view = NULL;
+    const char *text = tsr_py_name(name);
+    if (!text || !tsr_py_ok(tsr_payload_size(tensor.dtype, tensor.rank, tensor.shape, &tensor.size, &err), &err))
+        return NULL;
+    tensor.data = tensor.size ? PyLong_AsVoidPtr(address) : "";
+    if (PyErr_Occurred() || !tsr_py_ok(tsr_view_wrap(&tensor, text, NULL, NULL, &view, &err), &err))
+        return NULL;
+    PyObject *self = tsr_py_view_new(view, false);
+    if (self) /* The arguments hold the scales as well as the owner. */
+        ((tsr_py_view *)self)->owner = Py_NewRef(args);
+    return self;
+}
+
+/* ---- Slices and copies ---- */
+
+typedef struct {
+    tsr_range ranges[TSR_MAX_RANK];
+    size_t count;
+} selection;
+
+/* An "O&" converter, from a tuple of (start, stop, step). */
+static int read_selection(PyObject *tuple, void *out) {
+    selection *part = out;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count > TSR_MAX_RANK)
+        PyErr_Format(PyExc_IndexError, "a tensor has at most %d axes, found %zd indices", TSR_MAX_RANK, count);
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        long long start = 0, stop = 0, step = 0;
+        if (PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "LLL", &start, &stop, &step))
+            part->ranges[i] = (tsr_range){start, stop, step};
+    }
+    part->count = (size_t)count;
+    return !PyErr_Occurred();
+}
+
+static PyObject *view_slice_shape(PyObject *self, PyObject *ranges) {
+    selection part;
+    uint64_t shape[TSR_MAX_RANK];
+    uint32_t rank = 0;
+    tsr_error err;
+    if (!read_selection(ranges, &part) ||
+        !tsr_py_ok(tsr_view_slice_shape(view_of(self), part.ranges, part.count, &rank, shape, &err), &err))
+        return NULL;
+    return tsr_py_dimensions(shape, rank);
+}
+
+static PyObject *view_slice(PyObject *self, PyObject *ranges) {
+    selection part;
+    if (!read_selection(ranges, &part))
+        return NULL;
+    tsr_view *slice = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_view_slice(view_of(self), part.ranges, part.count, &slice, &err));
+    return tsr_py_ok(status, &err) ? tsr_py_view_new(slice, false) : NULL;
+}
+
+static PyObject *view_copy_on_write(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    tsr_view *copy = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_view_copy_on_write(view_of(self), &copy, &err));
+    return tsr_py_ok(status, &err) ? tsr_py_view_new(copy, true) : NULL;
+}
+
+/* Copies a slice into memory of its own, converted if `to` is not NULL. */
+static tsr_status copy_out(tsr_view *view, const selection *part, const tsr_dtype *to, tsr_view **out, tsr_error *err) {
+    uint64_t shape[TSR_MAX_RANK];
+    tsr_tensor tensor = TSR_SIZED(tsr_tensor, .dtype = to ? *to : tsr_view_tensor(view)->dtype, .shape = shape);
+    TSR_TRY(tsr_view_slice_shape(view, part->ranges, part->count, &tensor.rank, shape, err));
+    TSR_TRY(tsr_payload_size(tensor.dtype, tensor.rank, shape, &tensor.size, err));
+    void *data = aligned_alloc(TSR_ALIGNMENT, tsr_align_up(tensor.size + 1, TSR_ALIGNMENT));
+    if (!data)
+        return tsr_out_of_memory(err);
+    tensor.data = data;
+    tsr_status status = to ? tsr_view_convert(view, part->ranges, part->count, *to, data, tensor.size, err)
+                           : tsr_view_copy(view, part->ranges, part->count, data, tensor.size, err);
+    if (status == TSR_OK)
+        status = tsr_view_wrap(&tensor, tsr_view_name(view), free, data, out, err);
+    if (status != TSR_OK)
+        free(data);
+    return status;
+}
+
+static PyObject *view_copy(PyObject *self, PyObject *args) {
+    selection part;
+    tsr_dtype to = TSR_DTYPE_LIMIT;
+    if (!PyArg_ParseTuple(args, "O&|O&", read_selection, &part, tsr_py_read_dtype, &to))
+        return NULL;
+    tsr_view *copy = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = copy_out(view_of(self), &part, to == TSR_DTYPE_LIMIT ? NULL : &to, &copy, &err));
+    return tsr_py_ok(status, &err) ? tsr_py_view_new(copy, true) : NULL;
+}
+
+/* ---- The header ---- */
+
+static PyObject *view_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    tsr_meta meta;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_PY_UNLOCKED(status = tsr_view_meta(view_of(self), &meta, &err));
+    return tsr_py_ok(status, &err) ? tsr_py_meta(&meta) : NULL;
+}
+
+/* (dtype, bytes), or None. */
+static PyObject *parameters(const void *values, tsr_dtype dtype, uint64_t count) {
+    if (!values && count > 0)
+        Py_RETURN_NONE;
+    const tsr_dtype_info *info = tsr_dtype_describe(dtype);
+    return Py_BuildValue("sy#", info->name, count ? values : "", (Py_ssize_t)(count * info->unit_bytes));
+}
+
+static PyObject *view_quant(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    static const uint64_t whole_axes[TSR_MAX_RANK];
+    const tsr_tensor *tensor = tensor_of(self);
+    const tsr_quant *quant = tensor->quant;
+    if (!quant || tensor->whole) /* In a slice, only some of the scales have been verified. */
+        Py_RETURN_NONE;
+    return Py_BuildValue("NNN", tsr_py_dimensions(quant->block ? quant->block : whole_axes, tensor->rank),
+                         parameters(quant->scales, quant->scale_dtype, quant->count),
+                         quant->scheme == TSR_SCHEME_AFFINE
+                             ? parameters(quant->zero_points, quant->zero_dtype, quant->count)
+                             : Py_NewRef(Py_None));
+}
+
+static PyObject *get_name(PyObject *self, void *Py_UNUSED(closure)) {
+    return tsr_py_text(tsr_view_name(view_of(self)));
+}
+
+static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyUnicode_FromString(tsr_dtype_name(tensor_of(self)->dtype));
+}
+
+static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
+    return tsr_py_dimensions(tensor_of(self)->shape, tensor_of(self)->rank);
+}
+
+static PyObject *get_nbytes(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromUnsignedLongLong(tensor_of(self)->size);
+}
+
+static PyObject *get_tie_group(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromUnsignedLongLong(tsr_view_tie_group(view_of(self)));
+}
+
+static PyObject *get_quantized(PyObject *self, void *Py_UNUSED(closure)) {
+    const tsr_tensor *tensor = tensor_of(self);
+    return PyBool_FromLong(tensor->quant || tsr_dtype_describe(tensor->dtype)->kind == TSR_KIND_BLOCK);
+}
+
+static PyObject *get_writable(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(((tsr_py_view *)self)->writable);
+}
+
+static PyObject *get_shard(PyObject *self, void *Py_UNUSED(closure)) {
+    const tsr_tensor *tensor = tensor_of(self);
+    if (!tensor->shard)
+        Py_RETURN_NONE;
+    return Py_BuildValue("NN", tsr_py_dimensions(tensor->shard->global_shape, tensor->rank),
+                         tsr_py_dimensions(tensor->shard->offset, tensor->rank));
+}
+
+static PyMethodDef methods[] = {
+    {"array", tsr_py_view_array, METH_NOARGS, NULL},
+    {"capsule", tsr_py_view_capsule, METH_VARARGS, NULL},
+    {"copy", view_copy, METH_VARARGS, NULL},
+    {"copy_on_write", view_copy_on_write, METH_NOARGS, NULL},
+    {"metadata", view_metadata, METH_NOARGS, NULL},
+    {"quant", view_quant, METH_NOARGS, NULL},
+    {"slice", view_slice, METH_O, NULL},
+    {"slice_shape", view_slice_shape, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyGetSetDef properties[] = {
+    {.name = "name", .get = get_name},
+    {.name = "dtype", .get = get_dtype},
+    {.name = "shape", .get = get_shape},
+    {.name = "nbytes", .get = get_nbytes},
+    {.name = "tie_group", .get = get_tie_group},
+    {.name = "quantized", .get = get_quantized},
+    {.name = "writable", .get = get_writable},
+    {.name = "shard", .get = get_shard},
+    {.name = NULL},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, view_dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {0, NULL},
+};
+
+PyType_Spec tsr_py_view_spec = {"tsrdb._core.View", sizeof(tsr_py_view), 0,
+                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

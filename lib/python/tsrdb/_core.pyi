@@ -1,0 +1,157 @@
+"""The C extension, whose sources are in lib/python/native. Private. Arguments are positional, and dtypes are names."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, final
+
+from numpy.typing import NDArray
+
+_Shape: TypeAlias = tuple[int, ...]
+_Ranges: TypeAlias = tuple[tuple[int, int, int], ...]
+_Progress: TypeAlias = Callable[[int, int], object] | None
+_MetaEntry: TypeAlias = tuple[str, int, bool, int, bytes]  # key, type, is_array, count, data
+_Info: TypeAlias = tuple[str, int, int, int, int]  # name, generation, modified, tensors, logical bytes
+_Findings: TypeAlias = list[tuple[int, str | None, str]]  # Filled with kind, collection, message.
+
+VERSION: str
+
+def address(array: NDArray[Any], /) -> int: ...
+def set_threads(count: int, /) -> None: ...
+def wrap(
+    name: str,
+    owner: object,
+    address: int,
+    dtype: str,
+    shape: _Shape,
+    byte_strides: _Shape | None,
+    block_scales_zero_points: tuple[_Shape, NDArray[Any], NDArray[Any]] | None,
+    global_shape_offset: tuple[_Shape, _Shape] | None,
+    /,
+) -> View:
+    """A view of the owner's memory, good only for putting."""
+
+@final
+class View:
+    name: str
+    dtype: str
+    shape: _Shape
+    nbytes: int
+    tie_group: int
+    quantized: bool  # It has parameters, or is of a ggml block type.
+    writable: bool
+    shard: tuple[_Shape, _Shape] | None  # The global shape, and the offset.
+    def array(self) -> NDArray[Any]: ...
+    def capsule(self, code: int, bits: int, versioned: bool = ..., copied: bool = ..., /) -> Any: ...
+    def copy(self, ranges: _Ranges, convert_to: str = ..., /) -> View: ...
+    def copy_on_write(self) -> View: ...
+    def metadata(self) -> list[_MetaEntry]: ...
+    def quant(self) -> tuple[_Shape, tuple[str, bytes] | None, tuple[str, bytes] | None] | None:
+        """The block, scales and zero points of a whole tensor. A header has scales only if they are per tensor."""
+
+    def slice(self, ranges: _Ranges, /) -> View: ...
+    def slice_shape(self, ranges: _Ranges, /) -> _Shape: ...
+
+@final
+class Snapshot:
+    def array(self, name: object, /) -> NDArray[Any]: ...
+    def arrays(self) -> dict[str, NDArray[Any]]: ...
+    def changed(self) -> bool: ...
+    def export(
+        self,
+        path: bytes,
+        format: str | None,
+        glob: str | None,
+        force: bool,
+        skip_unsupported: bool,
+        dequantize: bool,
+        cast: str | None,
+        shard_size: int,
+        progress: _Progress,
+        remarks: list[str],
+        /,
+    ) -> None: ...
+    def find(self, name: object, /) -> View: ...
+    def headers(self) -> dict[str, View]: ...
+    def info(self) -> _Info: ...
+    def metadata(self) -> list[_MetaEntry]: ...
+    def names(self) -> list[str]: ...
+    def refresh(self) -> Snapshot: ...
+    def verify(self, progress: _Progress, /) -> None: ...
+    def wait(self, timeout_ms: int, /) -> bool: ...
+
+@final
+class Source:
+    def __new__(
+        cls,
+        paths: tuple[bytes, ...],
+        format: str | None,
+        glob: str | None,
+        prefix: str | None,
+        skip_unsupported: bool,
+        remarks: list[str],
+        /,
+    ) -> Source: ...
+    def find(self, name: str, /) -> View: ...
+    def metadata(self) -> list[_MetaEntry]: ...
+    def names(self) -> list[str]: ...
+
+@final
+class Store:
+    def __new__(cls, path: bytes, create: bool = ..., collect_on_network: bool = ..., /) -> Store: ...
+    def begin(self, progress: _Progress, /) -> Txn: ...
+    def collections(self) -> list[_Info]: ...
+    def drop(self, findings: _Findings, collection: str, /) -> int: ...
+    def gc(self, findings: _Findings, /) -> int: ...
+    def newest(self, pattern: str | None, progress: _Progress, findings: _Findings, /) -> Snapshot: ...
+    def path(self) -> str: ...
+    def prune(self, findings: _Findings, pattern: str, keep_last: int, /) -> int: ...
+    def quantize(
+        self,
+        source: str,
+        to: str,
+        glob: str | None,
+        affine: bool,
+        bits: int,
+        has_axis: bool,
+        axis: int,
+        group: int,
+        progress: _Progress,
+        max_errors: list[tuple[str, float]],
+        /,
+    ) -> None: ...
+    def snapshot(self, collection: str, verify: bool, /) -> Snapshot: ...
+    def verify(self, collection: str | None, progress: _Progress, findings: _Findings, /) -> None: ...
+
+@final
+class Txn:
+    def adopt(self, token: bytes, /) -> None: ...
+    def clear(self, collection: str, /) -> None: ...
+    def close(self) -> None: ...
+    def commit(self) -> int: ...
+    def copy_collection(self, collection: str, source: Snapshot, /) -> None: ...
+    def expect(self, collection: str, generation: int, /) -> None: ...
+    def import_source(self, collection: str, source: Source, cast: str | None, progress: _Progress, /) -> None: ...
+    def prepare(self) -> bytes: ...
+    def put_all(
+        self,
+        collection: str,
+        tensors: Iterable[tuple[str, Any]],
+        convert: Callable[[str, Any], View | NDArray[Any]],
+        /,
+    ) -> None:
+        """Puts views and plain arrays as they are, and anything else through `convert`."""
+
+    def remove(self, collection: str, name: str, /) -> None: ...
+    def set_meta(
+        self,
+        collection: str,
+        tensor: str | None,
+        key: str,
+        type: int = ...,
+        is_array: bool = ...,
+        count: int = ...,
+        data: bytes = ...,
+        /,
+    ) -> None:
+        """Without a value, removes the key."""
+
+    def tie(self, collection: str, name: str, target: str, /) -> None: ...

@@ -1,0 +1,134 @@
+"""Other formats' files, in and out."""
+
+import errno
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
+from typing import Any, Literal
+
+from tsrdb import _core, _metadata
+from tsrdb._frameworks import Framework
+from tsrdb._progress import Progress, log_remarks, reporting
+from tsrdb._snapshot import StrPath
+from tsrdb._state import open_verified, rebuild
+from tsrdb._store import check_count
+
+FloatName = Literal["f64", "f32", "f16", "bf16"]
+
+_TORCH_FORMAT = "pytorch"
+_TORCH_SUFFIXES = (".pt", ".pth", ".bin")
+
+
+def open_source(
+    files: StrPath | Iterable[StrPath],
+    format: str | None = None,
+    glob: str | None = None,
+    prefix: str | None = None,
+    skip_unsupported: bool = False,
+) -> _core.Source:
+    paths = tuple(map(os.fsencode, [files] if isinstance(files, str | bytes | os.PathLike) else files))
+    remarks: list[str] = []
+    source = _core.Source(paths, format, glob, prefix, skip_unsupported, remarks)
+    log_remarks(remarks)
+    return source
+
+
+def import_files(
+    path: StrPath,
+    files: StrPath | Iterable[StrPath],
+    collection: str = "main",
+    *,
+    replace: bool = False,
+    format: str | None = None,
+    glob: str | None = None,
+    prefix: str | None = None,
+    cast: FloatName | None = None,
+    skip_unsupported: bool = False,
+    metadata: Mapping[str, object] | None = None,
+    progress: Progress = False,
+) -> int:
+    """Imports files, shard indexes or model directories in one commit, as `tsrdb import` does.
+
+    Equal names are overwritten; with `replace`, the tensors become the whole collection. Returns the new generation.
+    """
+    values = _metadata.encode_all(metadata)
+    source = open_source(files, format, glob, prefix, skip_unsupported)  # First, so that a bad file creates no store.
+    with reporting(progress, "importing") as report, closing(_core.Store(os.fsencode(path), True).begin(None)) as txn:
+        if replace:
+            txn.clear(collection)
+        txn.import_source(collection, source, cast, report)
+        _metadata.write(txn, collection, None, values)
+        return txn.commit()
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _torch_state(path: StrPath, collection: str, dequantize: bool, progress: Progress) -> Any:
+    from tsrdb import _torch
+
+    snapshot = open_verified(path, collection, True, progress)
+    for name, header in snapshot.headers().items():
+        if not (dequantize and header.quantized) and not _torch.holds_exactly(header):
+            advice = "; dequantize=True writes it as f32" if header.quantized else ""
+            raise ValueError(f"a PyTorch file cannot hold tensor {name!r}, of dtype {header.dtype}, as it is{advice}")
+    if _metadata.public(snapshot.metadata()):
+        log_remarks(["a PyTorch file has no place for the collection's metadata, which is left out"])
+    return rebuild(snapshot, Framework("torch", dequantize=dequantize))
+
+
+def _write_torch(state: Any, file: str) -> None:
+    import torch
+
+    directory = os.path.dirname(os.path.abspath(file))
+    temporary = os.path.join(directory, f".tsrdb-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as stream:
+            torch.save(state, stream)
+        _sync(temporary)
+        os.replace(temporary, file)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+    _sync(directory)
+
+
+def export_file(
+    path: StrPath,
+    file: StrPath,
+    collection: str = "main",
+    *,
+    format: str | None = None,
+    glob: str | None = None,
+    force: bool = False,
+    dequantize: bool = False,
+    cast: FloatName | None = None,
+    shard_size: int | None = None,
+    skip_unsupported: bool = False,
+    progress: Progress = False,
+) -> None:
+    """Writes a collection to a file, whole or not at all, as `tsrdb export` does.
+
+    It also writes PyTorch files (.pt, .pth, .bin), with the nesting and plain values that load() gives.
+    """
+    file = os.fspath(file)
+    if format == _TORCH_FORMAT or (format is None and file.lower().endswith(_TORCH_SUFFIXES)):
+        if glob is not None or cast or shard_size or skip_unsupported:
+            raise ValueError("glob, cast, shard_size and skip_unsupported do not apply to a PyTorch file")
+        if not force and os.path.lexists(file):
+            raise FileExistsError(errno.EEXIST, f"{file} exists; force=True replaces it")
+        _write_torch(_torch_state(path, collection, dequantize, progress), file)
+        return
+    shard_bytes = 0 if shard_size is None else check_count("shard_size", shard_size, 1)
+    snapshot = _core.Store(os.fsencode(path)).snapshot(collection, True)
+    remarks: list[str] = []
+    with reporting(progress, "exporting") as report:
+        snapshot.export(
+            os.fsencode(file), format, glob, force, skip_unsupported, dequantize, cast, shard_bytes, report, remarks
+        )
+    log_remarks(remarks)

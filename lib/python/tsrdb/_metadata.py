@@ -1,0 +1,99 @@
+"""Metadata values, between Python and the store's types."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsrdb import _core
+from tsrdb._errors import CorruptionError, FormatError
+
+RESERVED = "tsrdb."
+STRUCTURE = "tsrdb.structure"
+LOST = "tsrdb.lost"
+
+# The numbers are those of tsr_value_type.
+_NUMBERS = dict(enumerate(map(np.dtype, ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]), start=1))
+_NUMBER_TYPES = {dtype: number for number, dtype in _NUMBERS.items()}
+_STRING, _BYTES, _JSON = 12, 13, 14
+
+Entry = tuple[str, int, bool, int, bytes]
+
+
+class Value(NamedTuple):
+    type: int
+    is_array: bool
+    items: int
+    data: bytes
+
+
+def json_value(value: object) -> Value:
+    return Value(_JSON, False, 0, json.dumps(value, separators=(",", ":"), allow_nan=False).encode())
+
+
+def encode(key: str, value: object) -> Value:
+    if isinstance(value, str):
+        return Value(_STRING, False, 0, value.encode(errors="surrogateescape"))
+    if isinstance(value, bytes):
+        return Value(_BYTES, False, 0, value)
+    if isinstance(value, bool | int | float | np.generic | np.ndarray):
+        numbers = np.asarray(value)
+        if numbers.ndim <= 1 and numbers.dtype in _NUMBER_TYPES:
+            return Value(_NUMBER_TYPES[numbers.dtype], numbers.ndim == 1, numbers.size, numbers.tobytes())
+    try:
+        return json_value(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"cannot store metadata {key!r}: {error}") from None
+
+
+def check_key(key: object) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"a metadata key must be a str, found {key!r}")
+    if key.startswith(RESERVED):
+        raise ValueError(f"the metadata key {key!r} is reserved: it starts with {RESERVED!r}")
+    return key
+
+
+def encode_all(metadata: Mapping[str, object] | None) -> dict[str, Value]:
+    return {check_key(key): encode(key, value) for key, value in (metadata or {}).items()}
+
+
+def write(txn: _core.Txn, collection: str, tensor: str | None, values: Mapping[str, Value]) -> None:
+    for key, value in values.items():
+        txn.set_meta(collection, tensor, key, *value)
+
+
+def decode(entry: Entry) -> Any:
+    key, kind, is_array, count, data = entry
+    if kind in _NUMBERS:
+        numbers = np.frombuffer(data, _NUMBERS[kind]).tolist()
+        return numbers if is_array else numbers[0]
+    if kind == _STRING and is_array:
+        ends = np.frombuffer(data, np.uint64, count).tolist()
+        text = data[8 * count :]
+        return [text[start:end].decode(errors="surrogateescape") for start, end in zip([0, *ends], ends, strict=False)]
+    if kind == _STRING:
+        return data.decode(errors="surrogateescape")
+    if kind == _JSON:
+        try:
+            return json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"metadata {key!r} is not valid JSON: {error}") from None
+    return data
+
+
+def public(entries: Iterable[Entry]) -> dict[str, Any]:
+    return {entry[0]: decode(entry) for entry in entries if not entry[0].startswith(RESERVED)}
+
+
+def reserved(snapshot: _core.Snapshot) -> dict[str, Entry]:
+    return {entry[0]: entry for entry in snapshot.metadata() if entry[0].startswith(RESERVED)}
+
+
+def refuse_if_incomplete(snapshot: _core.Snapshot, entries: Mapping[str, Entry]) -> None:
+    if LOST in entries:
+        raise CorruptionError(
+            f"collection {snapshot.info()[0]!r} lost {decode(entries[LOST])} of its tensors in a repair; "
+            "tsrdb.load(..., partial=True) gives the rest"
+        )

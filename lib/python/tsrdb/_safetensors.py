@@ -1,0 +1,103 @@
+"""The interface of the safetensors library, over a store's collection "main"."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from tsrdb import _core, _metadata, _tensors
+from tsrdb._files import open_source
+from tsrdb._frameworks import Device, Framework
+from tsrdb._snapshot import StrPath
+from tsrdb._state import save
+from tsrdb._view import Index, ranges_of
+
+_FRAMEWORKS = {"pt": "torch", "pytorch": "torch", "np": "numpy"}
+_DTYPE_NAMES = {"f8_e4m3fn": "F8_E4M3", "f4_e2m1": "F4"}  # The others are ours in upper case.
+
+
+class Slice:
+    """What safe_open.get_slice() gives. Indexing it reads and verifies only that part of the tensor."""
+
+    def __init__(self, view: _core.View, framework: Framework, stored: bool) -> None:
+        self._view, self._framework, self._stored = view, framework, stored
+
+    def get_shape(self) -> list[int]:
+        return list(self._view.shape)
+
+    def get_dtype(self) -> str:
+        return _DTYPE_NAMES.get(self._view.dtype, self._view.dtype.upper())
+
+    def __getitem__(self, index: Index) -> Any:
+        ranges = ranges_of(index, len(self._view.shape))
+        borrowable = self._stored and all(step >= 0 for _, _, step in ranges)
+        return self._framework.adopt(
+            self._view.slice(ranges).copy_on_write() if borrowable else self._view.copy(ranges)
+        )
+
+
+class safe_open:
+    """Opens a store as safetensors.safe_open opens a file. As there, every tensor may be written to.
+
+    So that old files go on working, it opens those too, in any format that tsrdb imports, and copies their tensors.
+    """
+
+    def __init__(self, filename: StrPath, framework: str, device: Device = "cpu", *, backend: str = "mmap") -> None:
+        self._framework = Framework(_FRAMEWORKS.get(framework, framework), device, writable=True)
+        self._opened: _core.Snapshot | _core.Source | None
+        if os.path.isfile(filename):
+            self._opened = open_source(filename)
+        else:
+            self._opened = _core.Store(os.fsencode(filename)).snapshot("main", True)
+            _metadata.refuse_if_incomplete(self._opened, _metadata.reserved(self._opened))
+
+    @property
+    def _source(self) -> _core.Snapshot | _core.Source:
+        if self._opened is None:
+            raise ValueError("the file is closed")
+        return self._opened
+
+    def keys(self) -> list[str]:
+        return self._source.names()
+
+    def offset_keys(self) -> list[str]:
+        return self.keys()
+
+    def metadata(self) -> dict[str, str] | None:
+        values = _metadata.public(self._source.metadata())
+        text = {key: item if isinstance(item, str) else json.dumps(item, default=repr) for key, item in values.items()}
+        return text or None
+
+    def get_tensor(self, name: str) -> Any:
+        view = self._source.find(name)
+        if isinstance(self._source, _core.Snapshot):
+            return self._framework.borrow(view)
+        return self._framework.adopt(view.copy(()))
+
+    def get_tensors(self) -> dict[str, Any]:
+        source = self._source
+        if isinstance(source, _core.Source):
+            return {name: self.get_tensor(name) for name in source.names()}
+        source.verify(None)
+        return {name: self._framework.borrow(header) for name, header in source.headers().items()}
+
+    def get_slice(self, name: str) -> Slice:
+        return Slice(self._source.find(name), self._framework, isinstance(self._source, _core.Snapshot))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._opened = None
+        self._framework.forget_ties()
+
+
+def save_file(tensors: Mapping[str, Any], filename: StrPath, metadata: Mapping[str, str] | None) -> None:
+    flat = dict(tensors)
+    if not _tensors.are_plain_arrays(flat):
+        for name, tensor in flat.items():
+            if not isinstance(name, str) or not _tensors.is_tensor(tensor):
+                raise TypeError(
+                    f"expected names and tensors, found {name!r}: {type(tensor).__name__}; see tsrdb.save()"
+                )
+    save(filename, flat, metadata=metadata)

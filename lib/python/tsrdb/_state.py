@@ -1,0 +1,147 @@
+"""Saving and loading whole states."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tsrdb import _core, _metadata, _tensors
+from tsrdb._errors import UnsupportedError
+from tsrdb._frameworks import Device, Framework, FrameworkName
+from tsrdb._progress import Callback, Progress, reporting
+from tsrdb._snapshot import StrPath
+from tsrdb._structure import Decoder, Encoder
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A state that has been checked and taken apart, ready to be written."""
+
+    tensors: Mapping[str, Any]
+    ties: Mapping[str, str]  # Further names of those tensors.
+    metadata: Mapping[str, _metadata.Value]
+
+    def detached(self) -> "Contents":
+        return replace(self, tensors={name: _tensors.detached_copy(tensor) for name, tensor in self.tensors.items()})
+
+    def put(self, txn: _core.Txn, collection: str) -> None:
+        txn.put_all(collection, self.tensors.items(), _tensors.convert)
+        for name, target in self.ties.items():
+            txn.tie(collection, name, target)
+        _metadata.write(txn, collection, None, self.metadata)
+
+    def commit(self, path: StrPath, collection: str, progress: Callback | None = None) -> int:
+        """Makes these the whole contents of the collection."""
+        total = sum(map(_tensors.payload_size, self.tensors.values())) if progress else 0
+        report = (lambda done, _: progress(min(done, total), total)) if progress else None
+        with closing(_core.Store(os.fsencode(path), True).begin(report)) as txn:
+            txn.clear(collection)
+            self.put(txn, collection)
+            if progress:
+                progress(total, total)
+            return txn.commit()
+
+
+def contents_of(tensors: Mapping[str, Any], metadata: Mapping[str, _metadata.Value]) -> Contents:
+    ties = _tensors.find_ties(tensors)
+    untied = {name: tensor for name, tensor in tensors.items() if name not in ties} if ties else tensors
+    return Contents(untied, ties, metadata)
+
+
+def take_apart(state: Any, metadata: Mapping[str, object] | None) -> Contents:
+    values = _metadata.encode_all(metadata)
+    if _tensors.are_plain_arrays(state):
+        return contents_of(state, values)
+    encoder = Encoder()
+    root = encoder.encode(state)
+    pairs = root.get("dict") if isinstance(root, dict) else None
+    if pairs is None or not all(isinstance(key, str) and node == {"tensor": key} for key, node in pairs):
+        if encoder.has_torch:
+            encoder.keep_arrays()
+        values[_metadata.STRUCTURE] = _metadata.json_value(root)
+    return contents_of(encoder.tensors, values)
+
+
+def save(
+    path: StrPath,
+    state: Any,
+    collection: str = "main",
+    *,
+    metadata: Mapping[str, object] | None = None,
+    progress: Progress = False,
+) -> int:
+    """Replaces a collection with `state` in one durable commit, creating the store if need be.
+
+    The state is tensors and plain values, in dicts, lists and tuples. Anything else raises TypeError before the store
+    is touched. Its tensors must not be written to until this returns. Returns the new generation.
+    """
+    contents = take_apart(state, metadata)
+    with reporting(progress, "saving") as report:
+        return contents.commit(path, collection, report)
+
+
+def join_shards(headers: list[_core.View], framework: Framework) -> Any:
+    whole = None
+    for header in headers:
+        assert header.shard
+        shape, offset = header.shard
+        part = framework.borrow(header)
+        if tuple(part.shape) != header.shape or getattr(part, "is_quantized", False):
+            raise UnsupportedError(f"cannot join shards of {header.dtype}, such as {header.name!r}; use tsrdb.open()")
+        if whole is None:
+            whole = np.zeros(shape, part.dtype) if framework.name == "numpy" else part.new_zeros(shape)
+        whole[tuple(slice(start, start + size) for start, size in zip(offset, header.shape, strict=True))] = part
+    return whole
+
+
+def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = False) -> Any:
+    entries = _metadata.reserved(snapshot)
+    if not partial:
+        _metadata.refuse_if_incomplete(snapshot, entries)
+    if _metadata.STRUCTURE in entries:
+        use_torch = framework.name == "torch"
+        arrays = Framework("numpy", writable=True, dequantize=framework.dequantize) if use_torch else framework
+        decoder = Decoder(
+            snapshot.headers(),
+            framework.borrow,
+            arrays.borrow,
+            lambda shards: join_shards(shards, framework),
+            use_torch,
+        )
+        return decoder.state(_metadata.decode(entries[_metadata.STRUCTURE]))
+    if not framework.writable and not framework.dequantize:
+        return snapshot.arrays()
+    return {name: framework.borrow(header) for name, header in snapshot.headers().items()}
+
+
+def open_verified(path: StrPath, collection: str, verify: bool = True, progress: Progress = False) -> _core.Snapshot:
+    """Checking everything first uses all cores, even for small tensors."""
+    snapshot = _core.Store(os.fsencode(path)).snapshot(collection, verify)
+    if verify:
+        with reporting(progress, "verifying") as report:
+            snapshot.verify(report)
+    return snapshot
+
+
+def load(
+    path: StrPath,
+    collection: str = "main",
+    framework: FrameworkName = "numpy",
+    verify: bool = True,
+    *,
+    device: Device = None,
+    dequantize: bool = False,
+    partial: bool = False,
+    progress: Progress = False,
+) -> Any:
+    """Gives back what was saved, with its nesting, key types and plain values. Tensors are borrowed, not copied.
+
+    NumPy arrays are read-only. Torch tensors may be written to, which changes neither the store nor any tensor that was
+    not saved as tied. `dequantize` turns quantized tensors into float32. Damage raises CorruptionError, and so does a
+    collection that lost tensors in a repair, unless `partial`.
+    """
+    borrower = Framework(framework, device, dequantize=dequantize)
+    return rebuild(open_verified(path, collection, verify, progress), borrower, partial=partial)

@@ -1,0 +1,122 @@
+"""Operations on whole collections and stores."""
+
+import os
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from tsrdb import _core
+from tsrdb._errors import CorruptionError
+from tsrdb._progress import Progress, log_remarks, reporting
+from tsrdb._snapshot import StrPath
+
+Findings = list[tuple[int, str | None, str]]
+
+# The numbers are those of tsr_finding_kind.
+_DROPPED, _SKIPPED = 3, 5
+
+_SCHEMES = {f"int{bits}-{kind}": (kind == "affine", bits) for bits in (8, 4) for kind in ("symmetric", "affine")}
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    generation: int
+    """That of the last commit that changed it."""
+    modified: int
+    """That commit's time, in seconds since 1970."""
+    tensors: int
+    nbytes: int
+    """The sum of its payloads, whether or not others share them."""
+
+
+def check_count(name: str, value: int, least: int = 0) -> int:
+    if not least <= value < 2**63:
+        raise ValueError(f"{name} must be at least {least}, and fit in 63 bits, found {value}")
+    return value
+
+
+def _log_skipped(findings: Findings) -> None:
+    log_remarks(message for kind, _, message in findings if kind == _SKIPPED)
+
+
+def set_threads(count: int) -> None:
+    """Caps the threads of each hashing or quantizing call. 0 restores the default: TSRDB_THREADS, or every CPU."""
+    _core.set_threads(check_count("count", count))
+
+
+def collections(path: StrPath) -> list[Collection]:
+    """Lists the collections, oldest first."""
+    return [Collection(*info) for info in _core.Store(os.fsencode(path)).collections()]
+
+
+def verify(path: StrPath, collection: str | None = None, *, progress: Progress = False) -> None:
+    """Checks every byte of one collection, or of all. Raises CorruptionError, with a line for each damaged part."""
+    findings: Findings = []
+    try:
+        with reporting(progress, "verifying") as report:
+            _core.Store(os.fsencode(path)).verify(collection, report, findings)
+    except CorruptionError as error:
+        raise CorruptionError("\n".join(message for _, _, message in findings) or str(error)) from None
+
+
+def copy(
+    path: StrPath, destination: StrPath, collection: str = "main", *, to: str | None = None, progress: Progress = False
+) -> int:
+    """Replaces the collection `to` (by default, of the same name) in `destination`, which may be the same store.
+
+    Only the bytes that the destination lacks are moved, verified on the way. Returns its new generation.
+    """
+    source = _core.Store(os.fsencode(path)).snapshot(collection, True)
+    store = _core.Store(os.fsencode(destination), True)
+    with reporting(progress, "copying") as report, closing(store.begin(report)) as txn:
+        txn.copy_collection(collection if to is None else to, source)
+        return txn.commit()
+
+
+def quantize(
+    path: StrPath,
+    collection: str = "main",
+    *,
+    to: str,
+    scheme: Literal["int8-symmetric", "int8-affine", "int4-symmetric", "int4-affine"] = "int8-symmetric",
+    glob: str | None = None,
+    axis: int | None = None,
+    group: int | None = None,
+    progress: Progress = False,
+) -> dict[str, float]:
+    """Replaces the collection `to` with a copy in which the float tensors that match `glob` are quantized.
+
+    There is one scale per tensor, or per index of `axis`, or per `group` neighbours. Returns the largest error in each
+    quantized tensor.
+    """
+    if scheme not in _SCHEMES:
+        raise ValueError(f"scheme must be one of {', '.join(_SCHEMES)}, found {scheme!r}")
+    recipe = (*_SCHEMES[scheme], axis is not None, axis or 0, 0 if group is None else check_count("group", group, 1))
+    errors: list[tuple[str, float]] = []
+    with reporting(progress, "quantizing") as report:
+        _core.Store(os.fsencode(path)).quantize(collection, to, glob, *recipe, report, errors)
+    return dict(errors)
+
+
+def drop(path: StrPath, collection: str, *, collect_on_network: bool = False) -> None:
+    """Removes a collection and gives its space back. Open snapshots of it go on working."""
+    findings: Findings = []
+    _core.Store(os.fsencode(path), False, collect_on_network).drop(findings, collection)
+    _log_skipped(findings)
+
+
+def prune(path: StrPath, glob: str, *, keep_last: int, collect_on_network: bool = False) -> list[str]:
+    """Drops all but the newest `keep_last` collections that match `glob`, in one commit. Returns their names."""
+    findings: Findings = []
+    _core.Store(os.fsencode(path), False, collect_on_network).prune(findings, glob, check_count("keep_last", keep_last))
+    _log_skipped(findings)
+    return [name for kind, name, _ in findings if kind == _DROPPED and name]
+
+
+def gc(path: StrPath, *, collect_on_network: bool = False) -> int:
+    """Gives back the space that no collection uses. Returns the bytes freed."""
+    findings: Findings = []
+    freed = _core.Store(os.fsencode(path), False, collect_on_network).gc(findings)
+    _log_skipped(findings)
+    return freed

@@ -1,0 +1,172 @@
+"""Views: a tensor's header, its slices, and its values in any framework."""
+
+import operator
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tsrdb import _core, _metadata
+from tsrdb._dtypes import DTYPES, PACKED, TO_NUMPY
+from tsrdb._frameworks import Device, Framework
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+AxisIndex = SupportsIndex | slice | EllipsisType
+Index = AxisIndex | tuple[AxisIndex, ...]
+Ranges = tuple[tuple[int, int, int], ...]
+
+_OPEN = -(2**63)  # TSR_OPEN
+_DLPACK_CPU = (1, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """value = (stored - zero point) * scale, with one scale and zero point for each block of the tensor."""
+
+    scheme: Literal["symmetric", "affine"]
+    block: tuple[int, ...]
+    """How many neighbours along each axis share a block. 0 stands for the whole axis."""
+    scales: NDArray[Any]
+    """Shaped like the grid of blocks, so per-tensor and per-axis scales broadcast against the tensor."""
+    zero_points: NDArray[Any] | None
+    """Shaped like the scales, or None if symmetric."""
+
+
+def quantization_of(whole: _core.View) -> Quantization | None:
+    fields = whole.quant()
+    if fields and not fields[1]:
+        fields = whole.slice(()).quant()  # Long lists of scales come with the payload.
+    if not fields or not fields[1]:
+        return None
+    block, scales, zero_points = fields
+    grid = [-(-size // step) if step else 1 for size, step in zip(whole.shape, block, strict=True)]
+
+    def array(dtype: str, data: bytes) -> NDArray[Any]:
+        return np.frombuffer(data, TO_NUMPY[dtype]).reshape(grid)
+
+    assert scales
+    if zero_points is None:
+        return Quantization("symmetric", block, array(*scales), None)
+    return Quantization("affine", block, array(*scales), array(*zero_points))
+
+
+def _bounded(number: SupportsIndex) -> int:
+    return max(_OPEN + 1, min(operator.index(number), -_OPEN - 1))
+
+
+def _range(index: object) -> tuple[int, int, int]:
+    if isinstance(index, slice):
+        if index.step == 0:
+            raise ValueError("slice step cannot be zero")
+        start, stop = (_OPEN if end is None else _bounded(end) for end in (index.start, index.stop))
+        return start, stop, 1 if index.step is None else _bounded(index.step)
+    if isinstance(index, bool | np.bool_) or not isinstance(index, SupportsIndex) or getattr(index, "ndim", 0) > 0:
+        raise TypeError(f"a view takes integers, slices and '...' as indices, found {type(index).__name__}")
+    return _bounded(index), 0, 0
+
+
+def ranges_of(index: Index, rank: int) -> Ranges:
+    indices = list(index) if isinstance(index, tuple) else [index]
+    ellipses = [place for place, item in enumerate(indices) if item is ...]
+    if len(ellipses) > 1:
+        raise IndexError("an index can have only one '...'")
+    if ellipses:
+        indices[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (rank - len(indices) + 1)
+    return tuple(map(_range, indices))
+
+
+class View:
+    """A stored tensor, or a slice of one, from Snapshot.view(). It outlives its snapshot.
+
+    Nothing is read until values are asked for, and then only the blocks that the slice touches are verified.
+    """
+
+    __slots__ = ("_base", "_framework", "_ranges", "_whole")
+
+    def __init__(self, whole: _core.View, framework: Framework) -> None:
+        self._whole = whole
+        self._framework = framework
+        # The last slice is kept as ranges, since one that splits a byte or a block cannot be borrowed.
+        self._base = whole
+        self._ranges: Ranges = ()
+
+    @property
+    def name(self) -> str:
+        return self._whole.name
+
+    @property
+    def dtype(self) -> str:
+        """The store's name for it, such as "bf16" or "q4_k"."""
+        return self._whole.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """In values, even where several share a byte."""
+        return self._base.slice_shape(self._ranges)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return _metadata.public(self._whole.metadata())
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The parameters of the whole tensor. None for ggml blocks, which carry their own."""
+        return quantization_of(self._whole)
+
+    def __repr__(self) -> str:
+        return f"<tsrdb.View {self.name!r} {self.dtype} {list(self.shape)}>"
+
+    def __getitem__(self, index: Index) -> "View":
+        """Slices as NumPy does, with integers, slices and '...'."""
+        part = View(self._whole, self._framework)
+        part._base = self._borrow() if self._ranges else self._base
+        part._ranges = ranges_of(index, len(self.shape))
+        part._base.slice_shape(part._ranges)  # Raises for a bad index.
+        return part
+
+    def _borrow(self) -> _core.View:
+        return self._base.slice(self._ranges)
+
+    def numpy(self) -> NDArray[Any]:
+        """Borrows the stored values as a read-only array."""
+        return self._borrow().array()
+
+    def torch(self, device: Device = None) -> "Tensor":
+        """Borrows the stored values as a tensor whose writes go nowhere else. Torch takes no negative steps."""
+        from tsrdb import _torch
+
+        return _torch.adopter(device)(self._borrow().copy_on_write())
+
+    def dequantize(self, dtype: Literal["f64", "f32", "f16", "bf16"] = "f32") -> Any:
+        """A new tensor of floats, in the snapshot's framework. Works for any real dtype and any slice."""
+        return self._framework.adopt(self._base.copy(self._ranges, dtype))
+
+    def tobytes(self) -> bytes:
+        """A copy of the stored values, packed row-major."""
+        return self._base.copy(self._ranges).array().tobytes()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        array = self.numpy()
+        return np.array(array, dtype) if copy else np.asarray(array, dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Lends copy-on-write pages, so that a consumer that writes harms nothing."""
+        if stream is not None or dl_device not in (None, _DLPACK_CPU):
+            raise BufferError("a view lives on the CPU, which has no streams")
+        values = self._base.copy(self._ranges) if copy else self._borrow().copy_on_write()
+        row = DTYPES.get(self.dtype, PACKED)
+        return values.capsule(row.code, row.bits, max_version is not None and max_version[0] >= 1, bool(copy))

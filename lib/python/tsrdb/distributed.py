@@ -1,0 +1,309 @@
+"""Storage for torch.distributed.checkpoint: ranks write in parallel, and the coordinator makes one commit.
+
+A checkpoint is an ordinary collection. Its nesting and plain values are in tsrdb.structure, so no pickle is stored.
+"""
+
+import copy
+import io
+import os
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+from torch.distributed.checkpoint.metadata import (
+    BytesStorageMetadata,
+    ChunkStorageMetadata,
+    Metadata,
+    TensorProperties,
+    TensorStorageMetadata,
+)
+from torch.distributed.checkpoint.planner import (
+    LoadItemType,
+    LoadPlan,
+    LoadPlanner,
+    ReadItem,
+    SavePlan,
+    SavePlanner,
+    WriteItem,
+    WriteItemType,
+)
+from torch.futures import Future
+
+from tsrdb import _core, _metadata, _tensors, _torch
+from tsrdb._errors import ConflictError, UnsupportedError
+from tsrdb._frameworks import Framework
+from tsrdb._snapshot import StrPath
+from tsrdb._state import contents_of, join_shards
+from tsrdb._structure import Decoder, Encoded, Encoder, Node, Path
+
+__all__ = ["StorageReader", "StorageWriter"]
+
+# Set when the planner kept nested values whole, so that the reader offers the same keys.
+_UNFLATTENED = "tsrdb.unflattened"
+
+
+def _done(value: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_result(value)
+    return future
+
+
+class _Location:
+    def __init__(self, path: StrPath, collection: str = "main") -> None:
+        self._path = os.fsencode(os.path.abspath(path))
+        self._collection = collection
+
+    def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
+        """A checkpoint_id names the collection."""
+        if checkpoint_id is not None:
+            self._collection = os.fspath(checkpoint_id)
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
+        return bool(os.fspath(checkpoint_id))
+
+
+# ---- Writing ----
+
+
+@dataclass
+class _RankReport:
+    """What one rank tells the coordinator."""
+
+    token: bytes = b""
+    nodes: list[tuple[str, Node]] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+
+
+def _plain_value(item: WriteItem, planner: SavePlanner) -> Any:
+    if isinstance(planner, DefaultSavePlanner):
+        return planner.lookup_object(item.index)  # resolve_data() would pickle it.
+    data = planner.resolve_data(item)
+    assert isinstance(data, io.BytesIO)
+    return torch.load(io.BytesIO(data.getvalue()), weights_only=True)
+
+
+def _nest(nodes: Mapping[str, Node], paths: Mapping[str, Path]) -> Node:
+    """Undoes the planner's flattening. In its paths, an int is the index of a list and a str the key of a dict."""
+    root: dict[Any, Any] = {}
+    for key, node in nodes.items():
+        *parents, last = paths.get(key, (key,))
+        container = root
+        for parent in parents:
+            container = container.setdefault(parent, {})
+        container[last] = Encoded(node)
+
+    def with_lists(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if value and all(isinstance(key, int) for key in value):
+            return [with_lists(value.get(index, {})) for index in range(max(value) + 1)]
+        return {key: with_lists(item) for key, item in value.items()}
+
+    return Encoder().encode(with_lists(root))
+
+
+class StorageWriter(_Location, storage.StorageWriter):
+    """Replaces a collection of the store at `path`, which every rank must be able to write to."""
+
+    # The coordinator's transaction. It begins before any rank writes, since staged files last only while one is open.
+    _txn: _core.Txn | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_txn": None}
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        self._txn = None  # Ends that of a save which failed on another rank.
+        if not kwargs.get("use_collectives", True):
+            raise ValueError("tsrdb makes one commit for all ranks, so it needs use_collectives=True")
+
+    def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
+        return replace(plan, storage_data=self._collection)
+
+    def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        others = {plan.storage_data for plan in plans} - {self._collection, None}
+        if others:
+            raise ValueError(f"the ranks name different collections: {self._collection!r} and {others.pop()!r}")
+        self._txn = _core.Store(self._path, True).begin(None)
+        return plans
+
+    def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
+        report = _RankReport()
+        encoder = Encoder()
+        results: list[storage.WriteResult] = []
+        # A rank that cannot see the coordinator's store must fail rather than make its own.
+        with closing(_core.Store(self._path).begin(None)) as txn:
+            tensors = []
+            for item in plan.items:
+                if item.tensor_data is None:
+                    report.nodes.append(
+                        (item.index.fqn, encoder.encode(_plain_value(item, planner), (item.index.fqn,)))
+                    )
+                elif item.tensor_data.chunk.sizes.numel() > 0 or item.tensor_data.size.numel() == 0:
+                    tensors.append(item)  # An uneven split may leave a rank an empty shard, which is not kept.
+                # The first result carries the report for them all.
+                results.append(
+                    storage.WriteResult(item.index, item.tensor_storage_size() or 0, None if results else report)
+                )
+            encoder.keep_arrays()
+            contents_of(encoder.tensors, {}).put(txn, self._collection)
+            report.names += encoder.tensors
+            txn.put_all(self._collection, (self._resolve(item, planner, report) for item in tensors), _tensors.convert)
+            report.token = txn.prepare()
+        return _done(results)
+
+    @staticmethod
+    def _resolve(item: WriteItem, planner: SavePlanner, report: _RankReport) -> tuple[str, _core.View]:
+        key = item.index.fqn
+        tensor = planner.resolve_data(item)
+        assert item.tensor_data is not None and isinstance(tensor, torch.Tensor)
+        reason = _torch.why_unsupported(tensor)
+        if reason:
+            raise TypeError(f"cannot save {key!r}: {reason}")
+        chunk, size = item.tensor_data.chunk, item.tensor_data.size
+        node: Node
+        if item.type != WriteItemType.SHARD or (chunk.sizes == size and size.numel() > 0):
+            name, shard, node = key, None, {"tensor": key}
+        else:
+            name = f"{key}@{','.join(map(str, chunk.offsets))}"
+            shard, node = (tuple(size), tuple(chunk.offsets)), {"shards": [name]}
+        report.nodes.append((key, node))
+        report.names.append(name)
+        return name, _torch.wrap(name, tensor, shard)
+
+    def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
+        txn, self._txn = self._txn, None
+        assert txn is not None
+        with closing(txn):
+            reports: list[_RankReport] = [rank[0].storage_data for rank in results if rank]
+            for name, uses in Counter(name for report in reports for name in report.names).most_common(1):
+                if uses > 1:
+                    raise ValueError(f"two parts of the state would both be named {name!r}")
+            nodes: dict[str, Node] = {}
+            for key, node in (pair for report in reports for pair in report.nodes):
+                if key in nodes:
+                    nodes[key]["shards"] += node["shards"]
+                else:
+                    nodes[key] = node
+            paths = metadata.planner_data if isinstance(metadata.planner_data, Mapping) else {}
+            values = {_metadata.STRUCTURE: _metadata.json_value(_nest(nodes, paths))}
+            if not paths:
+                values[_UNFLATTENED] = _metadata.encode(_UNFLATTENED, True)
+
+            txn.clear(self._collection)
+            for report in reports:
+                txn.adopt(report.token)
+            _metadata.write(txn, self._collection, None, values)
+            txn.commit()
+
+
+# ---- Reading ----
+
+
+def _offset(header: _core.View) -> tuple[int, ...]:
+    return header.shard[1] if header.shard else (0,) * len(header.shape)
+
+
+class StorageReader(_Location, storage.StorageReader):
+    """Reads a collection into any number of ranks, each of which reads and verifies only its own part.
+
+    The collection may also have been written by tsrdb.save(), or imported.
+    """
+
+    def __init__(self, path: StrPath, collection: str = "main", *, verify: bool = True) -> None:
+        super().__init__(path, collection)
+        self._verify = verify
+        self._generation = 0
+        self._values: dict[str, Any] = {}  # The flattened state, with meta tensors that stand in for stored ones.
+        self._parts: dict[int, dict[tuple[int, ...], _core.View]] = {}  # By a stand-in's id, then by offset.
+
+    def _stand_in(self, headers: list[_core.View]) -> torch.Tensor:
+        first = headers[0]
+        dtype = torch.float32 if first.quantized else _torch.dtype_of(first)
+        if dtype is None or not (first.quantized or _torch.holds_exactly(first)):
+            raise UnsupportedError(f"torch has no type for tensor {first.name!r}, of dtype {first.dtype}")
+        tensor = torch.empty(first.shard[0] if first.shard else first.shape, dtype=dtype, device="meta")
+        self._parts[id(tensor)] = {_offset(header): header for header in headers}
+        return tensor
+
+    def read_metadata(self) -> Metadata:
+        snapshot = _core.Store(self._path).snapshot(self._collection, self._verify)
+        entries = _metadata.reserved(snapshot)
+        _metadata.refuse_if_incomplete(snapshot, entries)
+        self._generation = snapshot.info()[1]
+        self._parts = {}
+        arrays = Framework("numpy", writable=True)
+        decoder = Decoder(snapshot.headers(), lambda one: self._stand_in([one]), arrays.borrow, self._stand_in, True)
+        structure = entries.get(_metadata.STRUCTURE)
+        state = decoder.state(_metadata.decode(structure) if structure else {"dict": []})
+        if not isinstance(state, dict):
+            raise UnsupportedError(f"collection {self._collection!r} holds a {type(state).__name__}, expected a dict")
+
+        flattener = DefaultSavePlanner(flatten_state_dict=_UNFLATTENED not in entries)
+        flattener.set_up_planner(state)
+        self._values = flattener.state_dict
+        described = {key: self._describe(value) for key, value in self._values.items()}
+        return Metadata(described, planner_data=flattener.mappings or None)
+
+    def _describe(self, value: Any) -> TensorStorageMetadata | BytesStorageMetadata:
+        if not isinstance(value, torch.Tensor):
+            return BytesStorageMetadata()
+        chunks = [
+            ChunkStorageMetadata(torch.Size(offset), torch.Size(header.shape))
+            for offset, header in self._parts[id(value)].items()
+        ]
+        return TensorStorageMetadata(TensorProperties(value.dtype), value.shape, chunks)
+
+    def set_up_storage_reader(self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        return replace(plan, storage_data=self._generation)
+
+    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        generations = sorted({plan.storage_data for plan in plans})
+        if len(generations) > 1:
+            raise ConflictError(f"the ranks see different generations of {self._collection!r}: {generations}")
+        return plans
+
+    def _filled_in(self, value: Any, framework: Framework) -> Any:
+        """A plain value, with real tensors in place of any stand-ins inside it."""
+        if isinstance(value, torch.Tensor):
+            headers = list(self._parts[id(value)].values())
+            return join_shards(headers, framework) if headers[0].shard else framework.borrow(headers[0])
+        if type(value) in (list, tuple):
+            return type(value)(self._filled_in(item, framework) for item in value)
+        if isinstance(value, dict):
+            value = copy.copy(value)
+            for key, item in value.items():
+                value[key] = self._filled_in(item, framework)
+        return value
+
+    def _read_part(self, item: ReadItem) -> torch.Tensor:
+        header = self._parts[id(self._values[item.storage_index.fqn])][tuple(item.storage_index.offset or ())]
+        ranges = tuple((start, start + size, 1) for start, size in zip(item.storage_offsets, item.lengths, strict=True))
+        return _torch.adopt(header.copy(ranges, "f32") if header.quantized else header.slice(ranges).copy_on_write())
+
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        framework = Framework("torch")
+        try:
+            for item in plan.items:
+                value = self._values[item.storage_index.fqn]
+                if item.type == LoadItemType.TENSOR:
+                    target = planner.resolve_tensor(item).detach()
+                    target.copy_(self._read_part(item))
+                    planner.commit_tensor(item, target)
+                else:
+                    # A planner takes plain values only as torch.save's bytes, so those are made here.
+                    data = io.BytesIO()
+                    torch.save(self._filled_in(value, framework), data)
+                    data.seek(0)
+                    planner.load_bytes(item, data)
+        finally:
+            self._values, self._parts = {}, {}  # Lets go of the files.
+        return _done(None)
