@@ -25,8 +25,8 @@ typedef struct tsr_print_options {
 } tsr_print_options;
 
 /** Writes a slice to `sink` as ASCII text in nested rows, wrapped and elided as NumPy does, with no final newline.
- *  Integers are exact and complex numbers are a+bj. bits* units are hex, and so are ggml blocks that do not convert:
- *  one item for each block that the slice touches. Reads only what it prints, and verifies that before writing any. */
+ *  Integers are exact and complex numbers are a+bj. Other dtypes that do not convert are shown in hex, ggml's with one
+ *  item for each block that the slice touches. Reads only what it prints, and verifies that before writing any. */
 TSR_API tsr_status tsr_view_print(tsr_view *view, const tsr_range *ranges, size_t count,
                                   const tsr_print_options *options, tsr_sink sink, tsr_error *err);
 
@@ -49,8 +49,8 @@ typedef struct tsr_stats_options {
     bool raw;
 } tsr_stats_options;
 
-/** Measures a slice. The caller sets out->struct_size. Returns TSR_ERR_UNSUPPORTED for dtypes that have no numbers to
- *  measure: bits*, and ggml blocks that do not convert. */
+/** Measures a slice. The caller sets out->struct_size. Returns TSR_ERR_UNSUPPORTED for a dtype that is not complex
+ *  and does not convert, such as bits8. */
 TSR_API tsr_status tsr_view_stats(tsr_view *view, const tsr_range *ranges, size_t count,
                                   const tsr_stats_options *options, tsr_stats *out, tsr_error *err);
 
