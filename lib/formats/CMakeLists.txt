@@ -1,4 +1,4 @@
-pkg_check_modules(FORMAT_LIBS REQUIRED IMPORTED_TARGET jansson libzip libcbor libzstd)
+pkg_check_modules(FORMAT_LIBS REQUIRED IMPORTED_TARGET jansson libzip libcbor libzstd libcrypto)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
 tsrdb_library(tsrdb_formats SOURCES ${sources} LINK PkgConfig::FORMAT_LIBS PkgConfig::XXHASH m)

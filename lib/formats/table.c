@@ -7,6 +7,7 @@
     /* Made for model weights. */ \
     /* From Python: PyTorch, NumPy, HDF5. */ \
     /* From runtimes: ONNX, ztensor, ExecuTorch, bytecon. */ \
+    X(onnx) X(ztensor) X(executorch) X(bytecon) \
     /* End. */
 // clang-format on
 

@@ -1,0 +1,386 @@
+/* Writes a model of initializers. A quantized tensor also gets a DequantizeLinear node, fed by Constant nodes. */
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "formats/onnx/onnx.h"
+#include "formats/scalar.h"
+
+/* Protobuf's parsers take a little under 2 GiB. */
+#define MAX_MODEL_SIZE (((uint64_t)2 << 30) - TSR_KIB)
+enum { MIN_EXTERNAL_SIZE = 1024, PAGE = 4096, MIN_PAGE_ALIGNED_SIZE = 16 * PAGE };
+
+typedef struct {
+    tsr_export_job *job;
+    const char *data_name; /* The file for external data, or NULL if all fits in the model. */
+    const tsr_onnx_type *newest;
+} model;
+
+typedef enum { PAYLOAD, SCALES, ZERO_POINTS } role;
+
+/* One of an item's arrays. */
+typedef struct {
+    const model *model;
+    const tsr_item *item;
+    role role;
+} array;
+
+/* How DequantizeLinear says what a tensor's blocks are. */
+typedef struct {
+    uint32_t rank;
+    uint64_t shape[TSR_MAX_RANK]; /* Of the scales. */
+    uint32_t axis;
+    uint64_t block_size;
+} blocking;
+
+static const tsr_onnx_type *stored_type(const tsr_tensor *tensor) {
+    static const tsr_dtype plain[][2] = {{TSR_DTYPE_QINT8, TSR_DTYPE_I8},
+                                         {TSR_DTYPE_QUINT8, TSR_DTYPE_U8},
+                                         {TSR_DTYPE_QINT32, TSR_DTYPE_I32},
+                                         {TSR_DTYPE_QUINT4X2, TSR_DTYPE_U4},
+                                         {TSR_DTYPE_QUINT2X4, TSR_DTYPE_U2}};
+    for (size_t i = 0; tensor->quant && i < TSR_COUNT_OF(plain); i++)
+        if (tensor->dtype == plain[i][0])
+            return tsr_onnx_type_of_dtype(plain[i][1]);
+    return tsr_onnx_type_of_dtype(tensor->dtype);
+}
+
+static unsigned bits_of(tsr_dtype dtype) {
+    const tsr_dtype_info *info = tsr_dtype_describe(dtype);
+    return 8 * info->unit_bytes / info->unit_values;
+}
+
+/* Returns false for blocks that span several axes and are not whole slices along one. */
+static bool find_blocking(const tsr_tensor *tensor, blocking *out) {
+    *out = (blocking){0};
+    if (tensor->quant->count == 1)
+        return true;
+    uint32_t split_axes = 0, wide_axes = 0, split_axis = 0;
+    out->block_size = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++) {
+        uint64_t dim = tensor->shape[i], block = tensor->quant->block[i];
+        if (dim == 0)
+            return false;
+        block = block ? tsr_min(block, dim) : dim;
+        out->shape[i] = tsr_ceil_div(dim, block);
+        if (out->shape[i] > 1) {
+            split_axes++;
+            split_axis = i;
+        }
+        if (block > 1) {
+            wide_axes++;
+            out->axis = i;
+            out->block_size = block;
+        }
+    }
+    out->rank = tensor->rank;
+    if (split_axes == 1 && out->shape[split_axis] == tensor->shape[split_axis]) {
+        *out = (blocking){.rank = 1, .shape = {tensor->quant->count}, .axis = split_axis};
+        return true;
+    }
+    return wide_axes <= 1;
+}
+
+/* ONNX has zero points in the tensor's own type, and only 0 for floats. Returns TSR_ERR_QUANT if one does not fit.
+ * Without a packer, only checks. */
+static tsr_status pack_zero_points(const tsr_tensor *tensor, tsr_onnx_packer *packer, tsr_error *err) {
+    const tsr_quant *quant = tensor->quant;
+    const tsr_dtype_info *info = tsr_dtype_describe(stored_type(tensor)->dtype);
+    double span = info->kind == TSR_KIND_FLOAT ? 1 : ldexp(1, (int)bits_of(info->dtype));
+    double low = info->kind == TSR_KIND_SIGNED ? -span / 2 : 0, batch[TSR_ONNX_BATCH];
+    for (uint64_t first = 0; first < quant->count; first += TSR_ONNX_BATCH) {
+        size_t size = tsr_min(quant->count - first, TSR_ONNX_BATCH);
+        TSR_TRY(tsr_onnx_batch(quant->zero_dtype, quant->zero_points, first, size, batch, err));
+        for (size_t i = 0; i < size; i++) {
+            if (batch[i] < low || batch[i] >= low + span || batch[i] != floor(batch[i]))
+                return TSR_ERR_QUANT;
+            if (packer)
+                TSR_TRY(tsr_onnx_pack(packer, (uint64_t)(int64_t)batch[i], err));
+        }
+    }
+    return packer ? tsr_onnx_pack_end(packer, err) : TSR_OK;
+}
+
+tsr_status tsr_onnx_accepts(const char *name, const tsr_tensor *header, tsr_error *err) {
+    const tsr_onnx_type *type = stored_type(header);
+    if (!type)
+        return TSR_ERR_DTYPE;
+    if (!name[0] || strstr(name, TSR_ONNX_MARK))
+        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "its name is empty or holds '" TSR_ONNX_MARK "'");
+    if (!header->quant)
+        return TSR_OK;
+    tsr_dtype scale = header->quant->scale_dtype;
+    bool scale_fits = scale == TSR_DTYPE_F8_E8M0 || (tsr_is_wide_float(scale) && scale != TSR_DTYPE_F64);
+    blocking blocks;
+    if (!type->dequantizes || !scale_fits || !find_blocking(header, &blocks))
+        return TSR_ERR_QUANT;
+    return header->quant->scheme == TSR_SCHEME_AFFINE ? pack_zero_points(header, NULL, err) : TSR_OK;
+}
+
+/* ---- Metadata ---- */
+
+typedef struct {
+    tsr_text key, value;
+} pair;
+
+static tsr_status emit_pair(tsr_pb_writer *writer, const void *subject) {
+    const pair *entry = subject;
+    TSR_TRY(tsr_pb_put_text(writer, PAIR_KEY, entry->key));
+    return tsr_pb_put_text(writer, PAIR_VALUE, entry->value);
+}
+
+static bool is_text(const tsr_value *value) {
+    return value->type == TSR_VALUE_STRING && !value->is_array;
+}
+
+/* The field of a model or a tensor that an import took this key from, or 0. */
+static unsigned own_field(const char *key, unsigned props_field) {
+    if (props_field == TENSOR_PROPS)
+        return strcmp(key, tsr_onnx_model_key(MODEL_DOC)) == 0 ? TENSOR_DOC : 0;
+    for (unsigned field = MODEL_PRODUCER; field <= MODEL_DOC; field++)
+        if (tsr_onnx_model_key(field) && strcmp(key, tsr_onnx_model_key(field)) == 0)
+            return field;
+    return 0;
+}
+
+static bool is_model_version(const char *key, const tsr_value *value) {
+    return strcmp(key, TSR_ONNX_VERSION_KEY) == 0 && value->type == TSR_VALUE_I64 && !value->is_array;
+}
+
+static tsr_status put_as_json(tsr_pb_writer *writer, unsigned field, const char *key, const tsr_value *value) {
+    tsr_bytes json = {0};
+    tsr_status status = tsr_json_write_value(tsr_bytes_sink(&json), value, writer->err);
+    if (status == TSR_OK)
+        status = tsr_pb_put_message(writer, field, emit_pair, &(pair){tsr_text_of(key), {json.data, json.size}});
+    free(json.data);
+    return status;
+}
+
+static tsr_status put_meta(tsr_pb_writer *writer, const tsr_meta *meta, unsigned props_field) {
+    const char *key = NULL;
+    tsr_value value;
+    for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++) {
+        const pair entry = {tsr_text_of(key), {value.data, value.size}};
+        if (props_field == MODEL_PROPS && is_model_version(key, &value))
+            TSR_TRY(tsr_pb_put_number(writer, MODEL_VERSION, *(const uint64_t *)value.data));
+        else if (!is_text(&value))
+            TSR_TRY(put_as_json(writer, props_field, key, &value));
+        else if (value.size > 0 && own_field(key, props_field))
+            TSR_TRY(tsr_pb_put_text(writer, own_field(key, props_field), entry.value));
+        else
+            TSR_TRY(tsr_pb_put_message(writer, props_field, emit_pair, &entry));
+    }
+    return TSR_OK;
+}
+
+/* ---- Tensors ---- */
+
+static tsr_status write_values(const array *values, tsr_output *output, uint64_t size, tsr_error *err) {
+    const tsr_tensor *tensor = values->item->tensor;
+    if (values->role == PAYLOAD)
+        return tsr_export_payload(values->model->job, tsr_output_sink(output), err);
+    if (values->role == SCALES)
+        return tsr_output_write(output, tensor->quant->scales, size, err);
+    tsr_onnx_packer packer = {.sink = tsr_output_sink(output), .width = bits_of(tensor->dtype)};
+    return pack_zero_points(tensor, &packer, err);
+}
+
+static tsr_status put_external_key(tsr_pb_writer *writer, const char *key, const char *text) {
+    return tsr_pb_put_message(writer, TENSOR_EXTERNAL, emit_pair, &(pair){tsr_text_of(key), tsr_text_of(text)});
+}
+
+static tsr_status put_external(tsr_pb_writer *writer, const array *values, uint64_t size) {
+    uint64_t alignment = size >= MIN_PAGE_ALIGNED_SIZE ? PAGE : TSR_ALIGNMENT; /* Runtimes map the large ones. */
+    uint64_t offset = tsr_align_up(writer->side_size, alignment);
+    char offset_text[24], length_text[24];
+    (void)snprintf(offset_text, sizeof offset_text, "%" PRIu64, offset);
+    (void)snprintf(length_text, sizeof length_text, "%" PRIu64, size);
+    TSR_TRY(put_external_key(writer, "location", values->model->data_name));
+    TSR_TRY(put_external_key(writer, "offset", offset_text));
+    TSR_TRY(put_external_key(writer, "length", length_text));
+    TSR_TRY(tsr_pb_put_number(writer, TENSOR_LOCATION, LOCATION_EXTERNAL));
+    writer->side_size = offset + size;
+    if (!writer->output)
+        return TSR_OK;
+    TSR_TRY(tsr_output_align(writer->side_output, alignment, writer->err));
+    return write_values(values, writer->side_output, size, writer->err);
+}
+
+static tsr_status emit_tensor(tsr_pb_writer *writer, const void *subject) {
+    const array *values = subject;
+    const tsr_tensor *tensor = values->item->tensor;
+    const tsr_onnx_type *type =
+        values->role == SCALES ? tsr_onnx_type_of_dtype(tensor->quant->scale_dtype) : stored_type(tensor);
+    blocking blocks = {0};
+    bool is_parameter = values->role != PAYLOAD && find_blocking(tensor, &blocks);
+    uint32_t rank = is_parameter ? blocks.rank : tensor->rank;
+    const uint64_t *shape = is_parameter ? blocks.shape : tensor->shape;
+    uint64_t size = 0;
+    TSR_TRY(tsr_payload_size(type->dtype, rank, shape, &size, writer->err));
+
+    for (uint32_t i = 0; i < rank; i++)
+        TSR_TRY(tsr_pb_put_number(writer, TENSOR_DIMS, shape[i]));
+    TSR_TRY(tsr_pb_put_number(writer, TENSOR_TYPE, type->code));
+    if (!is_parameter) {
+        TSR_TRY(tsr_pb_put_text(writer, TENSOR_NAME, tsr_text_of(values->item->name)));
+        TSR_TRY(put_meta(writer, &values->item->meta, TENSOR_PROPS));
+    }
+    if (values->model->data_name && size >= MIN_EXTERNAL_SIZE)
+        return put_external(writer, values, size);
+    TSR_TRY(tsr_pb_put_head(writer, TENSOR_RAW, size));
+    return writer->output ? write_values(values, writer->output, size, writer->err) : TSR_OK;
+}
+
+/* ---- Nodes ---- */
+
+static tsr_status put_derived_name(tsr_pb_writer *writer, unsigned field, const tsr_item *item, role which) {
+    static const char *const words[] = {[PAYLOAD] = "dequantized", [SCALES] = "scale", [ZERO_POINTS] = "zero_point"};
+    char name[TSR_MAX_NAME + 32];
+    (void)snprintf(name, sizeof name, "%s" TSR_ONNX_MARK "%s", item->name, words[which]);
+    return tsr_pb_put_text(writer, field, tsr_text_of(name));
+}
+
+static tsr_status emit_value_attribute(tsr_pb_writer *writer, const void *subject) {
+    TSR_TRY(tsr_pb_put_text(writer, ATTRIBUTE_NAME, TSR_TEXT("value")));
+    TSR_TRY(tsr_pb_put_message(writer, ATTRIBUTE_TENSOR, emit_tensor, subject));
+    return tsr_pb_put_number(writer, ATTRIBUTE_TYPE, HOLDS_TENSOR);
+}
+
+static tsr_status emit_constant(tsr_pb_writer *writer, const void *subject) {
+    const array *values = subject;
+    TSR_TRY(put_derived_name(writer, NODE_OUTPUT, values->item, values->role));
+    TSR_TRY(tsr_pb_put_text(writer, NODE_OP_TYPE, TSR_TEXT("Constant")));
+    return tsr_pb_put_message(writer, NODE_ATTRIBUTE, emit_value_attribute, values);
+}
+
+typedef struct {
+    const char *name;
+    uint64_t value;
+} setting;
+
+static tsr_status emit_setting(tsr_pb_writer *writer, const void *subject) {
+    const setting *attribute = subject;
+    TSR_TRY(tsr_pb_put_text(writer, ATTRIBUTE_NAME, tsr_text_of(attribute->name)));
+    TSR_TRY(tsr_pb_put_number(writer, ATTRIBUTE_INT, attribute->value));
+    return tsr_pb_put_number(writer, ATTRIBUTE_TYPE, HOLDS_INT);
+}
+
+static tsr_status put_setting(tsr_pb_writer *writer, const char *name, uint64_t value) {
+    return tsr_pb_put_message(writer, NODE_ATTRIBUTE, emit_setting, &(setting){name, value});
+}
+
+static tsr_status emit_dequantize(tsr_pb_writer *writer, const void *subject) {
+    const tsr_item *item = subject;
+    const tsr_quant *quant = item->tensor->quant;
+    blocking blocks;
+    (void)find_blocking(item->tensor, &blocks);
+    TSR_TRY(tsr_pb_put_text(writer, NODE_INPUT, tsr_text_of(item->name)));
+    TSR_TRY(put_derived_name(writer, NODE_INPUT, item, SCALES));
+    if (quant->scheme == TSR_SCHEME_AFFINE)
+        TSR_TRY(put_derived_name(writer, NODE_INPUT, item, ZERO_POINTS));
+    TSR_TRY(put_derived_name(writer, NODE_OUTPUT, item, PAYLOAD));
+    TSR_TRY(tsr_pb_put_text(writer, NODE_OP_TYPE, TSR_TEXT("DequantizeLinear")));
+    if (blocks.rank > 0)
+        TSR_TRY(put_setting(writer, "axis", blocks.axis));
+    if (blocks.block_size > 0)
+        TSR_TRY(put_setting(writer, "block_size", blocks.block_size));
+    return quant->scale_dtype == TSR_DTYPE_F8_E8M0 ? put_setting(writer, "output_dtype", DATA_TYPE_FLOAT) : TSR_OK;
+}
+
+/* ---- The model ---- */
+
+static tsr_status emit_graph(tsr_pb_writer *writer, const void *subject) {
+    const model *whole = subject;
+    TSR_TRY(tsr_pb_put_text(writer, GRAPH_NAME, TSR_TEXT("tsrdb")));
+    for (size_t i = 0; i < whole->job->count; i++) {
+        const tsr_item *item = NULL;
+        TSR_TRY(tsr_export_item(whole->job, i, &item, writer->err));
+        TSR_TRY(tsr_pb_put_message(writer, GRAPH_INITIALIZER, emit_tensor, &(array){whole, item, PAYLOAD}));
+        if (!item->tensor->quant)
+            continue;
+        TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_constant, &(array){whole, item, SCALES}));
+        if (item->tensor->quant->scheme == TSR_SCHEME_AFFINE)
+            TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_constant, &(array){whole, item, ZERO_POINTS}));
+        TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_dequantize, item));
+    }
+    return TSR_OK;
+}
+
+static tsr_status emit_opset(tsr_pb_writer *writer, const void *subject) {
+    return tsr_pb_put_number(writer, OPSET_VERSION, ((const model *)subject)->newest->opset);
+}
+
+static tsr_status emit_model(tsr_pb_writer *writer, const model *whole) {
+    TSR_TRY(tsr_pb_put_number(writer, MODEL_IR_VERSION, whole->newest->ir_version));
+    TSR_TRY(tsr_pb_put_message(writer, MODEL_GRAPH, emit_graph, whole));
+    TSR_TRY(tsr_pb_put_message(writer, MODEL_OPSET, emit_opset, whole));
+    return put_meta(writer, &whole->job->meta, MODEL_PROPS);
+}
+
+static size_t count_typed(const tsr_meta *meta) {
+    const char *key = NULL;
+    tsr_value value;
+    size_t count = 0;
+    for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++)
+        count += !is_text(&value) && !is_model_version(key, &value);
+    return count;
+}
+
+static void need(model *whole, const tsr_onnx_type *type) {
+    if (type->ir_version > whole->newest->ir_version)
+        whole->newest = type;
+}
+
+/* Finds the oldest IR version that will do, and remarks on what changes. */
+static tsr_status survey(model *whole, tsr_error *err) {
+    size_t typed_keys = count_typed(&whole->job->meta), renamed = 0;
+    for (size_t i = 0; i < whole->job->count; i++) {
+        const tsr_item *item = NULL;
+        TSR_TRY(tsr_export_item(whole->job, i, &item, err));
+        need(whole, stored_type(item->tensor));
+        if (item->tensor->quant)
+            need(whole, tsr_onnx_type_of_dtype(item->tensor->quant->scale_dtype));
+        renamed += stored_type(item->tensor)->dtype != item->tensor->dtype;
+        typed_keys += count_typed(&item->meta);
+    }
+    if (renamed)
+        tsr_export_remark(whole->job,
+                          "onnx has no q* dtypes, so %zu tensor%s went as plain integers under "
+                          "DequantizeLinear",
+                          renamed, tsr_plural(renamed));
+    if (typed_keys)
+        tsr_export_remark(whole->job, "onnx metadata is text, so %zu key%s went as JSON", typed_keys,
+                          tsr_plural(typed_keys));
+    return TSR_OK;
+}
+
+static tsr_status measure(const model *whole, uint64_t *size, tsr_error *err) {
+    tsr_pb_writer counter = {.err = err};
+    TSR_TRY(emit_model(&counter, whole));
+    *size = counter.size;
+    return TSR_OK;
+}
+
+tsr_status tsr_onnx_write(tsr_export_job *job, tsr_error *err) {
+    model whole = {.job = job, .newest = tsr_onnx_type_of_dtype(TSR_DTYPE_F32)};
+    uint64_t size = 0;
+    char data_name[NAME_MAX + sizeof ".data"];
+    (void)snprintf(data_name, sizeof data_name, "%s.data", job->file_name);
+    TSR_TRY(survey(&whole, err));
+    TSR_TRY(measure(&whole, &size, err));
+    if (size > MAX_MODEL_SIZE) {
+        whole.data_name = data_name;
+        TSR_TRY(measure(&whole, &size, err));
+    }
+    if (size > MAX_MODEL_SIZE)
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "the model needs %" PRIu64 " bytes apart from its external data, and onnx allows 2 GiB", size);
+
+    tsr_pb_writer writer = {.err = err};
+    TSR_TRY(tsr_export_create(job, job->file_name, &writer.output, err));
+    if (whole.data_name) {
+        TSR_TRY(tsr_export_create(job, data_name, &writer.side_output, err));
+        tsr_export_remark(job, "the model passes 2 GiB, so its larger tensors go in %s", data_name);
+    }
+    return emit_model(&writer, &whole);
+}
