@@ -1,0 +1,138 @@
+"""What only the operating system can do or tell: the page cache, syncs, and the use of disk and memory."""
+
+import ctypes
+import mmap
+import os
+import platform
+import re
+import shutil
+import threading
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def files(path: Path) -> list[Path]:
+    """The files of a store, or the one file of any other format."""
+    return sorted(path.iterdir()) if path.is_dir() else [path]
+
+
+def sync(path: Path) -> None:
+    """Makes a new file durable, name and all."""
+    for each in (path, path.parent):
+        descriptor = os.open(each, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    """Also waits for the file system to record it, so that the next measurement does not."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def disk_usage(path: Path) -> int:
+    return sum(file.stat().st_blocks * 512 for file in files(path))
+
+
+def cached_fraction(path: Path) -> float:
+    cached = total = 0
+    for file in files(path):
+        size = file.stat().st_size
+        if size == 0:
+            continue
+        pages = np.zeros(-(-size // mmap.PAGESIZE), np.uint8)
+        mapped = np.memmap(file, mode="r")
+        if libc.mincore(ctypes.c_void_p(mapped.ctypes.data), ctypes.c_size_t(size), ctypes.c_void_p(pages.ctypes.data)):
+            raise OSError(ctypes.get_errno(), "mincore failed", str(file))
+        cached += int((pages & 1).sum())
+        total += len(pages)
+    return cached / total
+
+
+def evict(path: Path) -> None:
+    """Drops these files, and no others, from the page cache. They must be synced and unmapped."""
+    for _ in range(3):  # Pages that are still being read ahead survive a pass.
+        for file in files(path):
+            with file.open("rb") as stream:
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if (left := cached_fraction(path)) <= 0.001:
+            return
+    raise RuntimeError(f"{left:.1%} of {path} stays in memory; is it on a tmpfs? Choose a disk with --directory")
+
+
+def read_through(path: Path) -> None:
+    """Brings the files into the page cache."""
+    buffer = bytearray(1 << 21)
+    for file in files(path):
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass
+
+
+def require_cached(path: Path) -> None:
+    if (cached := cached_fraction(path)) < 0.99:
+        raise RuntimeError(f"only {cached:.1%} of {path} is in memory; a warm measurement needs more free memory")
+
+
+def _proc_number(file: str, key: str) -> int:
+    found = re.search(rf"^{key}:\s*(\d+)", Path("/proc", file).read_text(), re.MULTILINE)
+    if not found:
+        raise ProcessLookupError(f"/proc/{file} has no {key}")
+    return int(found[1])
+
+
+def bytes_written() -> int:
+    """By this process so far: the more of what it passed to write calls, and of the pages that it dirtied."""
+    return max(_proc_number("self/io", "wchar"), _proc_number("self/io", "write_bytes"))
+
+
+class PrivatePeak:
+    """Samples a process's anonymous memory every 2 ms. `peak` is the most seen, or for this process the most gained."""
+
+    def __init__(self, child: int | None = None) -> None:
+        self._status = f"{child or 'self'}/status"
+        libc.malloc_trim(0)  # Or memory that malloc kept could be reused unseen.
+        self._baseline = 0 if child else self._current()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+        self.peak = 0
+
+    def _current(self) -> int:
+        return _proc_number(self._status, "RssAnon") * 1024
+
+    def _watch(self) -> None:
+        while True:
+            try:
+                self.peak = max(self.peak, self._current() - self._baseline)
+            except (FileNotFoundError, ProcessLookupError):
+                return
+            if self._done.wait(0.002):
+                return
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def describe(directory: Path) -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    mounts = {Path(line.split()[1]): line.split()[2] for line in Path("/proc/mounts").read_text().splitlines()}
+    file_system = next(mounts[parent] for parent in (directory, *directory.parents) if parent in mounts)
+    memory = _proc_number("meminfo", "MemTotal") / (1 << 20)
+    cpu = model[1] if model else platform.machine()
+    return f"{cpu}, {cores()} cores, {memory:.0f} GiB of memory, {file_system}, Linux {platform.release()}"

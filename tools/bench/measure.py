@@ -1,0 +1,116 @@
+"""Interleaved measurements, and the targets that they are held to."""
+
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from .workloads import Scale
+
+Unit = Literal["s", "B"]
+Sampler = Callable[[], float]
+
+
+@dataclass
+class Series:
+    """Repeated measurements of one contender. Less is always better."""
+
+    name: str
+    samples: list[float]
+    unit: Unit = "s"
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+
+def size(name: str, count: float) -> Series:
+    return Series(name, [count], "B")
+
+
+def fastest(series: Iterable[Series]) -> Series:
+    return min(series, key=lambda one: one.median)
+
+
+class Target(NamedTuple):
+    """A "speed" ratio is the peer's cost over ours, and has a floor. A "cost" ratio is the inverse, with a ceiling."""
+
+    kind: Literal["speed", "cost"]
+    bound: float
+
+
+def speed(at_least: float) -> Target:
+    return Target("speed", at_least)
+
+
+def cost(at_most: float) -> Target:
+    return Target("cost", at_most)
+
+
+@dataclass
+class Row:
+    work: str
+    ours: Series
+    peer: Series
+    target: Target
+
+    @property
+    def ratio(self) -> float:
+        if self.target.kind == "speed":
+            return self.peer.median / self.ours.median
+        return self.ours.median / self.peer.median
+
+    @property
+    def met(self) -> bool:
+        return self.ratio >= self.target.bound if self.target.kind == "speed" else self.ratio <= self.target.bound
+
+
+@dataclass
+class Trial:
+    """Everything that was measured side by side for one piece of work."""
+
+    work: str
+    series: list[Series]
+    charted: bool = False
+
+
+@dataclass
+class Run:
+    """What a section is given: its sizes, an empty directory, and somewhere to put results."""
+
+    scale: Scale
+    directory: Path
+    rows: list[Row] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+
+    def interleave(
+        self, work: str, samplers: Mapping[str, Sampler], rounds: int, *, chart: bool = False
+    ) -> dict[str, Series]:
+        """Samples each contender once a round, in a new order each time, so that drift and neighbours favour none."""
+        results = {name: Series(name, []) for name in samplers}
+        shuffler = random.Random(work)
+        for _ in range(self.scale.rounds(rounds)):
+            for name in shuffler.sample(list(samplers), len(samplers)):
+                results[name].samples.append(samplers[name]())
+        self.trials.append(Trial(work, list(results.values()), chart))
+        return results
+
+    def judge(self, work: str, ours: Series, peer: Series, target: Target) -> None:
+        self.rows.append(Row(work, ours, peer, target))
+
+
+def timed(action: Callable[[], object]) -> float:
+    """The seconds that `action` takes, with the cycle collector off as in timeit. Freeing its result is not counted."""
+    gc.disable()
+    try:
+        start = time.perf_counter()
+        result = action()
+        seconds = time.perf_counter() - start
+        del result
+        return seconds
+    finally:
+        gc.enable()
