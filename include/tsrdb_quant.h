@@ -1,7 +1,7 @@
 /* Conversion to floats, and quantization. The rules at the top of tsrdb.h hold here too.
  *
  *   Results  They are the same, bit for bit, on every CPU and with any number of threads, in the default
- *            floating-point environment.
+ *            floating-point environment. Only the sign and payload of a NaN may vary.
  *   Buffers  They need no alignment and must not overlap. A capacity counts bytes; one that is too small gives
  *            TSR_ERR_BUFFER. After a failure an output's contents are unspecified.
  *   Targets  Conversions give f64, f32, f16 or bf16, rounded once, to nearest even. Another target is TSR_ERR_DTYPE.

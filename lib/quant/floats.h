@@ -75,18 +75,21 @@ static inline uint16_t tsr_f32_to_bf16(float value) {
     return (uint16_t)(isnan(value) ? (bits | TSR_F32_QUIET) >> 16 : tsr_shift_to_even(bits, 16));
 }
 
-/* Truncates, and sets the last bit if anything was lost. Rounding the result to a still narrower type then gives what
- * rounding `value` directly would. */
-static inline float tsr_f64_to_odd_f32(double value) {
-    float nearest = (float)value;
-    uint32_t overshot = fabs((double)nearest) > fabs(value), inexact = (double)nearest != value;
-    return tsr_f32_of_bits((tsr_f32_bits(nearest) - overshot) | inexact);
+/* Rounds to odd: drops the bits under a mask of low bits, and sets the one above if any was set. Rounding the result to
+ * at least two bits fewer then gives what rounding the original would. */
+static inline uint64_t tsr_round_to_odd(uint64_t bits, uint64_t dropped) {
+    return (bits | ((bits & dropped) + dropped)) & ~dropped;
 }
 
-/* The same for an integer on its way through f64. */
+/* For a value on its way to f16 or bf16. f32 holds 13 bits of mantissa exactly even among bf16's subnormals. */
+static inline float tsr_f64_to_odd_f32(double value) {
+    uint64_t bits = tsr_round_to_odd(*(tsr_u64 *)&value, ((uint64_t)1 << (52 - 13)) - 1);
+    return (float)*(tsr_f64 *)&bits;
+}
+
+/* For an integer on its way to a type narrower than f64. */
 static inline double tsr_u64_to_odd_f64(uint64_t value) {
-    const uint64_t lost = 0x7FF;
-    return (double)(value >> 53 && value & lost ? (value & ~lost) | (lost + 1) : value);
+    return (double)(value >> 53 ? tsr_round_to_odd(value, 0x7FF) : value);
 }
 
 #endif

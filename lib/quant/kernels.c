@@ -91,7 +91,7 @@ const tsr_kernels *tsr_best_kernels(void) {
     if (kernels)
         return kernels;
     const tsr_kernels *const *entry = tsr_kernel_list;
-    while ((*entry)->available && !(*entry)->available())
+    while (entry[1] && !tsr_kernels_run_here(*entry))
         entry++;
     atomic_store_explicit(&chosen, *entry, memory_order_relaxed);
     return *entry;

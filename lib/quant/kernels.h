@@ -42,6 +42,10 @@ extern const tsr_kernels tsr_kernels_reference, tsr_kernels_avx2, tsr_kernels_ne
 /* Every set in this build, best first, then NULL. */
 extern const tsr_kernels *const tsr_kernel_list[];
 
+static inline bool tsr_kernels_run_here(const tsr_kernels *kernels) {
+    return !kernels->available || kernels->available();
+}
+
 /* The best set that this CPU runs. */
 const tsr_kernels *tsr_best_kernels(void);
 

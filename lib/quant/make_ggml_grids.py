@@ -31,7 +31,9 @@ def grid(kind: Any) -> str:
         sum(kind.grid_map.index(value) << (16 // width * place) for place, value in enumerate(row))
         for row in kind.grid.reshape(rows, width).tolist()
     ]
-    body = textwrap.fill(" ".join(f"{entry}," for entry in entries), 120, initial_indent="    ", subsequent_indent="    ")
+    body = textwrap.fill(
+        " ".join(f"{entry}," for entry in entries), 120, initial_indent="    ", subsequent_indent="    "
+    )
     return f"static const uint16_t {kind.__name__.lower()}_grid[{rows}] = {{\n{body}\n}};"
 
 

@@ -170,9 +170,9 @@ const tsr_f64 *tsr_span_f64(const tsr_span *span, bool to_odd, tsr_f64 *buffer) 
         tsr_cast_f32(tsr_span_f32(span, narrow), count, TSR_DTYPE_F64, out);
         return out;
     }
-    const void *stored = tsr_span_bytes(span, span->type->unit_bytes == 4 ? (void *)narrow : (void *)out);
     if (dtype == TSR_DTYPE_F64)
-        return stored;
+        return tsr_span_bytes(span, out);
+    const void *stored = tsr_span_bytes(span, span->type->unit_bytes == 4 ? (void *)narrow : (void *)out);
     if (dtype == TSR_DTYPE_I64)
         FILL(to_odd ? i64_to_odd_f64(((const tsr_i64 *)stored)[i]) : (double)((const tsr_i64 *)stored)[i]);
     else if (dtype == TSR_DTYPE_U64)
@@ -191,7 +191,7 @@ void tsr_cast_f32(const tsr_f32 *values, size_t count, tsr_dtype to, void *out) 
         tsr_best_kernels()->to_bf16(values, count, out);
     else if (to == TSR_DTYPE_F64)
         for (size_t i = 0; i < count; i++)
-            ((tsr_f64 *)out)[i] = values[i];
+            ((tsr_f64 *)out)[i] = values[i]; /* NOLINT(clang-analyzer-core.uninitialized.Assign): decode sets all */
     else if (out != (const void *)values)
         memcpy(out, values, count * sizeof(float));
 }

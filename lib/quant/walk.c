@@ -33,11 +33,11 @@ void tsr_walk_init(tsr_walk *walk, const tsr_tensor *tensor, const tsr_axis *par
             .taken = part ? part[i] : (tsr_axis){.count = size, .step = 1},
             .size = size,
             .block = block && block[i] ? tsr_min(block[i], size) : size,
-            .stride = walk->packed ? (int64_t)values_inside : tensor->strides[i],
+            .stride = tensor->strides ? tensor->strides[i] : (int64_t)values_inside,
             .scale_stride = scales_inside,
         };
         walk->count *= axis.taken.count;
-        if (axis.taken.count == 0)
+        if (axis.taken.count == 0 || size == 0)
             return;
         if (axis.taken.count == 1)
             axis.taken.step = 1;

@@ -223,7 +223,7 @@ int main(int argc, char **argv) {
     bool passed = true;
     for (const tsr_kernels *const *entry = tsr_kernel_list; *entry; entry++) {
         const tsr_kernels *kernels = *entry;
-        if (kernels->available && !kernels->available()) {
+        if (!tsr_kernels_run_here(kernels)) {
             printf("%s: skipped, since this CPU lacks it\n", kernels->name);
             continue;
         }

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from . import chart, history, importing, machine, many, model, report
+from . import chart, history, importing, machine, many, model, quant, report
 from .measure import Run
 from .programs import BIN, cli
 from .workloads import Scale
@@ -30,6 +30,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     "space": history.space,
     "commits": history.commits,
     "collections": history.collections,
+    "quant": quant.kernels,  # Last, since it leaves malloc with fixed thresholds.
 }
 
 
