@@ -120,8 +120,8 @@ tsr_status tsr_diagnose(const tsr_file *file, tsr_error *err) {
                         "%s is an %s page, not weights: the download gave an error, a login or a preview instead",
                         file->path, strncmp(text, "<?xml", 5) == 0 && !strcasestr(text, "html") ? "XML" : "HTML");
     if (text[0] == '{')
-        return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is JSON, not weights, and no shard index as it has no weight_map: %.80s",
-                        file->path, text);
+        return TSR_FAIL(err, TSR_ERR_FORMAT,
+                        "%s is JSON, not weights, and no shard index as it has no weight_map: %.80s", file->path, text);
     if (file->size >= 8)
         return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is text, not weights: \"%.120s\"", file->path, text);
     return TSR_OK;

@@ -154,8 +154,8 @@ static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
     role kind = !is_main ? ROLE_OTHER : is_variant ? ROLE_VARIANT : ROLE_MAIN;
 
     /* Anything may be called .bin or .pb, so those need a telling name, or else their content decides. */
-    bool is_vague = MATCHES(plain, "*.bin", "*.pb") && file->form == FORM_WHOLE && !is_main &&
-                    !MATCHES(plain, "adapter_model.bin");
+    bool is_vague =
+        MATCHES(plain, "*.bin", "*.pb") && file->form == FORM_WHOLE && !is_main && !MATCHES(plain, "adapter_model.bin");
     file->format = is_vague || is_training_state(plain) ? NULL : tsr_format_by_suffix(plain);
     if (file->format) {
         /* transformers takes a whole file before an index. Under other names an index is the better sign of a model. */

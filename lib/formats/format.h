@@ -78,7 +78,7 @@ typedef struct {
     const uint64_t *shape;
     const tsr_quant *quant; /* Or NULL. The arrays may be misaligned. */
     const tsr_shard *shard; /* Or NULL. */
-    uint64_t tie; /* Entries of one file with the same number, unless 0, are one tensor under several names. */
+    uint64_t tie;        /* Entries of one file with the same number, unless 0, are one tensor under several names. */
     bool tie_is_a_claim; /* The number spans a model's files, and each name has bytes of its own: tie them if equal. */
 
     const void *data;
@@ -165,8 +165,8 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
  * order, so start the one that names the others first. Returns TSR_ERR_EXISTS. */
 tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_output **out, tsr_error *err);
 
-/* Says that the export stands in for a file that it does not write, which would shadow it. That file is removed as if it
- * were overwritten. Returns TSR_ERR_EXISTS. */
+/* Says that the export stands in for a file that it does not write, which would shadow it. That file is removed as if
+ * it were overwritten. Returns TSR_ERR_EXISTS. */
 tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err);
 
 bool tsr_export_has(const tsr_export_job *job, const char *name);

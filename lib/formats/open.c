@@ -97,6 +97,6 @@ tsr_status tsr_source_open_memory(const char *format, const void *data, size_t s
     mapping->file = (tsr_file){.path = "input", .data = data, .size = size};
     source->input_bytes = size;
     bool is_index = !format && tsr_is_shard_index(&mapping->file);
-    return hand_over((is_index ? tsr_source_read_index : tsr_source_read_file)(source, &mapping->file, err), source, out,
-                     err);
+    return hand_over((is_index ? tsr_source_read_index : tsr_source_read_file)(source, &mapping->file, err), source,
+                     out, err);
 }

@@ -153,7 +153,8 @@ static tsr_status give_name(tsr_output *output, bool force, tsr_error *err) {
         failed = rename(output->temporary, output->path);
     }
     if (failed)
-        return errno == EEXIST ? already_exists(output->path, err) : tsr_fail_system(err, errno, "create", output->path);
+        return errno == EEXIST ? already_exists(output->path, err)
+                               : tsr_fail_system(err, errno, "create", output->path);
     output->has_temporary_name = false;
     output->published = true;
     return TSR_OK;

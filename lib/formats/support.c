@@ -79,7 +79,8 @@ tsr_sink tsr_bytes_sink(tsr_bytes *bytes) {
 void tsr_name_list_add(tsr_name_list *list, const char *name, size_t size) {
     size_t used = strlen(list->text);
     if (list->count++ < 5) {
-        (void)snprintf(list->text + used, sizeof list->text - used, "%s%.*s", used ? ", " : "", (int)tsr_min(size, 100), name);
+        (void)snprintf(list->text + used, sizeof list->text - used, "%s%.*s", used ? ", " : "", (int)tsr_min(size, 100),
+                       name);
         list->shown++;
     }
 }

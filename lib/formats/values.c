@@ -2,8 +2,8 @@
 #include "formats/source.h"
 #include "tsrdb_quant.h"
 
-#define BATCH_SIZE (256 * TSR_KIB)       /* A multiple of every value's size. */
-#define MOST_IN_MEMORY (16 * TSR_MIB)    /* Decoded bytes of one tensor; more go to a temporary file. */
+#define BATCH_SIZE (256 * TSR_KIB)            /* A multiple of every value's size. */
+#define MOST_IN_MEMORY (16 * TSR_MIB)         /* Decoded bytes of one tensor; more go to a temporary file. */
 #define MOST_SPOOLED_IN_MEMORY (64 * TSR_MIB) /* What all of a source's readers may keep in memory. */
 
 static tsr_status blame(tsr_status status, const tsr_source *source, const tsr_record *record, tsr_error *err) {
