@@ -131,6 +131,12 @@ tsr_status tsr_source_open_sibling(tsr_source *source, const tsr_file *file, con
 /* Fails as tsr_source_add would for a header whose quantization or shard contradicts it. */
 tsr_status tsr_header_check(const tsr_tensor *header, const char *name, tsr_error *err);
 
+/* Fails if the file is of a kind that people mistake for weights, and says what to do about it. */
+tsr_status tsr_diagnose(const tsr_file *file, tsr_error *err);
+
+/* Tells the shard index, if there is one, that the file holds `name`, though it was not added under that name. */
+void tsr_source_mention(tsr_source *source, const char *name, size_t name_size);
+
 /* For fuzzers and tests: reads `data`, which must outlast the source, skipping what is unsupported. No siblings. */
 tsr_status tsr_source_open_memory(const char *format, const void *data, size_t size, tsr_source **out, tsr_error *err);
 

@@ -24,7 +24,7 @@ static tsr_status unexpected(tsr_cursor *cursor, const char *field, const char *
     return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, offset, "has '%c', expected %s", found, expected);
 }
 
-static bool accept(tsr_cursor *cursor, char symbol) {
+bool tsr_json_accept(tsr_cursor *cursor, char symbol) {
     bool found = tsr_json_peek(cursor) == symbol;
     cursor->pos += found;
     return found;
@@ -70,14 +70,14 @@ tsr_status tsr_json_string(tsr_cursor *cursor, const char *field, tsr_arena *are
 
 tsr_status tsr_json_next_member(tsr_cursor *cursor, const char *field, tsr_arena *arena, size_t *count, tsr_text *key) {
     *key = (tsr_text){0};
-    if (*count == 0 && !accept(cursor, '{'))
+    if (*count == 0 && !tsr_json_accept(cursor, '{'))
         return unexpected(cursor, field, "an object");
-    if (accept(cursor, '}'))
+    if (tsr_json_accept(cursor, '}'))
         return TSR_OK;
-    if ((*count)++ > 0 && !accept(cursor, ','))
+    if ((*count)++ > 0 && !tsr_json_accept(cursor, ','))
         return unexpected(cursor, field, "',' or '}'");
     TSR_TRY(tsr_json_string(cursor, field, arena, key));
-    return accept(cursor, ':') ? TSR_OK : unexpected(cursor, field, "':'");
+    return tsr_json_accept(cursor, ':') ? TSR_OK : unexpected(cursor, field, "':'");
 }
 
 static tsr_status read_number(tsr_cursor *cursor, const char *field, uint64_t *out) {
@@ -95,11 +95,11 @@ static tsr_status read_number(tsr_cursor *cursor, const char *field, uint64_t *o
 }
 
 tsr_status tsr_json_numbers(tsr_cursor *cursor, const char *field, uint64_t *numbers, size_t capacity, size_t *count) {
-    if (!accept(cursor, '['))
+    if (!tsr_json_accept(cursor, '['))
         return unexpected(cursor, field, "an array");
-    for (*count = 0; !accept(cursor, ']'); ++*count) {
+    for (*count = 0; !tsr_json_accept(cursor, ']'); ++*count) {
         uint64_t number = 0;
-        if (*count > 0 && !accept(cursor, ','))
+        if (*count > 0 && !tsr_json_accept(cursor, ','))
             return unexpected(cursor, field, "',' or ']' after a whole number");
         TSR_TRY(read_number(cursor, field, &number));
         if (*count < capacity)

@@ -18,11 +18,25 @@ static inline bool tsr_text_is(tsr_text text, const char *word) {
     return text.size == strlen(word) && memcmp(text.data, word, text.size) == 0;
 }
 
+static inline tsr_text tsr_text_of(const char *string) {
+    return (tsr_text){string, strlen(string)};
+}
+
+/* For sorting texts, or structs that start with one. */
+static inline int tsr_compare_texts(const void *left, const void *right) {
+    const tsr_text *a = left, *b = right;
+    int order = memcmp(a->data, b->data, tsr_min(a->size, b->size));
+    return order ? order : tsr_compare_numbers(a->size, b->size);
+}
+
 /* The arguments for "%.*s". */
 #define TSR_SHOW_TEXT(text) (int)tsr_min((text).size, TSR_MAX_NAME), (text).data
 
 /* Skips white space and returns the next byte, or -1 at the end. */
 int tsr_json_peek(tsr_cursor *cursor);
+
+/* Passes over `symbol` if that comes next. */
+bool tsr_json_accept(tsr_cursor *cursor, char symbol);
 
 /* Steps into an object, or to its next member, and reads the key; `key->data` is NULL after the last. The caller reads
  * the value. `count` starts at 0. */

@@ -29,21 +29,16 @@ bool tsr_is_shard_index(const tsr_file *file) {
            memmem(file->data, tsr_min(file->size, TSR_LIMIT_META), key, sizeof key - 1);
 }
 
-/* For texts, and for listings by name. */
-static int compare_texts(const void *left, const void *right) {
-    const tsr_text *a = left, *b = right;
-    return tsr_compare_text(a->data, a->size, b->data, b->size);
-}
-
 static int compare_shards(const void *a, const void *b) {
-    return compare_texts(&((const listing *)a)->shard, &((const listing *)b)->shard);
+    return tsr_compare_texts(&((const listing *)a)->shard, &((const listing *)b)->shard);
 }
 
 bool tsr_shard_index_mark(tsr_shard_index *index, const char *name, size_t name_size) {
-    listing *found = bsearch(&(tsr_text){name, name_size}, index->listings, index->count, sizeof *found, compare_texts);
+    listing *found =
+        bsearch(&(tsr_text){name, name_size}, index->listings, index->count, sizeof *found, tsr_compare_texts);
     if (found)
         found->seen = true;
-    return found && compare_texts(&found->shard, &index->current) == 0;
+    return found && tsr_compare_texts(&found->shard, &index->current) == 0;
 }
 
 static tsr_status parse_weight_map(tsr_shard_index *index, tsr_cursor *cursor) {
@@ -82,9 +77,9 @@ static tsr_status parse(tsr_shard_index *index, const tsr_file *file, tsr_error 
             TSR_TRY(tsr_reserve(&index->shards, &capacity, index->shard_count + 1, sizeof *index->shards, err));
             index->shards[index->shard_count++] = index->listings[i].shard;
         }
-    tsr_sort(index->listings, index->count, sizeof *index->listings, compare_texts);
+    tsr_sort(index->listings, index->count, sizeof *index->listings, tsr_compare_texts);
     for (size_t i = 1; i < index->count; i++)
-        if (compare_texts(&index->listings[i - 1], &index->listings[i]) == 0)
+        if (tsr_compare_texts(&index->listings[i - 1], &index->listings[i]) == 0)
             return TSR_FAIL(err, TSR_ERR_FORMAT, "weight_map lists '%.*s' twice",
                             TSR_SHOW_TEXT(index->listings[i].name));
     return TSR_OK;

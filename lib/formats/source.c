@@ -72,6 +72,10 @@ static const char *current_path(const tsr_source *source) {
     return source->inputs[source->info.file_count - 1].file->path;
 }
 
+void tsr_source_mention(tsr_source *source, const char *name, size_t name_size) {
+    source->listed = source->index && tsr_shard_index_mark(source->index, name, name_size);
+}
+
 /* Puts the item's full name in source->name, and says whether the glob wants it. */
 static tsr_status admit(tsr_source *source, const char *name, size_t size, bool *wanted, tsr_error *err) {
     if (!name) {
@@ -81,7 +85,7 @@ static tsr_status admit(tsr_source *source, const char *name, size_t size, bool 
     }
     size = size ? size : strlen(name);
     source->latest = 0;
-    source->listed = source->index && tsr_shard_index_mark(source->index, name, size);
+    tsr_source_mention(source, name, size);
 
     size_t prefix_size = strlen(source->options.prefix);
     source->name.size = 0;

@@ -118,9 +118,6 @@ const tsr_format *tsr_format_by_suffix(const char *path);
 /* The reader to run, or a message that says what the file is instead. */
 tsr_status tsr_format_detect(const tsr_file *file, const tsr_format **out, tsr_error *err);
 
-/* Fails if the file is of a kind that people mistake for weights, and says what to do about it. */
-tsr_status tsr_diagnose(const tsr_file *file, tsr_error *err);
-
 /* Adds the formats that there are to a message, and returns `status`. */
 tsr_status tsr_offer_formats(bool for_writing, tsr_status status, tsr_error *err);
 

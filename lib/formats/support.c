@@ -115,11 +115,6 @@ bool tsr_text_is_utf8(const char *text, size_t size) {
     return owed == 0;
 }
 
-int tsr_compare_text(const char *a, size_t a_size, const char *b, size_t b_size) {
-    int order = memcmp(a, b, tsr_min(a_size, b_size));
-    return order ? order : tsr_compare_numbers(a_size, b_size);
-}
-
 bool tsr_has_suffix(const char *text, const char *suffix) {
     size_t size = strlen(text), suffix_size = strlen(suffix);
     return size >= suffix_size && strcasecmp(text + size - suffix_size, suffix) == 0;

@@ -49,9 +49,6 @@ tsr_shape_text tsr_describe_shape(uint32_t rank, const uint64_t *shape);
 /* Well-formed UTF-8, in which NUL is allowed. */
 bool tsr_text_is_utf8(const char *text, size_t size);
 
-/* Orders two runs of bytes as strcmp would. */
-int tsr_compare_text(const char *a, size_t a_size, const char *b, size_t b_size);
-
 /* Ignores case. */
 bool tsr_has_suffix(const char *text, const char *suffix);
 

@@ -5,6 +5,8 @@
 // clang-format off
 #define FORMATS(X) \
     /* Made for model weights. */ \
+    X(safetensors) \
+    X(gguf) \
     /* From Python: PyTorch, NumPy, HDF5. */ \
     /* From runtimes: ONNX, ztensor, ExecuTorch, bytecon. */ \
     X(onnx) X(ztensor) X(executorch) X(bytecon) \
