@@ -7,16 +7,12 @@
 
 #define TSR_TEXT(literal) ((tsr_text){(literal), sizeof(literal) - 1})
 
-static inline tsr_text tsr_text_of(const char *string) {
-    return (tsr_text){string, strlen(string)};
-}
-
 static inline tsr_text tsr_text_over(const void *data, size_t size) {
     return (tsr_text){size ? data : "", size};
 }
 
 static inline int tsr_text_compare(tsr_text a, tsr_text b) {
-    return tsr_compare_text(a.data, a.size, b.data, b.size);
+    return tsr_compare_texts(&a, &b);
 }
 
 /* Removes `prefix` from the text, if it starts so. */

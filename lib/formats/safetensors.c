@@ -1,6 +1,8 @@
 /* Reads safetensors, by the rules of its reference library. */
 #include "formats/safetensors.h"
 
+#include "formats/parts.h"
+
 const tsr_safetensors_dtype tsr_safetensors_dtypes[] = {
     {"U64", TSR_DTYPE_U64},
     {"I64", TSR_DTYPE_I64},
@@ -318,14 +320,6 @@ static tsr_status add_noted(reader *self, const pair *note, tsr_text name) {
 
 /* ---- Metadata ---- */
 
-static bool strip_prefix(tsr_text text, const char *prefix, tsr_text *rest) {
-    size_t size = strlen(prefix);
-    if (text.size < size || memcmp(text.data, prefix, size) != 0)
-        return false;
-    *rest = (tsr_text){text.data + size, text.size - size};
-    return true;
-}
-
 static tsr_status add_key(reader *self, const pair *item) {
     const pair *label = NULL;
     TSR_TRY(
@@ -349,10 +343,10 @@ static tsr_status read_all(reader *self) {
     tsr_sort(self->slots, self->slot_count, sizeof(slot), tsr_compare_texts);
     tsr_sort(self->pairs, self->pair_count, sizeof(pair), tsr_compare_texts);
     for (size_t i = 0; i < self->pair_count; i++) {
-        tsr_text name;
-        if (strip_prefix(self->pairs[i].key, TSR_NOTE_TENSOR, &name))
+        tsr_text name = self->pairs[i].key;
+        if (tsr_text_take(&name, TSR_NOTE_TENSOR))
             TSR_TRY(add_noted(self, &self->pairs[i], name));
-        else if (!strip_prefix(self->pairs[i].key, TSR_NOTE_TYPE, &name))
+        else if (!tsr_text_take(&name, TSR_NOTE_TYPE))
             TSR_TRY(add_key(self, &self->pairs[i]));
     }
     for (size_t i = 0; i < self->slot_count; i++)

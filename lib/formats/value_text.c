@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "formats/format.h"
+
 #define HEX "hex "
 
 static const struct {
