@@ -37,7 +37,7 @@ void tsr_walk_init(tsr_walk *walk, const tsr_tensor *tensor, const tsr_axis *par
             .scale_stride = scales_inside,
         };
         walk->count *= axis.taken.count;
-        if (axis.taken.count == 0 || size == 0)
+        if (axis.taken.count == 0 || axis.block == 0) /* Nothing is taken, or the tensor is empty. */
             return;
         if (axis.taken.count == 1)
             axis.taken.step = 1;
