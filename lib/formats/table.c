@@ -8,6 +8,7 @@
     X(safetensors) \
     X(gguf) \
     /* From Python: PyTorch, NumPy, HDF5. */ \
+    X(pytorch) X(npy) X(npz) X(hdf5) \
     /* From runtimes: ONNX, ztensor, ExecuTorch, bytecon. */ \
     X(onnx) X(ztensor) X(executorch) X(bytecon) \
     /* End. */

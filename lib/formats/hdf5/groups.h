@@ -1,0 +1,9 @@
+#ifndef TSR_HDF5_GROUPS_H
+#define TSR_HDF5_GROUPS_H
+
+#include "formats/format.h"
+
+/* As `read` in tsr_format. */
+tsr_status tsr_hdf5_read(tsr_source *source, const tsr_file *file, tsr_error *err);
+
+#endif
