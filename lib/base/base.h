@@ -55,6 +55,13 @@ static inline tsr_status tsr_fail_system(tsr_error *err, int code, const char *a
     return status;
 }
 
+/* Hands on a failure that was first looked at. */
+static inline tsr_status tsr_pass(tsr_error *err, const tsr_error *failure) {
+    if (err)
+        *err = *failure;
+    return failure->status == TSR_OK ? TSR_ERR_ARGUMENT : failure->status;
+}
+
 /* Asks a progress callback, which may be absent, whether to go on. */
 static inline tsr_status tsr_report(const tsr_progress *progress, uint64_t done, uint64_t total, tsr_error *err) {
     if (progress && progress->report && !progress->report(progress->context, done, total))
