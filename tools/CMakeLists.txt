@@ -1,1 +1,2 @@
 # The command, the demo and the benchmarks.
+add_subdirectory(cli)

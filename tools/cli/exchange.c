@@ -1,0 +1,76 @@
+/* tsrdb import and export. */
+#include <sys/stat.h>
+
+#include "input.h"
+
+static tsr_status stage_import(cli_call *call, tsr_store *store, tsr_txn *txn, void *context) {
+    (void)store;
+    if (cli_given(call, OPT_REPLACE))
+        TSR_TRY(tsr_txn_clear(txn, cli_collection(call), call->err));
+    tsr_import_options options = TSR_SIZED(
+        tsr_import_options, .cast = cli_given(call, OPT_CAST), .cast_to = (tsr_dtype)call->options[OPT_CAST].number,
+        .progress = tsr_cli_progress("importing", tsr_source_describe(context)->logical_bytes));
+    return tsr_import(txn, cli_collection(call), context, &options, call->err);
+}
+
+static void report_import(const cli_call *call, const cli_change *change, const tsr_source_info *info) {
+    cli_text summary = tsr_cli_format("imported %s (%s of %s)", tsr_cli_counted(info->tensors, "tensor").text,
+                                      tsr_cli_size(info->logical_bytes).text, info->format);
+    tsr_cli_report_commit(call, change, summary.text);
+    if (!call->json)
+        return;
+    tsr_cli_json_string("format", info->format);
+    tsr_cli_json_count("tensors", info->tensors);
+    tsr_cli_json_count("bytes", info->logical_bytes);
+    tsr_cli_json_array("files");
+    for (size_t i = 0; i < info->file_count; i++)
+        tsr_cli_json_string(NULL, info->files[i]);
+}
+
+tsr_status tsr_cli_import(cli_call *call) {
+    struct stat file;
+    if (stat(call->operands[0], &file) == 0 && S_ISREG(file.st_mode)) {
+        call->hint = tsr_cli_format("the store comes first: tsrdb import STORE FILE...");
+        return TSR_FAIL(call->err, TSR_ERR_NOT_A_STORE, "%s is a file, not a store", call->operands[0]);
+    }
+    tsr_source *source = NULL; /* Opened first, so that a refused file creates no store. */
+    TSR_TRY(tsr_cli_open_source(call, call->operands + 1, call->operand_count - 1, &source));
+    cli_change change = {.path = call->operands[0],
+                         .access = CLI_CREATE,
+                         .collection = cli_collection(call),
+                         .stage = stage_import,
+                         .context = source};
+    tsr_status status = tsr_cli_commit(call, &change);
+    if (status == TSR_OK)
+        report_import(call, &change, tsr_source_describe(source));
+    tsr_source_close(source);
+    return status;
+}
+
+tsr_status tsr_cli_export(cli_call *call) {
+    tsr_snapshot *snap = NULL;
+    TSR_TRY(tsr_cli_open_snapshot(call, call->operands[0], cli_collection(call), &snap));
+    tsr_export_options options =
+        TSR_SIZED(tsr_export_options, .format = call->options[OPT_FORMAT].text, .glob = call->options[OPT_GLOB].text,
+                  .force = cli_given(call, OPT_FORCE), .skip_unsupported = cli_given(call, OPT_SKIP_UNSUPPORTED),
+                  .dequantize = cli_given(call, OPT_DEQUANTIZE), .cast = cli_given(call, OPT_CAST),
+                  .cast_to = (tsr_dtype)call->options[OPT_CAST].number,
+                  .shard_size = (uint64_t)call->options[OPT_SHARD_SIZE].number,
+                  .progress = tsr_cli_progress("exporting", 0), .remarks = tsr_cli_remarks());
+    tsr_export_result result = {.struct_size = sizeof result};
+    tsr_status status = tsr_export(snap, call->operands[1], &options, &result, call->err);
+    tsr_snapshot_close(snap);
+    call->misused = status == TSR_ERR_ARGUMENT;
+    TSR_TRY(status);
+    if (call->json) {
+        tsr_cli_json_object(NULL);
+        tsr_cli_json_string("format", result.format);
+        tsr_cli_json_count("tensors", result.tensors);
+        tsr_cli_json_count("bytes", result.bytes);
+        tsr_cli_json_count("file_count", result.files);
+    } else {
+        tsr_cli_remark("exported %s as %s (%s in %s)", tsr_cli_counted(result.tensors, "tensor").text, result.format,
+                       tsr_cli_size(result.bytes).text, tsr_cli_counted(result.files, "file").text);
+    }
+    return TSR_OK;
+}

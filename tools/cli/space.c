@@ -1,0 +1,69 @@
+/* tsrdb drop, prune and gc: giving space back. */
+#include "cli.h"
+
+typedef tsr_status (*collector)(cli_call *call, tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result);
+
+static void report_space(const cli_call *call, const tsr_gc_result *result) {
+    bool dry_run = cli_given(call, OPT_DRY_RUN);
+    if (call->json) {
+        tsr_cli_json_bool("dry_run", dry_run);
+        tsr_cli_json_count("dropped", result->dropped);
+        tsr_cli_json_count("freed_bytes", result->freed_bytes);
+        tsr_cli_json_count("moved_bytes", result->moved_bytes);
+        tsr_cli_json_count("deferred_bytes", result->deferred_bytes);
+        return;
+    }
+    cli_text line = tsr_cli_format("%s %s", dry_run ? "would free" : "freed", tsr_cli_size(result->freed_bytes).text);
+    if (result->dropped > 0)
+        line = tsr_cli_format("%s by dropping %s", line.text, tsr_cli_counted(result->dropped, "collection").text);
+    if (result->moved_bytes > 0)
+        line = tsr_cli_format("%s, moving %s", line.text, tsr_cli_size(result->moved_bytes).text);
+    tsr_cli_line("%s", line.text);
+    if (result->deferred_bytes > 0)
+        tsr_cli_remark("%s must wait for a later 'tsrdb gc': another writer is at work, or the store is on a network "
+                       "file system (see --network)",
+                       tsr_cli_size(result->deferred_bytes).text);
+}
+
+static tsr_status give_back(cli_call *call, collector collect) {
+    tsr_store *store = NULL;
+    TSR_TRY(tsr_cli_open_store(call, call->operands[0], CLI_EXISTING, &store));
+    cli_findings findings = {.call = call};
+    tsr_observer observer = tsr_cli_observer(&findings, "compacting");
+    tsr_gc_options options = TSR_SIZED(tsr_gc_options, .observer = &observer, .dry_run = cli_given(call, OPT_DRY_RUN),
+                                       .thorough = cli_given(call, OPT_THOROUGH));
+    tsr_gc_result result = {.struct_size = sizeof result};
+    tsr_cli_begin_findings(call);
+    tsr_status status = collect(call, store, &options, &result);
+    tsr_cli_end_findings(call);
+    if (status == TSR_OK)
+        report_space(call, &result);
+    tsr_store_close(store);
+    return status;
+}
+
+static tsr_status drop(cli_call *call, tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result) {
+    tsr_status status = tsr_store_drop(store, cli_collection(call), options, result, call->err);
+    return tsr_cli_explain(call, status, store, cli_collection(call), NULL);
+}
+
+static tsr_status prune(cli_call *call, tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result) {
+    uint64_t keep_last = (uint64_t)call->options[OPT_KEEP_LAST].number;
+    return tsr_store_prune(store, call->operands[1], keep_last, options, result, call->err);
+}
+
+static tsr_status gc(cli_call *call, tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result) {
+    return tsr_store_gc(store, options, result, call->err);
+}
+
+tsr_status tsr_cli_drop(cli_call *call) {
+    return give_back(call, drop);
+}
+
+tsr_status tsr_cli_prune(cli_call *call) {
+    return give_back(call, prune);
+}
+
+tsr_status tsr_cli_gc(cli_call *call) {
+    return give_back(call, gc);
+}
