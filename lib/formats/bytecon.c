@@ -85,7 +85,7 @@ static tsr_status write_usize(tsr_output *output, uint64_t value, tsr_error *err
 
 static tsr_status write_bytecon(tsr_export_job *job, tsr_error *err) {
     if (job->count != 1)
-        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "a bytecon file holds one tensor, not %zu: choose it with a glob",
+        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "a bytecon file holds one tensor, not %zu: choose it with --glob",
                         job->count);
     const tsr_item *item = NULL;
     tsr_output *output = NULL;

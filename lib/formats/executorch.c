@@ -172,6 +172,8 @@ static tsr_status add_tensor(const reader *ptd, const table *owner, unsigned slo
     if (info->unit_values > 1 && axes[last] != last)
         return tsr_source_unsupported(ptd->source, entry.name, entry.name_size, ptd->err,
                                       "its values are packed along another axis than the last");
+    uint64_t units[TSR_MAX_RANK];
+    memcpy(units, shape, sizeof units);
     shape[last] *= info->unit_values;
     if (tsr_payload_size(entry.dtype, entry.rank, shape, &entry.size, NULL) != TSR_OK)
         return TSR_FAIL_AT(ptd->err, TSR_ERR_SHAPE, "sizes", sizes.start, "overflow");
@@ -182,7 +184,7 @@ static tsr_status add_tensor(const reader *ptd, const table *owner, unsigned slo
     int64_t strides[TSR_MAX_RANK], stride = info->unit_bytes;
     for (uint32_t i = entry.rank; entry.size > 0 && i-- > 0;) {
         strides[axes[i]] = stride;
-        stride *= (int64_t)(axes[i] == last ? shape[last] / info->unit_values : shape[axes[i]]);
+        stride *= (int64_t)units[axes[i]];
         if (axes[i] != i)
             entry.strides = strides;
     }

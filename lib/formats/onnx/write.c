@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "formats/onnx/onnx.h"
-#include "formats/scalar.h"
+#include "formats/value_text.h"
 
 /* Protobuf's parsers take a little under 2 GiB. */
 #define MAX_MODEL_SIZE (((uint64_t)2 << 30) - TSR_KIB)
@@ -129,10 +129,6 @@ static tsr_status emit_pair(tsr_pb_writer *writer, const void *subject) {
     return tsr_pb_put_text(writer, PAIR_VALUE, entry->value);
 }
 
-static bool is_text(const tsr_value *value) {
-    return value->type == TSR_VALUE_STRING && !value->is_array;
-}
-
 /* The field of a model or a tensor that an import took this key from, or 0. */
 static unsigned own_field(const char *key, unsigned props_field) {
     if (props_field == TENSOR_PROPS)
@@ -147,12 +143,13 @@ static bool is_model_version(const char *key, const tsr_value *value) {
     return strcmp(key, TSR_ONNX_VERSION_KEY) == 0 && value->type == TSR_VALUE_I64 && !value->is_array;
 }
 
-static tsr_status put_as_json(tsr_pb_writer *writer, unsigned field, const char *key, const tsr_value *value) {
-    tsr_bytes json = {0};
-    tsr_status status = tsr_json_write_value(tsr_bytes_sink(&json), value, writer->err);
+static tsr_status put_as_text(tsr_pb_writer *writer, unsigned field, const char *key, const tsr_value *value) {
+    tsr_bytes text = {0};
+    tsr_value_label label;
+    tsr_status status = tsr_value_to_text(value, &label, &text, writer->err);
     if (status == TSR_OK)
-        status = tsr_pb_put_message(writer, field, emit_pair, &(pair){tsr_text_of(key), {json.data, json.size}});
-    free(json.data);
+        status = tsr_pb_put_message(writer, field, emit_pair, &(pair){tsr_text_of(key), {text.data, text.size}});
+    free(text.data);
     return status;
 }
 
@@ -163,8 +160,8 @@ static tsr_status put_meta(tsr_pb_writer *writer, const tsr_meta *meta, unsigned
         const pair entry = {tsr_text_of(key), {value.data, value.size}};
         if (props_field == MODEL_PROPS && is_model_version(key, &value))
             TSR_TRY(tsr_pb_put_number(writer, MODEL_VERSION, *(const uint64_t *)value.data));
-        else if (!is_text(&value))
-            TSR_TRY(put_as_json(writer, props_field, key, &value));
+        else if (!tsr_value_is_text(&value))
+            TSR_TRY(put_as_text(writer, props_field, key, &value));
         else if (value.size > 0 && own_field(key, props_field))
             TSR_TRY(tsr_pb_put_text(writer, own_field(key, props_field), entry.value));
         else
@@ -322,7 +319,7 @@ static size_t count_typed(const tsr_meta *meta) {
     tsr_value value;
     size_t count = 0;
     for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++)
-        count += !is_text(&value) && !is_model_version(key, &value);
+        count += !tsr_value_is_text(&value) && !is_model_version(key, &value);
     return count;
 }
 
@@ -349,7 +346,7 @@ static tsr_status survey(model *whole, tsr_error *err) {
                           "DequantizeLinear",
                           renamed, tsr_plural(renamed));
     if (typed_keys)
-        tsr_export_remark(whole->job, "onnx metadata is text, so %zu key%s went as JSON", typed_keys,
+        tsr_export_remark(whole->job, "onnx has only strings for metadata, so %zu key%s went as text", typed_keys,
                           tsr_plural(typed_keys));
     return TSR_OK;
 }

@@ -1,7 +1,7 @@
 /* ztensor's attributes as metadata, and back. Scalars keep a type of their own, and the rest is JSON. */
 #include <math.h>
 
-#include "formats/scalar.h"
+#include "formats/value_text.h"
 #include "formats/ztensor/ztensor.h"
 
 enum { MAX_DEPTH = 32, MAX_KEY_SIZE = 1024 };
@@ -12,44 +12,64 @@ static bool is_block_key(tsr_text key) {
 
 /* ---- Reading ---- */
 
-/* Returns false for an item that is no JSON scalar. */
-static bool to_scalar(const tsr_cbor_item *item, tsr_scalar *out) {
-    *out = (tsr_scalar){.number = item->value, .real = item->real, .text = item->text};
+/* Makes a value that points into `item`. Returns false for an item that is no scalar of a metadata type. */
+static bool to_value(tsr_cbor_item *item, tsr_value *out) {
+    *out = (tsr_value){.type = TSR_VALUE_I64, .data = &item->value, .size = sizeof item->value};
     switch (item->kind) {
+    case TSR_CBOR_TEXT:
+    case TSR_CBOR_BYTES:
+        *out = (tsr_value){.type = item->kind == TSR_CBOR_TEXT ? TSR_VALUE_STRING : TSR_VALUE_BYTES,
+                           .data = item->text.data,
+                           .size = item->text.size};
+        return true;
+    case TSR_CBOR_FLOAT:
+        *out = (tsr_value){.type = TSR_VALUE_F64, .data = &item->real, .size = sizeof item->real};
+        return true;
     case TSR_CBOR_BOOL:
-        out->kind = TSR_SCALAR_BOOL;
+        *out = (tsr_value){.type = TSR_VALUE_BOOL, .data = &item->value, .size = 1};
         return true;
     case TSR_CBOR_UNSIGNED:
-        out->kind = TSR_SCALAR_UNSIGNED;
+        out->type = item->value > INT64_MAX ? TSR_VALUE_U64 : TSR_VALUE_I64;
         return true;
     case TSR_CBOR_NEGATIVE:
-        out->kind = TSR_SCALAR_NEGATIVE;
-        out->number = ~item->value;
-        return item->value <= INT64_MAX;
-    case TSR_CBOR_FLOAT:
-        out->kind = TSR_SCALAR_FLOAT;
-        return isfinite(item->real);
-    case TSR_CBOR_TEXT:
-        out->kind = TSR_SCALAR_TEXT;
-        return tsr_text_is_utf8(item->text.data, item->text.size);
+        item->value = ~item->value;
+        return item->value > INT64_MAX;
     default:
-        return item->kind == TSR_CBOR_NULL;
+        return false;
     }
+}
+
+static tsr_status append_scalar(tsr_cbor_item *item, tsr_bytes *json, bool *possible, tsr_error *err) {
+    if (item->kind == TSR_CBOR_NULL)
+        return tsr_bytes_append(json, "null", strlen("null"), err);
+    if (item->kind == TSR_CBOR_TEXT && tsr_text_is_utf8(item->text.data, item->text.size))
+        return tsr_json_write_string(tsr_bytes_sink(json), item->text.data, item->text.size, err);
+    tsr_value value;
+    *possible &= to_value(item, &value) && tsr_value_width(value.type) > 0 && isfinite(item->real);
+    if (!*possible)
+        return TSR_OK;
+    tsr_bytes text = {0};
+    tsr_value_label label;
+    tsr_status status = tsr_value_to_text(&value, &label, &text, err);
+    if (status == TSR_OK && value.type == TSR_VALUE_F64 && !strpbrk(text.data, ".e"))
+        status = tsr_bytes_append(&text, ".0", 2, err); /* Or it would be read back as an integer. */
+    if (status == TSR_OK)
+        status = tsr_bytes_append(json, text.data, text.size, err);
+    free(text.data);
+    return status;
 }
 
 /* Appends the next item, whose depth has been checked. Clears `possible` at something that JSON cannot say. */
 static tsr_status append_json(tsr_cursor *cursor, bool is_key, tsr_bytes *json, bool *possible) {
     tsr_cbor_item item;
-    tsr_scalar scalar;
     TSR_TRY(tsr_cbor_next(cursor, "attribute", &item));
     if (json->size > TSR_LIMIT_META)
         return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "attribute", item.offset,
                            "passes the limit of %" PRIu64 " bytes of metadata", TSR_LIMIT_META);
     bool is_map = item.kind == TSR_CBOR_MAP;
-    if (is_key || (!is_map && item.kind != TSR_CBOR_ARRAY)) {
-        *possible &= to_scalar(&item, &scalar) && (!is_key || item.kind == TSR_CBOR_TEXT);
-        return *possible ? tsr_json_write_scalar(tsr_bytes_sink(json), &scalar, cursor->err) : TSR_OK;
-    }
+    *possible &= !is_key || item.kind == TSR_CBOR_TEXT;
+    if (!is_map && item.kind != TSR_CBOR_ARRAY)
+        return append_scalar(&item, json, possible, cursor->err);
     TSR_TRY(tsr_bytes_append(json, is_map ? "{" : "[", 1, cursor->err));
     for (bool first = true; *possible && tsr_cbor_more(cursor, &item); first = false) {
         TSR_TRY(tsr_bytes_append(json, ",", !first, cursor->err));
@@ -82,19 +102,8 @@ static tsr_status set_attribute(tsr_source *source, tsr_meta_owner owner, tsr_te
     tsr_cursor cursor = encoded;
     tsr_cbor_item item;
     TSR_TRY(tsr_cbor_next(&cursor, "attribute", &item));
-    uint64_t number = item.kind == TSR_CBOR_NEGATIVE ? ~item.value : item.value;
-    tsr_value value = {.type = TSR_VALUE_I64, .data = &number, .size = sizeof number};
-    if (item.kind == TSR_CBOR_TEXT || item.kind == TSR_CBOR_BYTES)
-        value = (tsr_value){.type = item.kind == TSR_CBOR_TEXT ? TSR_VALUE_STRING : TSR_VALUE_BYTES,
-                            .data = item.text.data,
-                            .size = item.text.size};
-    else if (item.kind == TSR_CBOR_FLOAT)
-        value = (tsr_value){.type = TSR_VALUE_F64, .data = &item.real, .size = sizeof item.real};
-    else if (item.kind == TSR_CBOR_BOOL)
-        value = (tsr_value){.type = TSR_VALUE_BOOL, .data = &number, .size = 1};
-    else if (item.kind == TSR_CBOR_UNSIGNED)
-        value.type = number > INT64_MAX ? TSR_VALUE_U64 : TSR_VALUE_I64;
-    else if (item.kind != TSR_CBOR_NEGATIVE || item.value > INT64_MAX)
+    tsr_value value;
+    if (!to_value(&item, &value))
         return set_compound(source, owner, key, encoded);
     return tsr_source_set_meta(source, owner, key.data, key.size, &value, encoded.err);
 }
@@ -187,30 +196,47 @@ static tsr_status put_json_text(const tsr_cbor_writer *writer, tsr_text text, un
     return status;
 }
 
-static tsr_status put_scalar(const tsr_cbor_writer *writer, tsr_scalar scalar) {
-    if (scalar.kind == TSR_SCALAR_TEXT)
-        return put_text(writer, scalar.text);
-    if (scalar.kind == TSR_SCALAR_FLOAT)
-        return tsr_cbor_put_float(writer, scalar.real);
-    if (scalar.kind == TSR_SCALAR_NEGATIVE)
-        return tsr_cbor_put_signed(writer, (int64_t)scalar.number);
-    return tsr_cbor_put(writer, scalar.kind == TSR_SCALAR_BOOL ? TSR_CBOR_BOOL : TSR_CBOR_UNSIGNED, scalar.number);
+/* Item `index` of an array, or item 0 of a scalar. */
+static tsr_status put_item(const tsr_cbor_writer *writer, const tsr_value *value, uint64_t index) {
+    tsr_text text = {value->data, value->size};
+    switch (value->type) {
+    case TSR_VALUE_F32:
+        return tsr_cbor_put_float(writer, ((const float *)value->data)[index]);
+    case TSR_VALUE_F64:
+        return tsr_cbor_put_float(writer, ((const double *)value->data)[index]);
+    case TSR_VALUE_I8:
+        return tsr_cbor_put_signed(writer, ((const int8_t *)value->data)[index]);
+    case TSR_VALUE_I16:
+        return tsr_cbor_put_signed(writer, ((const int16_t *)value->data)[index]);
+    case TSR_VALUE_I32:
+        return tsr_cbor_put_signed(writer, ((const int32_t *)value->data)[index]);
+    case TSR_VALUE_I64:
+        return tsr_cbor_put_signed(writer, ((const int64_t *)value->data)[index]);
+    case TSR_VALUE_STRING:
+        if (value->is_array)
+            text.data = tsr_value_string_at(value, index, &text.size);
+        return put_text(writer, text);
+    default:
+        break;
+    }
+    uint64_t number = 0;
+    size_t width = tsr_value_width(value->type);
+    if (width == 0)
+        return tsr_cbor_put_string(writer, TSR_CBOR_BYTES, text);
+    memcpy(&number, text.data + index * width, width);
+    return tsr_cbor_put(writer, value->type == TSR_VALUE_BOOL ? TSR_CBOR_BOOL : TSR_CBOR_UNSIGNED, number);
 }
 
 static tsr_status put_value(const tsr_cbor_writer *writer, const tsr_value *value, unsigned depth, bool *retyped) {
-    const tsr_text bytes = {value->data, value->size};
     tsr_value_type type = value->type;
     if (type == TSR_VALUE_JSON)
-        return put_json_text(writer, bytes, depth, retyped);
-    if (type == TSR_VALUE_BYTES)
-        return tsr_cbor_put_string(writer, TSR_CBOR_BYTES, bytes);
-    *retyped = value->is_array ||
-               (type == TSR_VALUE_STRING ? !tsr_text_is_utf8(bytes.data, bytes.size)
-                                         : type != TSR_VALUE_BOOL && type != TSR_VALUE_I64 && type != TSR_VALUE_F64);
+        return put_json_text(writer, (tsr_text){value->data, value->size}, depth, retyped);
+    *retyped = value->is_array || !(tsr_value_is_text(value) || type == TSR_VALUE_BYTES || type == TSR_VALUE_BOOL ||
+                                    type == TSR_VALUE_I64 || type == TSR_VALUE_F64);
     if (value->is_array)
         TSR_TRY(tsr_cbor_put(writer, TSR_CBOR_ARRAY, value->count));
     for (uint64_t i = 0; i < (value->is_array ? value->count : 1); i++)
-        TSR_TRY(put_scalar(writer, tsr_value_scalar(value, i)));
+        TSR_TRY(put_item(writer, value, i));
     return TSR_OK;
 }
 
