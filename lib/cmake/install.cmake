@@ -1,0 +1,62 @@
+# What `cmake --install` gives. Everything finds the rest by relative paths, so the prefix may be chosen or moved later.
+include(CMakePackageConfigHelpers)
+
+set(generated ${PROJECT_BINARY_DIR}/package)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tsrdb)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+
+# Rewrites what a static library passes on, so that its users get plain linker flags in place of imported targets that
+# exist only in this build. Sets `out` to those flags.
+function(tsrdb_flatten_dependencies target out)
+  get_target_property(dependencies ${target} LINK_LIBRARIES)
+  set(interface "")
+  set(all_flags "")
+  foreach(dependency ${dependencies})
+    if(dependency MATCHES "^tsrdb")
+      list(APPEND interface ${dependency})
+      continue()
+    elseif(dependency MATCHES "^::@") # CMake's own marker for a call made from another directory.
+      continue()
+    elseif(dependency MATCHES "^PkgConfig::(.+)")
+      set(flags ${${CMAKE_MATCH_1}_LDFLAGS})
+    elseif(dependency STREQUAL "Threads::Threads")
+      set(flags -pthread)
+    elseif(dependency MATCHES "::")
+      message(FATAL_ERROR "${target} links ${dependency}; find it with pkg_check_modules so that it can be exported")
+    elseif(dependency MATCHES "^[-/]")
+      set(flags ${dependency})
+    else()
+      set(flags -l${dependency})
+    endif()
+    list(APPEND all_flags ${flags})
+    list(TRANSFORM flags REPLACE ".+" "$<INSTALL_INTERFACE:\\0>")
+    list(APPEND interface "$<BUILD_INTERFACE:$<LINK_ONLY:${dependency}>>" ${flags})
+  endforeach()
+  set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${interface}")
+  list(JOIN all_flags " " joined)
+  set(${out} "${joined}" PARENT_SCOPE)
+endfunction()
+
+# Installs the shared and static forms of a library, as tsrdb::<export_name>[_static], with a pkg-config file.
+function(tsrdb_install_library target export_name description requires)
+  get_target_property(name ${target} OUTPUT_NAME)
+  tsrdb_flatten_dependencies(${target}_static private_flags)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${export_name})
+  set_target_properties(${target}_static PROPERTIES EXPORT_NAME ${export_name}_static)
+  install(TARGETS ${target} ${target}_static EXPORT tsrdb)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/library.pc.in ${generated}/${name}.pc @ONLY)
+  install(FILES ${generated}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+tsrdb_install_library(tsrdb tsrdb "${PROJECT_DESCRIPTION}" "")
+tsrdb_install_library(tsrdb_formats formats "Tensor files into a tsrdb store and out again" "tsrdb = ${PROJECT_VERSION}")
+install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN "*.h")
+
+set_target_properties(tsrdb_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+install(TARGETS tsrdb_cli)
+install(FILES tools/cli/tsrdb.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+
+install(EXPORT tsrdb NAMESPACE tsrdb:: FILE tsrdbConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(${generated}/tsrdbConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${generated}/tsrdbConfigVersion.cmake DESTINATION ${package_dir})
