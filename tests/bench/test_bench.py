@@ -1,0 +1,63 @@
+"""The benchmark must judge fairly and keep running. Nothing here depends on how long anything takes."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+
+@pytest.fixture
+def bench(repository, monkeypatch):
+    monkeypatch.syspath_prepend(repository / "tools")
+    return lambda module: importlib.import_module(f"bench.{module}")
+
+
+@pytest.mark.parametrize(
+    "kind, bound, ratio, result",
+    [
+        ("speed", 3, 3, "met"),
+        ("speed", 3.1, 3, "**missed**"),
+        ("cost", 0.4, 1 / 3, "met"),
+        ("cost", 0.3, 1 / 3, "**missed**"),
+    ],
+)
+def test_targets_are_judged_on_medians_in_the_right_direction(bench, kind, bound, ratio, result):
+    measure = bench("measure")
+    ours, peer = measure.Series("tsrdb", [1, 2, 90]), measure.Series("peer", [5, 6, 7])
+    run = measure.Run(None, None, [measure.Row("work", ours, peer, measure.Target(kind, bound))])
+    assert run.rows[0].ratio == pytest.approx(ratio)
+    line = bench("report").targets_table(run).splitlines()[-1]
+    assert line.startswith("| work | 2 s (1 to 90) | peer: 6 s (5 to 7) |")
+    assert line.endswith(f"| {result} |")
+
+
+def test_model_has_its_stated_size_and_one_percent_of_it_changes(bench):
+    workloads = bench("workloads")
+    model = workloads.llama(16 << 20)
+    before = {name: array.tobytes() for name, array in model.items()}
+    workloads.change_one_percent(model)
+    changed = sum(array.nbytes for name, array in model.items() if array.tobytes() != before[name])
+    assert workloads.nbytes(model) == pytest.approx(16 << 20, rel=0.001)
+    assert changed == pytest.approx(workloads.nbytes(model) / 100, rel=0.03)
+
+
+def test_windows_onto_a_pool_give_the_store_nothing_to_share(bench):
+    workloads = bench("workloads")
+    model = workloads.llama(80 << 20, workloads.random_bytes(10 << 20))
+    assert len({array.tobytes() for array in model.values()}) == len(model) == 291
+
+
+def test_quick_run_finishes_every_section_and_cleans_up(repository, build, tmp_path):
+    path = os.pathsep.join([str(repository / "tools"), str(build / "python")])
+    argv = [sys.executable, "-m", "bench", "--quick", "--output", tmp_path]
+    before = set(build.glob("tsrdb-bench-*"))
+    done = subprocess.run(argv, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads((tmp_path / "results.json").read_text())["rows"]
+    assert done.stdout.count("| met |") + done.stdout.count("| **missed** |") == len(rows) > 25
+    assert "safetensors (torch)" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
+    assert set(build.glob("tsrdb-bench-*")) == before

@@ -1,0 +1,53 @@
+"""How tools/dev installs things, with stand-ins for the package manager and the build tools."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+STAND_INS = {
+    "dpkg-query": '[ "$4" = "$MISSING" ] || printf installed',
+    "apt-get": 'echo "$*" >>"$APT_LOG"',
+    "sudo": 'exec "$@"',
+    "cmake": "echo reached the build; exit 1",
+}
+
+
+@pytest.fixture
+def dev(repository, tmp_path):
+    """Runs a copy of the script, and returns the process and the calls that apt-get got."""
+    script, log = tmp_path / "tools" / "dev", tmp_path / "apt.log"
+    script.parent.mkdir()
+    shutil.copy(repository / "tools" / "dev", script)
+    log.touch()
+    for name, body in STAND_INS.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+
+    def run(*args, missing=""):
+        variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "MISSING": missing, "APT_LOG": str(log)}
+        done = subprocess.run([script, *args], env={**os.environ, **variables}, capture_output=True, text=True)
+        return done, log.read_text().splitlines()
+
+    return run
+
+
+def test_apt_is_left_alone_when_nothing_is_missing(dev):
+    done, calls = dev("demo")
+    assert calls == []
+    assert done.returncode == 1
+    assert "reached the build" in done.stderr
+
+
+def test_only_what_is_missing_is_installed(dev):
+    _, (update, install) = dev("demo", missing="liblmdb-dev")
+    assert update.endswith(" update")
+    assert install.endswith(" install -y --no-install-recommends liblmdb-dev")
+
+
+@pytest.mark.parametrize("args", [[], ["tset"], ["test", "--al"], ["fuzz", "soon"], ["demo", "a", "b"]])
+def test_wrong_usage_is_refused_before_anything_is_installed(dev, args):
+    done, calls = dev(*args, missing="liblmdb-dev")
+    assert (done.returncode, calls) == (2, [])
+    assert done.stderr

@@ -1,0 +1,36 @@
+/* The measurements that are made in C. Each takes its command-line arguments and returns seconds. The Python driver
+ * runs one a process, and does the repeating and interleaving. */
+#ifndef TSR_BENCH_H
+#define TSR_BENCH_H
+
+#include "base/base.h"
+
+double time_open(char **arguments);
+double time_find(char **arguments);
+double time_get(char **arguments);
+double time_verify(char **arguments);
+double time_commits(char **arguments);
+double time_saves(char **arguments);
+
+double time_lmdb_fill(char **arguments);
+double time_lmdb_get(char **arguments);
+double time_read(char **arguments);
+
+_Noreturn void die(const char *action, const char *reason);
+
+double now(void);
+
+uint64_t parse_count(const char *text);
+
+/* The name of a tiny tensor, as in workloads.py. */
+typedef struct {
+    char text[16];
+} tiny_name;
+
+tiny_name name_of(uint64_t index);
+
+/* The mean time of `look_up` on random names among the first `count`, once the same names have been looked up before.
+ * Every contender gets the same names. */
+double time_lookups(uint64_t count, void (*look_up)(void *context, const char *name), void *context);
+
+#endif
