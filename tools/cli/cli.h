@@ -160,10 +160,12 @@ tsr_status tsr_cli_explain(cli_call *call, tsr_status status, tsr_store *store, 
 
 /* ---- Long work (progress.c) ---- */
 
-/** Starts a bar, on a terminal only. From here on Ctrl-C cancels through the callback instead of killing the process.
- *  `total` stands in when the library knows none. */
+/** Starts a bar, on a terminal only, and catches signals, which cancel through the callback. `total` stands in when the
+ *  library knows none. */
 tsr_progress tsr_cli_progress(const char *label, uint64_t total);
-int tsr_cli_caught_signal(void); /* Or 0. */
+
+void tsr_cli_catch_signals(void); /* From here on, Ctrl-C is only noted. */
+int tsr_cli_caught_signal(void);  /* Or 0. */
 tsr_status tsr_cli_check_signal(tsr_error *err);
 
 /* ---- Opening and changing stores (store.c) ---- */

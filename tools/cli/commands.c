@@ -209,7 +209,7 @@ const cli_command tsr_cli_commands[] = {
                        "OTHER_STORE, or of the same store.\nEither may also be anything that 'tsrdb import' takes.",
         .options = {USE_AS(TO, "The collection to compare with (default: the same name)."), USE(EXIT_CODE), READING,
                     USE(JSON)},
-        .examples = {"tsrdb diff model.tsr --to backup", "tsrdb diff model.tsr out.safetensors --exit-code"},
+        .examples = {"tsrdb diff model.tsr --to backup", "tsrdb diff model.tsr model.safetensors --exit-code"},
         .run = tsr_cli_diff,
     },
     {

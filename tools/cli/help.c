@@ -51,7 +51,8 @@ static void print_formats(void) {
     tsr_cli_print("\nFormats:\n");
     const tsr_format_info *format = NULL;
     for (size_t i = 0; (format = tsr_format_at(i)); i++)
-        tsr_cli_print("  %-13s%-13s%s\n", format->name, format->writable ? "read, write" : "read", format->suffixes);
+        tsr_cli_print("  %-13s%-13s%s\n", format->name, format->writable ? "read, write" : "read",
+                      *format->suffixes ? format->suffixes : "(only by --format)");
 }
 
 void tsr_cli_help(const cli_command *command) {

@@ -43,8 +43,10 @@ tsr_status tsr_cli_open_input(cli_call *call, const char *path, const char *coll
     struct stat file;
     if (status == TSR_OK)
         return open_collection(in, collection);
-    if (stat(path, &file) != 0 ||
-        (S_ISDIR(file.st_mode) && status != TSR_ERR_NOT_A_STORE && status != TSR_ERR_NOT_FOUND))
+    if (stat(path, &file) != 0)
+        return errno == ENOENT ? TSR_FAIL(call->err, TSR_ERR_NOT_FOUND, "there is no store or file at %s", path)
+                               : status;
+    if (S_ISDIR(file.st_mode) && status != TSR_ERR_NOT_A_STORE && status != TSR_ERR_NOT_FOUND)
         return status;
 
     tsr_error as_store = *call->err;

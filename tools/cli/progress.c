@@ -20,7 +20,7 @@ static void note_signal(int signal_number) {
     caught = signal_number;
 }
 
-static void catch_signals(void) {
+void tsr_cli_catch_signals(void) {
     struct sigaction action = {.sa_handler = note_signal}, hangup;
     (void)sigaction(SIGINT, &action, NULL);
     (void)sigaction(SIGTERM, &action, NULL);
@@ -72,6 +72,6 @@ tsr_progress tsr_cli_progress(const char *label, uint64_t total) {
     const char *terminal = getenv("TERM");
     bool visible = isatty(STDERR_FILENO) && !(terminal && !strcmp(terminal, "dumb"));
     bar = (progress_bar){.label = visible ? label : NULL, .total = total, .started = seconds_now()};
-    catch_signals();
+    tsr_cli_catch_signals();
     return (tsr_progress){.report = report, .context = &bar};
 }

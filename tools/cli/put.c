@@ -117,6 +117,7 @@ tsr_status tsr_cli_put(cli_call *call) {
                          .total = in.header.size,
                          .stage = stage_payload,
                          .context = &in};
+    tsr_cli_catch_signals();
     tsr_status status = next_piece(call, &in); /* Before there is a store to leave behind. */
     if (status == TSR_OK)
         status = tsr_cli_commit(call, &change);

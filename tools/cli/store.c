@@ -11,7 +11,7 @@ tsr_status tsr_cli_open_store(cli_call *call, const char *path, cli_access acces
     tsr_status status = tsr_store_open(path, &options, out, call->err);
     struct stat file;
     if (status == TSR_ERR_NOT_A_STORE && stat(path, &file) == 0 && S_ISREG(file.st_mode))
-        call->hint = tsr_cli_format("a store is a directory; 'tsrdb import STORE FILE' makes one from a file");
+        call->hint = tsr_cli_format("'tsrdb import STORE FILE' makes a store from a file");
     return status;
 }
 

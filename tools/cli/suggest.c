@@ -36,7 +36,9 @@ void tsr_cli_consider(cli_guess *guess, const char *candidate) {
         return;
     size_t limit = tsr_min((wanted_size + 1) / 3, guess->best[0] ? tsr_min(guess->distance - 1, FARTHEST) : FARTHEST);
     size_t distance = edit_distance(guess->wanted, candidate, limit);
-    if (distance > limit) {
+    if (wanted_size > 3 && size == wanted_size + 2 && !strncasecmp(candidate, guess->wanted, wanted_size)) {
+        distance = 1; /* A short ending left off is one slip, as in f8_e4m3 for f8_e4m3fn. */
+    } else if (distance > limit) {
         /* A prefix left off or added, as in wte.weight for transformer.wte.weight, ranks after every slip. */
         const char *longer = size > wanted_size ? candidate : guess->wanted;
         const char *shorter = size > wanted_size ? guess->wanted : candidate;
@@ -94,11 +96,13 @@ static void suggest_collection(cli_call *call, tsr_store *store, const char *nam
     if (tsr_store_collections(store, false, consider_collection, &search, NULL) != TSR_OK ||
         tsr_cli_suggest(call, &search.guess, ""))
         return;
+    bool by_default = !cli_given(call, OPT_COLLECTION) && !strcmp(name, CLI_DEFAULT_COLLECTION);
     if (search.count == 0)
         call->hint = tsr_cli_format("the store is empty");
     else
-        call->hint = tsr_cli_format("-c picks a collection; the store has %s%s", search.names.text,
-                                    search.count > COLLECTIONS_NAMED ? " and more: see 'tsrdb collections'" : "");
+        call->hint =
+            tsr_cli_format("%sthe store has %s%s", by_default ? "-c picks a collection; " : "", search.names.text,
+                           search.count > COLLECTIONS_NAMED ? " and more: see 'tsrdb collections'" : "");
 }
 
 static void suggest_tensor(cli_call *call, tsr_snapshot *snap, const char *name) {
