@@ -1,0 +1,4 @@
+j
+locationdj
+offset8j
+length8p
