@@ -52,7 +52,10 @@ def compare(run: Run, library: ctypes.CDLL) -> None:
     def quantize(scheme: int) -> None:
         checked(library.tsr_quantize, F32, source, count, scheme, middle, count, scaling)
 
-    work = f"Quantize {values.nbytes // MIB} MiB of f32, one thread"
+    library.tsr_kernels_name.restype = ctypes.c_char_p
+    how = f"one thread, {library.tsr_kernels_name().decode()}"
+
+    work = f"Quantize {values.nbytes // MIB} MiB of f32 ({how})"
     contenders: dict[str, Callable[[], object]] = {
         "tsrdb": partial(quantize, SYMMETRIC),
         "tsrdb, affine": partial(quantize, AFFINE),
@@ -64,7 +67,7 @@ def compare(run: Run, library: ctypes.CDLL) -> None:
         results = run.interleave(work, {name: partial(timed, action) for name, action in contenders.items()}, 15)
     run.judge(work, results["tsrdb"], results["torch"], speed(2))
 
-    work = f"Dequantize to {values.nbytes // MIB} MiB of f32, one thread"
+    work = f"Dequantize to {values.nbytes // MIB} MiB of f32 ({how})"
     quantize(SYMMETRIC)
     contenders = {
         "tsrdb": partial(checked, library.tsr_dequantize, middle, count, scaling, F32, target, size),
