@@ -3,9 +3,8 @@
 
 #include "formats/source.h"
 
-#define READ_AHEAD (64 * TSR_MIB)
+#define READ_AHEAD (32 * TSR_MIB)
 #define STEP (8 * TSR_MIB) /* Between hints to the kernel, and between reports. */
-#define MOST_PUT_WHOLE (512 * TSR_MIB)
 
 typedef struct {
     tsr_txn *txn;
@@ -39,8 +38,8 @@ static void close_window(importer *job) {
     job->window = NULL;
 }
 
-/* Says that `size` bytes at `data` come next. Pages further on are requested, and those passed are unmapped. */
-static void approach(importer *job, const uint8_t *data, size_t size) {
+/* Says that the bytes at `data` come next. Pages further on are requested, and those passed are unmapped. */
+static void approach(importer *job, const uint8_t *data) {
     if (!job->window || !contains(job->window, data)) {
         close_window(job);
         const tsr_mapping *mapping = job->source->mappings;
@@ -56,7 +55,7 @@ static void approach(importer *job, const uint8_t *data, size_t size) {
     advise(job->window, job->behind, start, MADV_DONTNEED);
     job->behind = start;
     job->ahead = tsr_max(job->ahead, start);
-    for (; job->ahead < offset + tsr_min(size, READ_AHEAD) + STEP; job->ahead += STEP)
+    for (; job->ahead < offset + READ_AHEAD; job->ahead += STEP)
         advise(job->window, job->ahead, job->ahead + STEP, MADV_WILLNEED);
 }
 
@@ -78,35 +77,27 @@ static tsr_status put_piece(void *context, const void *data, size_t size, tsr_er
         if (job->done + part - job->reported < STEP)
             continue;
         if (job->record->data)
-            approach(job, job->record->data + part, job->record->size - part);
+            approach(job, job->record->data + part);
         TSR_TRY(report(job, job->done + part, err));
     }
     return TSR_OK;
 }
 
-static tsr_status put_stream(importer *job, const tsr_record *record, const tsr_tensor *header, tsr_error *err) {
+static tsr_status put(importer *job, const tsr_record *record, tsr_error *err) {
+    tsr_tensor header = tsr_record_header(record);
+    if (job->options.cast && !header.quant && tsr_is_wide_float(header.dtype))
+        header.dtype = job->options.cast_to;
     job->record = record;
     job->streamed = 0;
-    TSR_TRY(tsr_payload_size(header->dtype, header->rank, header->shape, &job->stream_size, err));
-    TSR_TRY(tsr_txn_put_begin(job->txn, job->collection, record->name, header, err));
-    tsr_status status = tsr_record_stream(job->source, record, header->dtype, (tsr_sink){put_piece, job}, err);
+    TSR_TRY(tsr_payload_size(header.dtype, header.rank, header.shape, &job->stream_size, err));
+    if (record->data && record->size > 0)
+        approach(job, record->data);
+    TSR_TRY(tsr_txn_put_begin(job->txn, job->collection, record->name, &header, err));
+    tsr_status status = tsr_record_stream(job->source, record, header.dtype, (tsr_sink){put_piece, job}, err);
     if (status == TSR_OK)
         return tsr_txn_put_end(job->txn, NULL, err);
     tsr_txn_put_cancel(job->txn);
     return status;
-}
-
-static tsr_status put(importer *job, const tsr_record *record, tsr_error *err) {
-    tsr_tensor tensor = tsr_record_header(record);
-    if (job->options.cast && !tensor.quant && tsr_is_wide_float(tensor.dtype))
-        tensor.dtype = job->options.cast_to;
-    if (record->data && record->size > 0)
-        approach(job, record->data, record->size);
-    if (!record->data || tensor.dtype != record->dtype || record->size > MOST_PUT_WHOLE)
-        return put_stream(job, record, &tensor, err);
-    TSR_TRY(tsr_record_check(job->source, record, err));
-    tensor.data = record->data;
-    return tsr_txn_put(job->txn, job->collection, record->name, &tensor, err);
 }
 
 static tsr_status put_meta(const importer *job, const tsr_record *record, tsr_error *err) {

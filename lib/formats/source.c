@@ -296,6 +296,16 @@ tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const c
         TSR_TRY(tsr_bytes_append(&source->name, key, tsr_min(key_size, TSR_MAX_NAME), err));
         return refuse_or_skip(source, "this metadata key is not UTF-8, or holds a NUL", err);
     }
+    if ((*source->options.prefix || *source->component) && key_size == strlen(TSR_STRUCTURE_KEY) &&
+        memcmp(key, TSR_STRUCTURE_KEY, key_size) == 0) {
+        if (!(key = tsr_arena_printf(&source->arena, "%s%s" TSR_STRUCTURE_KEY, source->options.prefix,
+                                     source->component)))
+            return tsr_out_of_memory(err);
+        key_size = strlen(key);
+        tsr_source_remark(source,
+                          "%s: with a prefix the names load flat; the nesting and plain values are in the key '%s'",
+                          current_path(source), key);
+    }
     source->meta_bytes += sizeof(tsr_meta_entry) + key_size + value->size;
     if (source->meta_bytes > TSR_LIMIT_META)
         return TSR_FAIL(err, TSR_ERR_LIMIT, "at key '%.*s', the metadata passes the limit of %" PRIu64 " bytes",

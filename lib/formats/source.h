@@ -95,9 +95,6 @@ const tsr_meta_entry *tsr_source_meta(const tsr_source *source, const tsr_record
 tsr_status tsr_record_stream(tsr_source *source, const tsr_record *record, tsr_dtype dtype, tsr_sink sink,
                              tsr_error *err);
 
-/* Runs the record's check, if it has one. tsr_record_stream does that itself. */
-tsr_status tsr_record_check(const tsr_source *source, const tsr_record *record, tsr_error *err);
-
 /* files.c */
 
 /* Maps a file, or copies a pipe to a temporary one, once for each path. */

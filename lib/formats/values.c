@@ -12,7 +12,7 @@ static tsr_status blame(tsr_status status, const tsr_source *source, const tsr_r
                           record->name);
 }
 
-tsr_status tsr_record_check(const tsr_source *source, const tsr_record *record, tsr_error *err) {
+static tsr_status check_record(const tsr_source *source, const tsr_record *record, tsr_error *err) {
     const tsr_entry *entry = record->entry;
     return entry && entry->check ? blame(entry->check(entry->context, err), source, record, err) : TSR_OK;
 }
@@ -188,7 +188,7 @@ static tsr_status stream_unadjusted(tsr_source *source, const tsr_record *record
 
 tsr_status tsr_record_stream(tsr_source *source, const tsr_record *record, tsr_dtype dtype, tsr_sink sink,
                              tsr_error *err) {
-    TSR_TRY(tsr_record_check(source, record, err));
+    TSR_TRY(check_record(source, record, err));
     reworker work = {.from = tsr_dtype_describe((tsr_dtype)record->dtype),
                      .to = tsr_dtype_describe(dtype),
                      .adjust = record->entry ? record->entry->adjust : 0,
@@ -247,7 +247,7 @@ static tsr_status load_values(backing *held, tsr_tensor *tensor, tsr_error *err)
     const tsr_record *record = held->record;
     if (can_borrow(record)) {
         *tensor = locate(record, record->data ? NULL : record->entry->data);
-        return tsr_record_check(held->source, record, err);
+        return check_record(held->source, record, err);
     }
     if (record->size > MOST_IN_MEMORY)
         TSR_TRY(tsr_spool_to_file(produce_values, held, &held->file, err));
