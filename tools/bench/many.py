@@ -54,7 +54,10 @@ def _time_open(open_file: Callable[[Path], Reader], path: Path, name: str, expec
     return timed(open_and_read)
 
 
-def _time_lookups(read: Reader, names: list[str]) -> float:
+def _time_lookups(read: Reader, count: int, chooser: random.Random) -> float:
+    """Draws new names each time, so that no contender gains from remembering them."""
+    names = [tiny_name(index) for index in chooser.choices(range(count), k=count // 50)]
+
     def look_up() -> None:
         for name in names:
             read(name)
@@ -75,9 +78,9 @@ def _open_in_python(run: Run, tensors: Tensors) -> None:
 
 
 def _look_up_in_python(run: Run, count: int) -> None:
-    names = [tiny_name(index) for index in random.Random(1).choices(range(count), k=count // 20)]
     samplers = {
-        each.name: partial(_time_lookups, open_file(each.path(run.directory)), names) for each, open_file in OPENERS
+        each.name: partial(_time_lookups, open_file(each.path(run.directory)), count, random.Random(1))
+        for each, open_file in OPENERS
     }
     for warm_up in samplers.values():
         warm_up()

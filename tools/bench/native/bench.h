@@ -29,8 +29,8 @@ typedef struct {
 
 tiny_name name_of(uint64_t index);
 
-/* The mean time of `look_up` on random names among the first `count`, once the same names have been looked up before.
- * Every contender gets the same names. */
+/* The mean time of `look_up` on random names among the first `count`, after as many others have faulted the pages
+ * in. Every contender gets the same names. */
 double time_lookups(uint64_t count, void (*look_up)(void *context, const char *name), void *context);
 
 #endif

@@ -51,8 +51,8 @@ double time_lookups(uint64_t count, void (*look_up)(void *context, const char *n
     size_t lookups = tsr_min(count, MOST_LOOKUPS);
     srand48(1);
     for (size_t i = 0; i < lookups; i++) {
+        look_up(context, name_of((uint64_t)lrand48() % count).text);
         names[i] = name_of((uint64_t)lrand48() % count);
-        look_up(context, names[i].text);
     }
     double start = now();
     for (size_t i = 0; i < lookups; i++)
