@@ -8,7 +8,7 @@
 
 static const struct {
     const char *code, *name;
-    char letter;
+    uint8_t letter;
     tsr_dtype dtype;
 } types[] = {
     {"b1", "bool", '?', TSR_DTYPE_BOOL},     {"i1", "int8", 'b', TSR_DTYPE_I8},

@@ -68,9 +68,9 @@ static tsr_status allocate(machine *m, size_t size, void **out) {
 
 /* Grows by a quarter, so that room never used takes little of the limit. */
 static tsr_status make_room(machine *m, tsr_py **items, size_t *capacity, size_t needed) {
-    if (needed <= *capacity)
+    if (*items && needed <= *capacity)
         return TSR_OK;
-    size_t grown = tsr_max(needed, *capacity + *capacity / 4);
+    size_t grown = tsr_max(needed, *capacity + *capacity / 4 + 1);
     TSR_TRY(charge(m, (grown - *capacity) * sizeof **items));
     tsr_py *moved = realloc(*items, grown * sizeof **items);
     if (!moved)

@@ -6,6 +6,9 @@ bool tsr_py_equals(tsr_py value, const char *text) {
 }
 
 const char *tsr_py_global(tsr_py value) {
+    /* The legacy form wraps the class of each torch.nn.Module in an id, along with its source text. */
+    if (value.kind == TSR_PY_PERSISTENT && tsr_py_equals(tsr_py_item(value.node->args, 0), "module"))
+        value = tsr_py_item(value.node->args, 1);
     return value.kind == TSR_PY_GLOBAL ? (const char *)value.bytes : "";
 }
 

@@ -254,7 +254,7 @@ static void write_inert(walker *w, tsr_py call) {
     class_name = class_name[0] ? class_name : "operator.call";
     list_name(&w->inert, class_name);
     open_object(w, class_name);
-    if (call.kind == TSR_PY_CALL && node->callee.kind != TSR_PY_GLOBAL) {
+    if (call.kind == TSR_PY_CALL && !tsr_py_callee(call)[0]) {
         write_under(w, TSR_TEXT("__callee__"), node->callee);
         raw(w, has_args || has_items ? "," : "");
     }
@@ -443,7 +443,7 @@ static void write_value(walker *w, tsr_py value) {
         return;
     if (value.kind < TSR_PY_GLOBAL) {
         tsr_node_plain(&w->json, value);
-    } else if (value.kind == TSR_PY_GLOBAL) {
+    } else if (value.kind == TSR_PY_GLOBAL || tsr_py_global(value)[0]) {
         write_global(w, value);
     } else if (w->depth == TSR_LIMIT_DEPTH) {
         w->json.status =

@@ -1,0 +1,153 @@
+"""Files that h5py wrote come in equal, and nothing in them reaches another file."""
+
+import h5py
+import numpy as np
+import pytest
+from stored_values import NUMPY_DTYPES, Importer, flip_byte, of_array, random_array
+
+
+@pytest.fixture
+def imported(cli):
+    return Importer(cli)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.h5"
+
+
+def read_by_h5py(path):
+    found = {}
+
+    def visit(name, item):
+        if isinstance(item, h5py.Dataset):
+            found[name] = of_array(item[...])
+
+    with h5py.File(path) as file:
+        file.visititems(visit)
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("options", [{}, {"userblock_size": 1024}, {"libver": "v110", "track_order": True}])
+def test_every_dtype_comes_in_equal(imported, tmp_path, options):
+    path = tmp_path / "no suffix"
+    with h5py.File(path, "w", **options) as file:
+        for name, dtype in NUMPY_DTYPES.items():
+            file[f"little/{name}"] = random_array(dtype, 3, 5)
+        for dtype in (">i2", ">u8", ">f2", ">f8", ">c8"):
+            file[f"größe/big endian/{dtype[1:]}"] = random_array(dtype, 4, 2)
+        file["scalar"] = random_array(">f4")
+        file["empty"] = np.zeros((0, 3), "i4")
+        file["enum"] = np.array([1, 300], h5py.enum_dtype({"a": 1, "b": 300}, ">i2"))
+        file["a type, which is no dataset"] = np.dtype("f4")
+        file.create_dataset("never written", (4,), "f4", fillvalue=7)
+        file.create_dataset("of arrays", (2,), "(3,2)>i4")[...] = random_array("i4", 2, 3, 2)
+        file["little"].attrs["note"] = "hello"
+    assert imported(path) == read_by_h5py(path)
+    assert "left out 1 HDF5 attribute" in imported.remarks
+    assert "took the enum 'enum' as its integers" in imported.remarks
+
+
+def test_chunks_come_in_equal_through_every_filter(imported, path):
+    values = np.arange(61 * 47, dtype="i4").reshape(61, 47) % 37 - 9
+    with h5py.File(path, "w") as file:
+        file.create_dataset("gzip", data=values, chunks=(7, 5), compression="gzip", shuffle=True, fletcher32=True)
+        file.create_dataset("lzf", data=values, chunks=(30, 47), compression="lzf")
+        file.create_dataset("lzf of zeros", data=np.zeros(5000), compression="lzf", shuffle=True)
+        file.create_dataset("lzf of noise", data=random_array("u1", 500), compression="lzf")
+        file.create_dataset("scaleoffset", data=values, scaleoffset=0)
+        file.create_dataset("sparse", (50, 50), "f4", chunks=(8, 8), maxshape=(None, 50), fillvalue=-1)[20:23, 9] = 5
+        for chunks in [(1, 1, 1), (2, 1, 2), (1, 3, 2100)]:  # Too many chunks for one read.
+            file.create_dataset(f"slabs {chunks}", data=random_array("u1", 2, 3, 2101), chunks=chunks)
+        narrow = h5py.h5t.STD_I16BE.copy()
+        narrow.set_precision(9)
+        narrow.set_offset(3)
+        file.create_dataset("9 bits", data=values, dtype=h5py.Datatype(narrow))
+    assert imported(path) == read_by_h5py(path)
+
+
+def test_links_inside_the_file_give_tied_names(imported, path):
+    values = random_array("f4", 3)
+    with h5py.File(path, "w") as file:
+        file["group/x"] = values
+        file["hard"] = file["group/x"]
+        file["soft"] = h5py.SoftLink("/group")
+        file["group/up"] = file["/"]
+        file["dangling"] = h5py.SoftLink("/absent")
+    assert imported(path) == dict.fromkeys(["group/x", "hard", "soft/x"], of_array(values))
+    assert imported.tied_to("hard") == ["group/x", "soft/x"]
+    assert "left out links that lead nowhere or in a circle" in imported.remarks
+
+
+def test_nothing_is_read_from_another_file(imported, path, tmp_path):
+    other, raw = tmp_path / "other.h5", tmp_path / "raw"
+    raw.write_bytes(bytes(4))
+    with h5py.File(other, "w") as file:
+        file["x"] = np.ones(4, "u1")
+    layout = h5py.VirtualLayout((4,), "u1")
+    layout[:] = h5py.VirtualSource(str(other), "x", (4,))
+    with h5py.File(path, "w") as file:
+        file["link"] = h5py.ExternalLink(str(other), "/")
+        file["through link"] = h5py.SoftLink("/link/x")
+        file.create_dataset("storage", (4,), "u1", external=[(str(raw), 0, 4)])
+        file.create_virtual_dataset("virtual", layout)
+    assert imported(path, "--skip-unsupported") == {}
+    for name in ("link", "through link"):
+        assert f"left out '{name}': it is a link to another file" in imported.remarks
+    for name in ("storage", "virtual"):
+        assert f"left out '{name}': it is virtual, or its values are in other files" in imported.remarks
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"data": "text"}, "it holds strings"),
+        ({"data": np.zeros(2, "f4,i4")}, "it holds records"),
+        ({"data": np.zeros(2, np.longdouble)}, "its floats are not f16, bf16, f32 or f64"),
+        ({"data": h5py.Empty("f4")}, "it has no shape"),
+        ({"shape": 2, "dtype": h5py.vlen_dtype("i4")}, "it holds references, opaque items or items of varying length"),
+        ({"data": [1], "compression": 300, "allow_unknown_filter": True}, "it needs the HDF5 filter plugin 300"),
+    ],
+)
+def test_datasets_with_no_tensor_form_fail_by_name(imported, path, options, reason):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("group/odd", **options)
+    assert imported.refusal(path) == f"hdf5: cannot take 'group/odd': {reason}; --skip-unsupported leaves it out"
+
+
+def test_damage_gives_one_line_and_the_library_prints_nothing(imported, path):
+    with h5py.File(path, "w") as file:
+        chunk = file.create_dataset("x", data=np.ones(500), fletcher32=True).id.get_chunk_info(0)
+    flip_byte(path, chunk.byte_offset + 9)
+    assert imported.refusal(path).startswith(
+        "hdf5: tensor 'x': cannot read dataset 'x': data error detected by Fletcher"
+    )
+    path.write_bytes(path.read_bytes()[:3000])
+    assert imported.refusal(path).startswith("hdf5: cannot read the superblock of 'a.h5': truncated file")
+
+
+def test_small_files_that_stand_for_too_much_are_refused(imported, path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", (1 << 20, 1 << 20), "u1", chunks=(64, 64))
+    assert "would expand to 1099511627776, over the limit" in imported.refusal(path)
+
+    with h5py.File(path, "w") as file:
+        group = file
+        for _ in range(40):
+            group["b"] = group.create_group("a")
+            group = group["a"]
+    limit = 10_000 + path.stat().st_size // 16
+    assert imported.refusal(path) == f"hdf5: groups with several names pass the limit of {limit} links"
+
+    with h5py.File(path, "w") as file:
+        file.create_group("/".join("a" * 200))
+    assert imported.refusal(path) == "hdf5: groups nest past the limit of 128 levels"
+
+
+def test_the_library_is_loaded_only_for_an_hdf5_file(cli, path, tmp_path):
+    with h5py.File(path, "w") as file:
+        file["x"] = 1
+    np.save(tmp_path / "a.npy", 1)
+    assert "libhdf5" not in cli("ls", tmp_path / "a.npy", env={"LD_DEBUG": "files"}).stderr
+    assert "libhdf5" in cli("ls", path, env={"LD_DEBUG": "files"}).stderr
