@@ -131,7 +131,7 @@ static bool batch_add(batch *pending, PyObject *pair, PyObject *convert) {
 
 static tsr_status batch_put(const batch *pending, tsr_txn *txn, const char *collection, tsr_error *err) {
     for (size_t i = 0; i < pending->count; i++)
-        TSR_TRY(tsr_txn_copy(txn, collection, pending->puts[i].name, pending->puts[i].view, err));
+        TSR_TRY(tsr_txn_put(txn, collection, pending->puts[i].name, tsr_view_tensor(pending->puts[i].view), err));
     return TSR_OK;
 }
 

@@ -4,6 +4,7 @@ import atexit
 import operator
 import os
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Mapping
@@ -74,7 +75,7 @@ class CheckpointManager:
         arguments = (contents.detached(), collection, progress, finished)
         threading.Thread(target=self._write_in_background, args=arguments, name="tsrdb-save", daemon=False).start()
         self._process, self._finished = os.getpid(), finished
-        atexit.register(self.wait)  # A failure that nothing waits for is still shown.
+        atexit.register(self._show_failure)
 
     def _write(self, contents: Contents, collection: str, progress: Progress) -> None:
         with reporting(progress, "saving") as report:
@@ -93,13 +94,18 @@ class CheckpointManager:
         finally:
             finished.set()
 
+    def _show_failure(self) -> None:
+        """At exit, when there is no caller left to raise it to."""
+        if self._failure is not None and self._process == os.getpid():
+            sys.excepthook(type(self._failure), self._failure, self._failure.__traceback__)
+
     def wait(self) -> None:
         """Waits until the background save, if there is one, is durable. Raises its failure, once."""
         if self._finished is None or self._process != os.getpid():  # A forked child has no such thread.
             return
         self._finished.wait()
         failure, self._finished, self._failure = self._failure, None, None
-        atexit.unregister(self.wait)
+        atexit.unregister(self._show_failure)
         if failure is not None:
             raise failure
 

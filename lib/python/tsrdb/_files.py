@@ -16,7 +16,7 @@ from tsrdb._store import check_count
 FloatName = Literal["f64", "f32", "f16", "bf16"]
 
 _TORCH_FORMAT = "pytorch"
-_TORCH_SUFFIXES = (".pt", ".pth", ".bin")
+_TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
 
 
 def open_source(
@@ -114,7 +114,7 @@ def export_file(
 ) -> None:
     """Writes a collection to a file, whole or not at all, as `tsrdb export` does.
 
-    It also writes PyTorch files (.pt, .pth, .bin), with the nesting and plain values that load() gives.
+    It also writes PyTorch files (.pt, .pth, .bin, .ckpt), with the nesting and plain values that load() gives.
     """
     file = os.fspath(file)
     if format == _TORCH_FORMAT or (format is None and file.lower().endswith(_TORCH_SUFFIXES)):

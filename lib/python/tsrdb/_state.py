@@ -1,5 +1,6 @@
 """Saving and loading whole states."""
 
+import math
 import os
 from collections.abc import Mapping
 from contextlib import closing
@@ -84,6 +85,9 @@ def save(
 
 
 def join_shards(headers: list[_core.View], framework: Framework) -> Any:
+    assert headers[0].shard
+    if sum(math.prod(header.shape) for header in headers) != math.prod(headers[0].shard[0]):
+        raise UnsupportedError(f"{headers[0].name!r} and its fellow shards do not fill their tensor; use tsrdb.open()")
     whole = None
     for header in headers:
         assert header.shard

@@ -64,12 +64,12 @@ def _lender(array: NDArray[Any]) -> _core.View | None:
 def _address(tensor: Any) -> int:
     if isinstance(tensor, np.ndarray):
         return _core.address(tensor)
-    return id(tensor) if isinstance(tensor, View) else int(tensor.data_ptr())
+    return _core.address(tensor.numpy()) if isinstance(tensor, View) else int(tensor.data_ptr())
 
 
 def _identity(tensor: Any) -> Hashable:
     if isinstance(tensor, View):
-        return ()
+        return _identity(tensor.numpy())
     if not isinstance(tensor, np.ndarray):
         identity: Hashable = _torch().identity(tensor)
         return identity
@@ -100,13 +100,13 @@ def convert(name: str, tensor: Any) -> _core.View | NDArray[Any]:
     if isinstance(tensor, np.ndarray):
         return np.asarray(tensor, tensor.dtype.newbyteorder("="))
     if isinstance(tensor, View):
-        return tensor._borrow() if tensor._ranges else tensor._base
+        return tensor._borrow()
     view: _core.View = _torch().wrap(name, tensor)
     return view
 
 
 def payload_size(tensor: Any) -> int:
-    return int((tensor._whole if isinstance(tensor, View) else tensor).nbytes)
+    return int((tensor.numpy() if isinstance(tensor, View) else tensor).nbytes)
 
 
 def detached_copy(tensor: Any) -> Any:

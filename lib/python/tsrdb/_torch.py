@@ -21,7 +21,8 @@ _TO_TORCH: dict[str, torch.dtype] = {
     name: getattr(torch, row.torch) for name, row in DTYPES.items() if row.torch and hasattr(torch, row.torch)
 }
 _FROM_TORCH = {dtype: name for name, dtype in _TO_TORCH.items()}
-_QUANTIZED = {"qint8", "quint8", "qint32", "quint4x2", "quint2x4"}
+_SUB_BYTE = {"quint4x2", "quint2x4"}
+_QUANTIZED = {"qint8", "quint8", "qint32", *_SUB_BYTE}
 
 # The DLPack types of the dtypes that every supported torch takes that way. The others travel as integers.
 _DIRECT = {
@@ -90,6 +91,8 @@ def _adopt_unusual(view: _core.View) -> torch.Tensor:
             stacklevel=1,
         )
         return stored
+    if view.dtype not in _SUB_BYTE:
+        return quantized.set_(stored.untyped_storage(), 0, stored.shape, stored.stride())
     # Torch asks sub-byte storage to be longer than its values, so it cannot be borrowed.
     storage = torch.empty(0, dtype=stored.dtype).set_(quantized.untyped_storage())
     storage[: stored.numel()] = stored.flatten()
@@ -125,7 +128,7 @@ def why_unsupported(tensor: torch.Tensor) -> str | None:
         return "the tensor has no values yet"
     if tensor.dtype not in _FROM_TORCH:
         return f"a store has no dtype for {tensor.dtype}"
-    if _FROM_TORCH[tensor.dtype] in ("quint4x2", "quint2x4") and not tensor.is_contiguous():
+    if _FROM_TORCH[tensor.dtype] in _SUB_BYTE and not tensor.is_contiguous():
         return f"a {tensor.dtype} tensor must be contiguous"
     return None
 

@@ -7,7 +7,7 @@ import copy
 import io
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -38,7 +38,7 @@ from tsrdb import _core, _metadata, _tensors, _torch
 from tsrdb._errors import ConflictError, UnsupportedError
 from tsrdb._frameworks import Framework
 from tsrdb._snapshot import StrPath
-from tsrdb._state import contents_of, join_shards
+from tsrdb._state import Contents, contents_of, join_shards
 from tsrdb._structure import Decoder, Encoded, Encoder, Node, Path
 
 __all__ = ["StorageReader", "StorageWriter"]
@@ -73,7 +73,7 @@ class _Location:
 
 @dataclass
 class _RankReport:
-    """What one rank tells the coordinator."""
+    """What one rank tells the coordinator, in its first WriteResult."""
 
     token: bytes = b""
     nodes: list[tuple[str, Node]] = field(default_factory=list)
@@ -88,15 +88,63 @@ def _plain_value(item: WriteItem, planner: SavePlanner) -> Any:
     return torch.load(io.BytesIO(data.getvalue()), weights_only=True)
 
 
+def _plain_values(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> Contents:
+    """Reports the values that are not tensors, and gives any tensors inside them."""
+    encoder = Encoder()
+    for item in plan.items:
+        if item.tensor_data is None:
+            key = item.index.fqn
+            report.nodes.append((key, encoder.encode(_plain_value(item, planner), (key,))))
+    encoder.keep_arrays()
+    report.names += encoder.tensors
+    return contents_of(encoder.tensors, {})
+
+
+def _tensors_of(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> Iterator[tuple[str, _core.View]]:
+    """Reports the tensors and shards, and resolves each only when it is about to be written."""
+    for item in plan.items:
+        if item.tensor_data is None:
+            continue
+        key, chunk, size = item.index.fqn, item.tensor_data.chunk, item.tensor_data.size
+        if chunk.sizes.numel() == 0 and size.numel() > 0:  # What an uneven split leaves the last ranks.
+            continue
+        tensor = planner.resolve_data(item)
+        assert isinstance(tensor, torch.Tensor)
+        reason = _torch.why_unsupported(tensor)
+        if reason:
+            raise TypeError(f"cannot save {key!r}: {reason}")
+        whole = item.type != WriteItemType.SHARD or chunk.sizes.numel() == size.numel() > 0
+        name = key if whole else f"{key}@{','.join(map(str, chunk.offsets))}"
+        report.nodes.append((key, {"tensor": name} if whole else {"shards": [name]}))
+        report.names.append(name)
+        yield name, _torch.wrap(name, tensor, None if whole else (size, chunk.offsets))
+
+
+def _merge(reports: list[_RankReport]) -> dict[str, Node]:
+    for name, uses in Counter(name for report in reports for name in report.names).items():
+        if uses > 1:
+            raise ValueError(f"two parts of the state would both be named {name!r}")
+    nodes: dict[str, Node] = {}
+    for report in reports:
+        for key, node in report.nodes:
+            if key in nodes:
+                nodes[key]["shards"] += node["shards"]
+            else:
+                nodes[key] = node
+    return nodes
+
+
 def _nest(nodes: Mapping[str, Node], paths: Mapping[str, Path]) -> Node:
     """Undoes the planner's flattening. In its paths, an int is the index of a list and a str the key of a dict."""
     root: dict[Any, Any] = {}
-    for key, node in nodes.items():
+    for key in {**paths, **nodes}:  # The paths have the state's order.
+        if key not in nodes:
+            continue
         *parents, last = paths.get(key, (key,))
         container = root
         for parent in parents:
             container = container.setdefault(parent, {})
-        container[last] = Encoded(node)
+        container[last] = Encoded(nodes[key])
 
     def with_lists(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -134,64 +182,21 @@ class StorageWriter(_Location, storage.StorageWriter):
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
         report = _RankReport()
-        encoder = Encoder()
-        results: list[storage.WriteResult] = []
         # A rank that cannot see the coordinator's store must fail rather than make its own.
         with closing(_core.Store(self._path).begin(None)) as txn:
-            tensors = []
-            for item in plan.items:
-                if item.tensor_data is None:
-                    report.nodes.append(
-                        (item.index.fqn, encoder.encode(_plain_value(item, planner), (item.index.fqn,)))
-                    )
-                elif item.tensor_data.chunk.sizes.numel() > 0 or item.tensor_data.size.numel() == 0:
-                    tensors.append(item)  # An uneven split may leave a rank an empty shard, which is not kept.
-                # The first result carries the report for them all.
-                results.append(
-                    storage.WriteResult(item.index, item.tensor_storage_size() or 0, None if results else report)
-                )
-            encoder.keep_arrays()
-            contents_of(encoder.tensors, {}).put(txn, self._collection)
-            report.names += encoder.tensors
-            txn.put_all(self._collection, (self._resolve(item, planner, report) for item in tensors), _tensors.convert)
+            _plain_values(plan, planner, report).put(txn, self._collection)
+            txn.put_all(self._collection, _tensors_of(plan, planner, report), _tensors.convert)
             report.token = txn.prepare()
-        return _done(results)
-
-    @staticmethod
-    def _resolve(item: WriteItem, planner: SavePlanner, report: _RankReport) -> tuple[str, _core.View]:
-        key = item.index.fqn
-        tensor = planner.resolve_data(item)
-        assert item.tensor_data is not None and isinstance(tensor, torch.Tensor)
-        reason = _torch.why_unsupported(tensor)
-        if reason:
-            raise TypeError(f"cannot save {key!r}: {reason}")
-        chunk, size = item.tensor_data.chunk, item.tensor_data.size
-        node: Node
-        if item.type != WriteItemType.SHARD or (chunk.sizes == size and size.numel() > 0):
-            name, shard, node = key, None, {"tensor": key}
-        else:
-            name = f"{key}@{','.join(map(str, chunk.offsets))}"
-            shard, node = (tuple(size), tuple(chunk.offsets)), {"shards": [name]}
-        report.nodes.append((key, node))
-        report.names.append(name)
-        return name, _torch.wrap(name, tensor, shard)
+        results = [storage.WriteResult(item.index, item.tensor_storage_size() or 0, None) for item in plan.items]
+        return _done([replace(first, storage_data=report) for first in results[:1]] + results[1:])
 
     def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
         txn, self._txn = self._txn, None
         assert txn is not None
         with closing(txn):
             reports: list[_RankReport] = [rank[0].storage_data for rank in results if rank]
-            for name, uses in Counter(name for report in reports for name in report.names).most_common(1):
-                if uses > 1:
-                    raise ValueError(f"two parts of the state would both be named {name!r}")
-            nodes: dict[str, Node] = {}
-            for key, node in (pair for report in reports for pair in report.nodes):
-                if key in nodes:
-                    nodes[key]["shards"] += node["shards"]
-                else:
-                    nodes[key] = node
             paths = metadata.planner_data if isinstance(metadata.planner_data, Mapping) else {}
-            values = {_metadata.STRUCTURE: _metadata.json_value(_nest(nodes, paths))}
+            values = {_metadata.STRUCTURE: _metadata.json_value(_nest(_merge(reports), paths))}
             if not paths:
                 values[_UNFLATTENED] = _metadata.encode(_UNFLATTENED, True)
 
