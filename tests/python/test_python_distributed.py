@@ -1,0 +1,173 @@
+"""torch.distributed.checkpoint, with real gloo processes on loopback."""
+
+import datetime
+import multiprocessing
+import os
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from binding_support import assert_same, damage, noise
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+import tsrdb
+from tsrdb.distributed import StorageReader, StorageWriter
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+PLACEMENTS = {"rows": Shard(0), "columns": Shard(1), "one_row": Shard(0), "bias": Replicate()}
+
+
+def whole_state(seed):
+    shapes = {"rows": (7, 40), "columns": (40, 5), "one_row": (1, 30), "bias": (30,)}
+    model = {
+        name: torch.from_numpy(noise(shape, 10 * seed + index)) for index, (name, shape) in enumerate(shapes.items())
+    }
+    model["columns"] = model["columns"].bfloat16()
+    return {
+        "model": model,
+        "groups": [{"lr": 0.1 * seed, "betas": (0.9, seed), "params": [seed, 1]}],
+        "pair": (torch.full((2,), seed), np.arange(3) + seed),
+        "scalar": torch.tensor(seed),
+        "step": seed,
+    }
+
+
+def sharded(state):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    model = {name: distribute_tensor(tensor, mesh, [PLACEMENTS[name]]) for name, tensor in state["model"].items()}
+    return {**state, "model": model}
+
+
+def rank_main(rank, size, rendezvous, work, args):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    timeout = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=size, timeout=timeout)
+    work(*args)
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    """ranks(size, work, *args) runs `work` on that many ranks, and returns their exit codes."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "tsrdb.distributed", "torch.distributed.tensor", "torch._dynamo"])
+
+    def run(size, work, *args):
+        rendezvous = tmp_path_factory.mktemp("ranks") / "rendezvous"
+        processes = [
+            context.Process(target=rank_main, args=(rank, size, rendezvous, work, args)) for rank in range(size)
+        ]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join()
+        return [process.exitcode for process in processes]
+
+    return run
+
+
+def save(store, seed):
+    dcp.save(sharded(whole_state(seed)), storage_writer=StorageWriter(store))
+
+
+def load_and_compare(store, seed):
+    state = sharded(whole_state(0))
+    dcp.load(state, storage_reader=StorageReader(store))
+    state["model"] = {name: tensor.full_tensor() for name, tensor in state["model"].items()}
+    assert_same(state, whole_state(seed))
+
+
+def test_a_save_on_two_ranks_is_one_commit_that_loads_on_one_and_on_three(store, ranks):
+    before = tsrdb.save(store, {"stale": noise(1)})
+    assert ranks(2, save, store, 1) == [0, 0]
+
+    snapshot = tsrdb.open(store)
+    assert snapshot.generation == before + 1
+    assert [name for name in snapshot if "rows" in name or "stale" in name] == ["model.rows@0,0", "model.rows@4,0"]
+    assert ranks(1, load_and_compare, store, 1) == [0]
+    assert ranks(3, load_and_compare, store, 1) == [0, 0, 0]
+    assert_same(tsrdb.load(store, framework="torch"), whole_state(1))
+
+
+def test_a_plain_save_loads_sharded(store, ranks):
+    tsrdb.save(store, whole_state(2))
+    assert ranks(2, load_and_compare, store, 2) == [0, 0]
+
+
+class DiesAfterWriting(StorageWriter):
+    def write_data(self, plan, planner):
+        written = super().write_data(plan, planner)
+        if dist.get_rank() == 1:
+            os._exit(9)
+        return written
+
+
+def save_while_a_rank_dies(store):
+    with pytest.raises((RuntimeError, dcp.CheckpointException)):
+        dcp.save(sharded(whole_state(2)), storage_writer=DiesAfterWriting(store))
+
+
+def test_a_rank_that_dies_leaves_the_old_checkpoint_and_no_debris(store, ranks):
+    tsrdb.save(store, whole_state(1))
+    files = sorted(store.iterdir())
+    assert ranks(2, save_while_a_rank_dies, store) == [0, 9]
+
+    assert_same(tsrdb.load(store, framework="torch"), whole_state(1))
+    assert tsrdb.gc(store) > 0 and sorted(store.iterdir()) == files
+
+
+class RacesWithAnotherWriter(StorageWriter):
+    def finish(self, metadata, results):
+        tsrdb.save(os.fsdecode(self._path), {}, "other")  # A commit sweeps up whatever no transaction protects.
+        super().finish(metadata, results)
+
+
+def save_in_background(store):
+    writer = RacesWithAnotherWriter(store)
+    for seed in (1, 2):
+        state = sharded(whole_state(seed))
+        saving = dcp.async_save(state, storage_writer=writer, checkpoint_id=f"step-{seed}")
+        state["model"]["rows"].to_local().zero_()
+        saving.result()
+
+
+def test_async_saves_hold_the_state_as_it_was_despite_other_writers(store, ranks):
+    assert ranks(2, save_in_background, store) == [0, 0]
+    for seed in (1, 2):
+        assert_same(tsrdb.load(store, f"step-{seed}", "torch"), whole_state(seed))
+
+
+def load_beside_damage(store):
+    mesh = init_device_mesh("cpu", (2,))
+    state = {"w": distribute_tensor(torch.zeros(4096, 1024), mesh, [Shard(0)])}
+    with pytest.raises(dcp.CheckpointException) as failure:
+        dcp.load(state, storage_reader=StorageReader(store))
+    assert {rank: type(error) for rank, (error, _) in failure.value.failures.items()} == {1: tsrdb.CorruptionError}
+    if dist.get_rank() == 0:
+        assert np.array_equal(state["w"].to_local(), noise((4096, 1024))[:2048])
+
+
+def test_each_rank_verifies_only_its_own_part(store, ranks):
+    weight = noise((4096, 1024))
+    tsrdb.save(store, {"w": weight})
+    damage(store, weight[-1])
+    assert ranks(2, load_beside_damage, store) == [0, 0]
+
+
+@pytest.mark.parametrize("flatten", [True, False])
+def test_one_process_needs_no_group(store, flatten):
+    dcp.save(whole_state(1), storage_writer=StorageWriter(store), planner=dcp.DefaultSavePlanner(flatten))
+    state = whole_state(0)
+    dcp.load(state, storage_reader=StorageReader(store), planner=dcp.DefaultLoadPlanner(flatten, flatten))
+    assert_same(state, whole_state(1))
+
+
+def test_a_value_that_would_need_pickle_is_refused(store):
+    with pytest.raises(dcp.CheckpointException, match="'hook'"):
+        dcp.save({"w": torch.ones(2), "hook": object()}, storage_writer=StorageWriter(store))
+    assert tsrdb.collections(store) == []
