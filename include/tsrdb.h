@@ -413,7 +413,8 @@ TSR_API void tsr_view_evict(const tsr_view *view);
 
 /** A verified view of the same stored values that the caller may write to, by casting away const. Writes reach neither
  *  the store nor any other view. Pages are shared until written; only where a further mapping cannot be had or would
- *  outweigh a small tensor are the bytes copied. */
+ *  outweigh a small tensor are the bytes copied. The result stands alone, like a wrapped view: it has no metadata or
+ * tie, and that of a slice no quantization. */
 TSR_API tsr_status tsr_view_copy_on_write(tsr_view *view, tsr_view **out, tsr_error *err);
 
 typedef enum tsr_difference {
@@ -604,8 +605,8 @@ TSR_API tsr_status tsr_txn_remove(tsr_txn *txn, const char *collection, const ch
 TSR_API tsr_status tsr_txn_rename(tsr_txn *txn, const char *collection, const char *from, const char *to,
                                   tsr_error *err);
 
-/** Makes `name` a second name of `target`, so that frameworks load the two as one tensor. A later put to either unties
- *  it. Returns TSR_ERR_NOT_FOUND. */
+/** Makes `name` a second name of `target`, with a copy of its metadata, so that frameworks load the two as one tensor.
+ * A later put to either unties it. Returns TSR_ERR_NOT_FOUND. */
 TSR_API tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, const char *target,
                                tsr_error *err);
 

@@ -4,8 +4,7 @@
 
 typedef struct {
     tsr_txn *txn;
-    tsr_plan *plans; /* For the collections that are written. */
-    size_t plan_count;
+    tsr_plans plans;    /* For the collections that are written. */
     tsr_table replaced; /* The names of those, and of the dropped ones. */
     tsr_head next;
 } commit;
@@ -36,7 +35,7 @@ static tsr_status still_applies(const tsr_draft *draft, const tsr_record *record
 
 static tsr_status choose_plans(commit *work, tsr_error *err) {
     tsr_txn *txn = work->txn;
-    if (!(work->plans = calloc(txn->draft_count + 1, sizeof *work->plans)))
+    if (!(work->plans.items = calloc(txn->draft_count + 1, sizeof *work->plans.items)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < txn->draft_count; i++) {
         tsr_draft *draft = txn->drafts[i];
@@ -47,7 +46,7 @@ static tsr_status choose_plans(commit *work, tsr_error *err) {
         if (applies)
             TSR_TRY(tsr_table_set(&work->replaced, tsr_text(draft->name.text), TSR_NO_BYTES, err));
         if (applies && !draft->dropped)
-            work->plans[work->plan_count++] = (tsr_plan){.draft = draft, .record = record};
+            work->plans.items[work->plans.count++] = (tsr_plan){.draft = draft, .record = record};
     }
     return TSR_OK;
 }
@@ -55,17 +54,17 @@ static tsr_status choose_plans(commit *work, tsr_error *err) {
 /* Compacted bytes get a file of their own: they have outlived their neighbours once, and will likely do so again. */
 static tsr_status write_files(commit *work, tsr_error *err) {
     tsr_txn *txn = work->txn;
-    tsr_plan *end = work->plans + work->plan_count;
-    for (tsr_plan *plan = work->plans; plan < end; plan++)
+    tsr_plan *end = work->plans.items + work->plans.count;
+    for (tsr_plan *plan = work->plans.items; plan < end; plan++)
         TSR_TRY(tsr_plan_meta(txn, plan, err));
     TSR_TRY(tsr_txn_seal_file(txn, err));
     tsr_table_clear(&txn->moved);
-    for (tsr_plan *plan = work->plans; plan < end; plan++) {
+    for (tsr_plan *plan = work->plans.items; plan < end; plan++)
         TSR_TRY(tsr_plan_tally(txn, plan, err));
-        TSR_TRY(tsr_plan_compact(txn, plan, err));
-    }
+    for (tsr_plan *plan = work->plans.items; plan < end; plan++)
+        TSR_TRY(tsr_plan_compact(txn, plan, work->plans, err));
     TSR_TRY(tsr_txn_seal_file(txn, err));
-    for (tsr_plan *plan = work->plans; plan < end; plan++) {
+    for (tsr_plan *plan = work->plans.items; plan < end; plan++) {
         if (plan->outdated)
             TSR_TRY(tsr_plan_tally(txn, plan, err));
         TSR_TRY(tsr_plan_build(txn, plan, txn->head.generation + 1, err));
@@ -78,13 +77,13 @@ static tsr_status publish(commit *work, tsr_error *err) {
     tsr_head *next = &work->next;
     *next =
         (tsr_head){.store_id = txn->head.store_id, .generation = txn->head.generation + 1, .fields = txn->head.fields};
-    if (!(next->records = malloc((txn->head.count + work->plan_count + 1) * sizeof *next->records)))
+    if (!(next->records = malloc((txn->head.count + work->plans.count + 1) * sizeof *next->records)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < txn->head.count; i++)
         if (!tsr_table_get(&work->replaced, txn->head.records[i].name, NULL))
             next->records[next->count++] = txn->head.records[i];
-    for (size_t i = 0; i < work->plan_count; i++)
-        tsr_record_of(tsr_encoded(&work->plans[i].result), &next->records[next->count++]);
+    for (size_t i = 0; i < work->plans.count; i++)
+        tsr_record_of(tsr_encoded(&work->plans.items[i].result), &next->records[next->count++]);
 
     TSR_TRY(tsr_report(&txn->progress, txn->bytes_taken, 0, err)); /* The last chance to cancel. */
     tsr_status status = tsr_head_publish(txn->store->path, next, err);
@@ -126,9 +125,9 @@ tsr_status tsr_txn_commit(tsr_txn *txn, uint64_t *generation, tsr_error *err) {
     uint64_t reached = 0;
     tsr_status status = run(&work, &reached, err);
     tsr_txn_end(txn);
-    for (size_t i = 0; i < work.plan_count; i++)
-        tsr_plan_free(&work.plans[i]);
-    free(work.plans);
+    for (size_t i = 0; i < work.plans.count; i++)
+        tsr_plan_free(&work.plans.items[i]);
+    free(work.plans.items);
     tsr_table_clear(&work.replaced);
     tsr_head_free(&work.next);
     if (generation)

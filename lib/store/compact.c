@@ -74,18 +74,26 @@ static tsr_status list_suspects(const tsr_manifest *manifest, uint64_t budget, t
     return TSR_OK;
 }
 
-/* Emptying a file that another collection uses would only store its bytes twice. */
-static tsr_status acquit_shared(const tsr_txn *txn, const tsr_plan *plan, tsr_manifest *suspects, tsr_error *err) {
+static void acquit_used_by(const tsr_manifest *other, tsr_manifest *suspects) {
+    for (size_t i = 0; i < suspects->file_count; i++)
+        if (tsr_manifest_file(other, suspects->files[i].id))
+            suspects->files[i].used = 0;
+    tsr_manifest_forget_unused(suspects);
+}
+
+/* Emptying a file that another collection uses, or is about to, would only store its bytes twice. */
+static tsr_status acquit_shared(const tsr_txn *txn, const tsr_plan *plan, tsr_plans all, tsr_manifest *suspects,
+                                tsr_error *err) {
+    for (size_t i = 0; i < all.count; i++)
+        if (&all.items[i] != plan)
+            acquit_used_by(&all.items[i].manifest, suspects);
     tsr_status status = TSR_OK;
     for (size_t i = txn->head.count; status == TSR_OK && i-- > 0 && worth_a_look(suspects);) {
         if (&txn->head.records[i] == plan->record)
             continue;
         tsr_manifest other;
         status = tsr_manifest_decode(txn->head.records[i].encoded, &other, err);
-        for (size_t j = 0; status == TSR_OK && j < suspects->file_count; j++)
-            if (tsr_manifest_file(&other, suspects->files[j].id))
-                suspects->files[j].used = 0;
-        tsr_manifest_forget_unused(suspects);
+        acquit_used_by(&other, suspects);
         tsr_manifest_free(&other);
     }
     return status;
@@ -155,11 +163,12 @@ static tsr_status choose_victims(tsr_txn *txn, tsr_manifest *suspects, uint64_t 
 }
 
 /* `suspects` is used for its list of files alone. */
-static tsr_status compact(tsr_txn *txn, tsr_plan *plan, tsr_manifest *suspects, tsr_table *victims, tsr_error *err) {
+static tsr_status compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_manifest *suspects, tsr_table *victims,
+                          tsr_error *err) {
     uint64_t budget = tsr_max(MIN_BUDGET, txn->bytes_taken);
     TSR_TRY(list_suspects(&plan->manifest, budget, suspects, err));
     if (plan->manifest.file_count < TOO_MANY_FILES)
-        TSR_TRY(acquit_shared(txn, plan, suspects, err));
+        TSR_TRY(acquit_shared(txn, plan, all, suspects, err));
     if (!worth_a_look(suspects))
         return TSR_OK;
     if (pays_to_flatten(&plan->manifest, suspects))
@@ -172,12 +181,12 @@ static tsr_status compact(tsr_txn *txn, tsr_plan *plan, tsr_manifest *suspects, 
     return plan->outdated ? tsr_relocate(txn, plan->draft, stack, plan->manifest.meta, victims, err) : TSR_OK;
 }
 
-tsr_status tsr_plan_compact(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
+tsr_status tsr_plan_compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_error *err) {
     if (plan->draft->keeps_generation)
         return TSR_OK; /* Upkeep has made its own choices. */
     tsr_manifest suspects = {0};
     tsr_table victims = {0};
-    tsr_status status = compact(txn, plan, &suspects, &victims, err);
+    tsr_status status = compact(txn, plan, all, &suspects, &victims, err);
     tsr_manifest_free(&suspects);
     tsr_table_clear(&victims);
     return status;

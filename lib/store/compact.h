@@ -9,7 +9,8 @@
 tsr_status tsr_relocate(tsr_txn *txn, tsr_draft *draft, tsr_stack stack, tsr_extent meta, const tsr_table *victims,
                         tsr_error *err);
 
-/* The little compaction that every commit does, in proportion to its own work. It may outdate the plan. */
-tsr_status tsr_plan_compact(tsr_txn *txn, tsr_plan *plan, tsr_error *err);
+/* The little compaction that every commit does, in proportion to its own work. `all` the plans of the commit have been
+ * tallied; this one may be outdated afterwards. */
+tsr_status tsr_plan_compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_error *err);
 
 #endif

@@ -15,6 +15,11 @@ typedef struct {
     tsr_encoder result;       /* The final manifest. */
 } tsr_plan;
 
+typedef struct {
+    tsr_plan *items;
+    size_t count;
+} tsr_plans;
+
 /* Applies the draft's edits of the collection's metadata, which may add to the writer's file. */
 tsr_status tsr_plan_meta(tsr_txn *txn, tsr_plan *plan, tsr_error *err);
 
