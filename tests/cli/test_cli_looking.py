@@ -1,6 +1,7 @@
 """ls, show, diff, meta and quantize."""
 
 import fnmatch
+import json
 import math
 import statistics
 import struct
@@ -180,3 +181,22 @@ def test_a_nan_fails_quantize_and_is_found_by_verify(cli, store):
     assert b"'wild'" in cli("verify", store, "--finite", status=1).stdout
     found = {"collection": "main", "tensor": "wild", "nans": 1, "infinities": 1, "first": [1, 1]}
     assert cli.json("verify", store, "--finite", status=1) == {"findings": [], "not_finite": [found], "ok": False}
+
+
+def test_arrays_in_metadata_are_previewed_and_given_in_full(cli, new_store, tmp_path):
+    def text(value):
+        return struct.pack("<Q", len(value.encode())) + value.encode()
+
+    array, string, int16 = 9, 8, 3  # GGUF's type numbers.
+    tokens = ["", "é\n"] + [f"token{i}" for i in range(100)]
+    data = struct.pack("<4sIQQ", b"GGUF", 3, 0, 2)
+    data += text("ids") + struct.pack("<IIQ2h", array, int16, 2, -1, 300)
+    data += text("tokens") + struct.pack("<IIQ", array, string, len(tokens)) + b"".join(map(text, tokens))
+    (vocabulary := tmp_path / "vocabulary.gguf").write_bytes(data + bytes(-len(data) % 32))
+    cli("import", new_store, vocabulary)
+    for path in [vocabulary, new_store]:
+        listing = " ".join(cli("meta", path).stdout.decode().split())
+        assert 'ids i16[2] [-1, 300] tokens string[102] ["", "é\\n", "token0"' in listing
+        assert "token99" not in listing
+        assert cli.json("meta", path)["ids"] == {"type": "i16", "value": [-1, 300]}
+        assert json.loads(cli("meta", path, "--get", "tokens").stdout) == tokens

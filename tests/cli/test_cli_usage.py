@@ -115,6 +115,7 @@ def test_a_name_may_look_like_an_option_after_two_dashes(cli, new_store):
         ("put S a --dtype u8 --shape 0 --collection=", "1 to 510 bytes"),
         ("import S F --cast i8", "f64, f32, f16 or bf16"),
         ("import S F --format safetensor", "did you mean 'safetensors'"),
+        ("export S - --format safetensors", "not standard output"),
         ("export S F --shard-size 5X", "such as 500MB"),
         ("quantize S --to q --scheme int8-symetric", "did you mean 'int8-symmetric'"),
         ("quantize S --to q --scheme int8-affine --group 0", "from 1 up"),

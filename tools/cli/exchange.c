@@ -48,6 +48,8 @@ tsr_status tsr_cli_import(cli_call *call) {
 }
 
 tsr_status tsr_cli_export(cli_call *call) {
+    if (!strcmp(call->operands[1], "-"))
+        return CLI_MISUSE(call, "export writes files, not standard output; for a file called '-', say ./-");
     tsr_snapshot *snap = NULL;
     TSR_TRY(tsr_cli_open_snapshot(call, call->operands[0], cli_collection(call), &snap));
     tsr_export_options options =

@@ -116,12 +116,11 @@ static tsr_status verify_store(cli_call *call, tsr_store *store) {
     tsr_cli_end_findings(call);
     if (status == TSR_ERR_CORRUPT) {
         tsr_error first = *call->err;
-        uint64_t count = findings.counts[TSR_FINDING_DAMAGED];
         if (cli_given(call, OPT_FINITE) && check_finite(call, store) == TSR_ERR_CANCELLED)
             return TSR_ERR_CANCELLED;
         call->hint = tsr_cli_format("'tsrdb repair' heals what it can, and more with --from REPLICA");
-        return count > 1 ? TSR_FAIL(call->err, status, "%" PRIu64 " faults, the first: %s", count, first.message)
-                         : TSR_FAIL(call->err, status, "%s", first.message);
+        *call->err = first;
+        return status;
     }
     TSR_TRY(tsr_cli_explain(call, status, store, cli_collection(call), NULL));
     if (cli_given(call, OPT_FINITE))
