@@ -165,13 +165,17 @@ static int compare_steps(const void *left, const void *right) {
     return order ? order : tsr_compare_numbers(a->record->serial, b->record->serial);
 }
 
+/* `steps` has room for every serial. Starting from the order of adding, there is seldom anything to sort. */
 static tsr_status plan(tsr_source *source, step *steps, tsr_error *err) {
-    size_t count = source->info.tensors, tied = 0;
-    for (size_t i = 0; i < count; i++) {
-        const tsr_record *record = &source->records[i];
-        steps[i].record = record;
-        if (record->entry && record->entry->tie) { /* Gather these at the front. */
-            steps[i] = steps[tied];
+    for (size_t i = 0; i < source->info.tensors; i++)
+        steps[source->records[i].serial - 1].record = &source->records[i];
+    size_t count = 0, tied = 0;
+    for (size_t i = 0; count < source->info.tensors; i++) {
+        const tsr_record *record = steps[i].record;
+        if (record)
+            steps[count++].record = record;
+        if (record && record->entry && record->entry->tie) { /* Gather these at the front. */
+            steps[count - 1] = steps[tied];
             steps[tied++].record = record;
         }
     }
@@ -208,7 +212,7 @@ tsr_status tsr_import(tsr_txn *txn, const char *collection, tsr_source *source, 
     TSR_TRY(TSR_READ_SIZED(tsr_import_options, &job.options, options, err));
     if (job.options.cast)
         TSR_TRY(tsr_check_cast(job.options.cast_to, err));
-    step *steps = calloc(source->info.tensors + 1, sizeof *steps);
+    step *steps = calloc(source->serials + 1, sizeof *steps);
     if (!steps)
         return tsr_out_of_memory(err);
     tsr_error unheard;

@@ -49,6 +49,7 @@ typedef struct {
     slot *slots;
     pair *pairs;
     size_t slot_count, slot_capacity, pair_count, pair_capacity;
+    bool slots_by_name; /* Otherwise they are in the order of their data. */
     tsr_bytes scratch;
     tsr_error *err;
 } reader;
@@ -240,6 +241,9 @@ static tsr_status find(reader *self, void *items, size_t count, size_t item_size
 }
 
 static tsr_status find_slot(reader *self, tsr_text name, const char *suffix, slot **out) {
+    if (!self->slots_by_name) /* Only a file with notes pays for this. */
+        tsr_sort(self->slots, self->slot_count, sizeof(slot), tsr_compare_texts);
+    self->slots_by_name = true;
     TSR_TRY(find(self, self->slots, self->slot_count, sizeof(slot), name, tsr_text_of(suffix), (void *)out));
     if (!*out || (*out)->state != PENDING)
         return TSR_FAIL(self->err, TSR_ERR_FORMAT, "there is no tensor '%.*s%s'", TSR_SHOW_TEXT(name), suffix);
@@ -340,7 +344,6 @@ static tsr_status add_key(reader *self, const pair *item) {
 static tsr_status read_all(reader *self) {
     TSR_TRY(parse_header(self));
     TSR_TRY(check_tiling(self));
-    tsr_sort(self->slots, self->slot_count, sizeof(slot), tsr_compare_texts);
     tsr_sort(self->pairs, self->pair_count, sizeof(pair), tsr_compare_texts);
     for (size_t i = 0; i < self->pair_count; i++) {
         tsr_text name = self->pairs[i].key;

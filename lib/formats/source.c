@@ -267,7 +267,7 @@ tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error 
         .shape = entry.rank > 0 ? memcpy(shape, entry.shape, shape_size) : shape,
         .data = entry.produce || entry.strides || entry.adjust ? NULL : entry.data,
         .size = size,
-        .serial = (uint32_t)source->info.tensors + 1,
+        .serial = source->serials + 1,
         .input = (uint32_t)source->info.file_count - 1,
         .dtype = (uint16_t)entry.dtype,
         .rank = (uint8_t)entry.rank,
@@ -282,7 +282,7 @@ tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error 
     TSR_TRY(tsr_reserve(&source->records, &source->record_capacity, record.serial, sizeof record, err));
     source->records[source->info.tensors++] = record;
     source->info.logical_bytes += size;
-    source->latest = record.serial;
+    source->latest = source->serials = record.serial;
     return TSR_OK;
 }
 

@@ -56,6 +56,7 @@ struct tsr_source {
     tsr_input *inputs;   /* info.file_count of them. */
     tsr_meta_entry *meta;
     size_t meta_count, record_capacity, input_capacity, meta_capacity;
+    uint32_t serials; /* How many were given out; some may have lost to a later tensor of the same name. */
     uint64_t input_bytes, meta_bytes, spooled_bytes;
 
     /* The latest raw bytes that had to be spooled: views of one compressed storage come one after another. */
