@@ -4,6 +4,7 @@
 #include "formats/onnx/onnx.h"
 
 enum { TENSOR, SCALE, ZERO };
+enum { MAX_ENCODED_NUMBER = 11, ROOM_FOR_NAMES = 1024 };
 
 typedef struct {
     tsr_quant quant;
@@ -133,9 +134,13 @@ static tsr_status attach(const tsr_onnx_model *model, const tsr_onnx_link *link,
     tsr_onnx_value values[3];
     size_t count = link->inputs[ZERO].size ? 3 : 2;
     *obstacle = "its scale or zero point is computed";
+    if (!link->stored[SCALE] || (count == 3 && !link->stored[ZERO]))
+        return TSR_OK;
+    *obstacle = "its parameters do not fit its type or shape";
     for (size_t i = 0; i < count; i++) {
         tsr_cursor message;
-        if (!link->stored[i])
+        /* Or many small tensors could each have one huge scale scanned. */
+        if (i != TENSOR && link->stored[i]->size / MAX_ENCODED_NUMBER > values[TENSOR].count + ROOM_FOR_NAMES)
             return TSR_OK;
         TSR_TRY(tsr_onnx_message(model, link->stored[i], &message));
         TSR_TRY(tsr_onnx_read_value(model, message, link->stored[i]->form, &values[i]));
@@ -147,7 +152,6 @@ static tsr_status attach(const tsr_onnx_model *model, const tsr_onnx_link *link,
     parameters *made = tsr_source_alloc(model->source, sizeof *made + tensor->rank * sizeof *made->block);
     if (!made)
         return tsr_out_of_memory(model->err);
-    *obstacle = "its parameters do not fit its type or shape";
     if (!tsr_onnx_type_of_dtype(tensor->dtype)->dequantizes || !is_scale_type(scale->dtype) ||
         values[TENSOR].count == 0 || !find_blocks(link, tensor, &values[SCALE], made->block) ||
         (count == 3 && (values[ZERO].entry.dtype != tensor->dtype || values[ZERO].count != values[SCALE].count)))
