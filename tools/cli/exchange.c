@@ -3,17 +3,36 @@
 
 #include "input.h"
 
+/* The source is closed once staged, because the commit needs the memory if there are a million tensors. */
+typedef struct {
+    tsr_source *source;
+    tsr_source_info info; /* Its files are then in `files`, each ended by a NUL. */
+    char *files;
+    size_t files_size;
+} import_job;
+
 static tsr_status stage_import(cli_call *call, tsr_store *store, tsr_txn *txn, void *context) {
     (void)store;
+    import_job *job = context;
     if (cli_given(call, OPT_REPLACE))
         TSR_TRY(tsr_txn_clear(txn, cli_collection(call), call->err));
-    tsr_import_options options = TSR_SIZED(
-        tsr_import_options, .cast = cli_given(call, OPT_CAST), .cast_to = (tsr_dtype)call->options[OPT_CAST].number,
-        .progress = tsr_cli_progress("importing", tsr_source_describe(context)->logical_bytes));
-    return tsr_import(txn, cli_collection(call), context, &options, call->err);
+    tsr_import_options options = TSR_SIZED(tsr_import_options, .cast = cli_given(call, OPT_CAST),
+                                           .cast_to = (tsr_dtype)call->options[OPT_CAST].number,
+                                           .progress = tsr_cli_progress("importing", job->info.logical_bytes));
+    TSR_TRY(tsr_import(txn, cli_collection(call), job->source, &options, call->err));
+    for (size_t i = 0, capacity = 0; i < job->info.file_count; i++) {
+        size_t size = strlen(job->info.files[i]) + 1;
+        TSR_TRY(tsr_reserve(&job->files, &capacity, job->files_size + size, 1, call->err));
+        memcpy(job->files + job->files_size, job->info.files[i], size);
+        job->files_size += size;
+    }
+    tsr_source_close(job->source);
+    job->source = NULL;
+    return TSR_OK;
 }
 
-static void report_import(const cli_call *call, const cli_change *change, const tsr_source_info *info) {
+static void report_import(const cli_call *call, const cli_change *change, const import_job *job) {
+    const tsr_source_info *info = &job->info;
     cli_text summary = tsr_cli_format("imported %s (%s of %s)", tsr_cli_counted(info->tensors, "tensor").text,
                                       tsr_cli_size(info->logical_bytes).text, info->format);
     tsr_cli_report_commit(call, change, summary.text);
@@ -23,8 +42,8 @@ static void report_import(const cli_call *call, const cli_change *change, const 
     tsr_cli_json_count("tensors", info->tensors);
     tsr_cli_json_count("bytes", info->logical_bytes);
     tsr_cli_json_array("files");
-    for (size_t i = 0; i < info->file_count; i++)
-        tsr_cli_json_string(NULL, info->files[i]);
+    for (size_t at = 0; at < job->files_size; at += strlen(job->files + at) + 1)
+        tsr_cli_json_string(NULL, job->files + at);
 }
 
 tsr_status tsr_cli_import(cli_call *call) {
@@ -33,17 +52,19 @@ tsr_status tsr_cli_import(cli_call *call) {
         call->hint = tsr_cli_format("the store comes first: tsrdb import STORE FILE...");
         return TSR_FAIL(call->err, TSR_ERR_NOT_A_STORE, "%s is a file, not a store", call->operands[0]);
     }
-    tsr_source *source = NULL; /* Opened first, so that a refused file creates no store. */
-    TSR_TRY(tsr_cli_open_source(call, call->operands + 1, call->operand_count - 1, &source));
+    import_job job = {0}; /* Opened first, so that a refused file creates no store. */
+    TSR_TRY(tsr_cli_open_source(call, call->operands + 1, call->operand_count - 1, &job.source));
+    job.info = *tsr_source_describe(job.source);
     cli_change change = {.path = call->operands[0],
                          .access = CLI_CREATE,
                          .collection = cli_collection(call),
                          .stage = stage_import,
-                         .context = source};
+                         .context = &job};
     tsr_status status = tsr_cli_commit(call, &change);
     if (status == TSR_OK)
-        report_import(call, &change, tsr_source_describe(source));
-    tsr_source_close(source);
+        report_import(call, &change, &job);
+    tsr_source_close(job.source);
+    free(job.files);
     return status;
 }
 
