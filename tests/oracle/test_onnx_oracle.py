@@ -275,11 +275,20 @@ def test_metadata_comes_in_and_goes_out(cli, save, tmp_path):
         "blank": ("string", ""),
     }
     cli("meta", store, "--set", "step=-12", "--type", "i16")
-    assert "1 key went as text" in cli("export", store, tmp_path / "out.onnx").stderr
+    cli("export", store, tmp_path / "out.onnx")
     out = onnx.load(tmp_path / "out.onnx")
     assert (out.producer_name, out.doc_string, out.model_version) == ("maker", "notes", 7)
-    assert {pair.key: pair.value for pair in out.metadata_props} == {"licence": "MIT", "blank": "", "step": "-12"}
+    assert {pair.key: pair.value for pair in out.metadata_props} == {
+        "licence": "MIT",
+        "blank": "",
+        "tsrdb.type.step": "i16",
+        "step": "-12",
+    }
     assert out.graph.initializer[0] == model.graph.initializer[0]
+    assert metadata(cli, tmp_path / "out.onnx") == metadata(cli, store)
+
+    out.metadata_props[-1].value = "edited"
+    assert metadata(cli, save(out))["step"] == ("string", "edited")
 
 
 def in_model(**fields):

@@ -184,22 +184,6 @@ static tsr_status scan_training(tsr_onnx_model *model, tsr_cursor training, uint
     return TSR_OK;
 }
 
-static tsr_status set_model_meta(const tsr_onnx_model *model, const tsr_pb_field *field) {
-    const char *key = tsr_onnx_model_key(field->number);
-    if (key && field->body.size > 0)
-        return tsr_source_set_text(model->source, TSR_META_COLLECTION, tsr_text_of(key), tsr_pb_text(field),
-                                   model->err);
-    if (field->number == MODEL_VERSION && field->value != 0) {
-        const tsr_value version = {.type = TSR_VALUE_I64, .data = &field->value, .size = sizeof field->value};
-        return tsr_source_set_meta(model->source, TSR_META_COLLECTION, TSR_ONNX_VERSION_KEY, 0, &version, model->err);
-    }
-    if (field->number != MODEL_PROPS)
-        return TSR_OK;
-    tsr_text name, text;
-    TSR_TRY(tsr_onnx_read_pair(field->body, &name, &text));
-    return tsr_source_set_text(model->source, TSR_META_COLLECTION, name, text, model->err);
-}
-
 tsr_status tsr_onnx_scan(tsr_onnx_model *model) {
     tsr_cursor file = tsr_cursor_over(model->file->data, model->file->size, model->err);
     uint32_t top = 0, functions = 0, trainings = 0;
@@ -214,8 +198,6 @@ tsr_status tsr_onnx_scan(tsr_onnx_model *model) {
             TSR_TRY(scan_function(model, field.body, functions++));
         else if (field.number == MODEL_TRAINING)
             TSR_TRY(scan_training(model, field.body, trainings++));
-        else
-            TSR_TRY(set_model_meta(model, &field));
     }
     return has_graph ? TSR_OK : TSR_FAIL_AT(model->err, TSR_ERR_FORMAT, "ModelProto", 0, "has no graph");
 }

@@ -57,18 +57,6 @@ static void append_scope(const tsr_onnx_model *model, uint32_t index, tsr_joined
     tsr_name_append(name, TSR_TEXT("/"));
 }
 
-static tsr_status set_tensor_meta(const tsr_onnx_model *model, tsr_cursor tensor) {
-    for (tsr_pb_field field; tsr_cursor_left(&tensor);) {
-        TSR_TRY(tsr_pb_next(&tensor, &tsr_onnx_tensor_schema, &field));
-        tsr_text key = tsr_text_of(tsr_onnx_model_key(MODEL_DOC)), text = tsr_pb_text(&field);
-        if (field.number == TENSOR_PROPS)
-            TSR_TRY(tsr_onnx_read_pair(field.body, &key, &text));
-        if (field.number == TENSOR_PROPS || (field.number == TENSOR_DOC && text.size > 0))
-            TSR_TRY(tsr_source_set_text(model->source, TSR_META_LAST_TENSOR, key, text, model->err));
-    }
-    return TSR_OK;
-}
-
 /* `name.data` is NULL for a lone unnamed tensor. */
 static tsr_status add_value(const tsr_onnx_model *model, tsr_text name, tsr_cursor message, tsr_onnx_form form,
                             const tsr_quant *quant, bool *added) {
@@ -83,7 +71,7 @@ static tsr_status add_value(const tsr_onnx_model *model, tsr_text name, tsr_curs
     value.entry.name_size = name.size;
     value.entry.quant = quant;
     TSR_TRY(tsr_source_add(model->source, &value.entry, model->err));
-    return form == TSR_ONNX_DENSE ? set_tensor_meta(model, message) : TSR_OK;
+    return form == TSR_ONNX_DENSE ? tsr_onnx_read_meta(model, message, TSR_META_LAST_TENSOR) : TSR_OK;
 }
 
 static tsr_status add_sparse(const tsr_onnx_model *model, tsr_joined_name *name, tsr_cursor message) {
@@ -130,6 +118,8 @@ static tsr_status add_stored(const tsr_onnx_model *model, const tsr_onnx_stored 
 
 static tsr_status read_model(tsr_onnx_model *model) {
     TSR_TRY(tsr_onnx_scan(model));
+    TSR_TRY(tsr_onnx_read_meta(model, tsr_cursor_over(model->file->data, model->file->size, model->err),
+                               TSR_META_COLLECTION));
     TSR_TRY(tsr_onnx_attach(model));
     for (size_t i = 0; i < model->stored_count; i++)
         if (!model->stored[i].absorbed)

@@ -66,7 +66,7 @@ typedef struct {
 tsr_status tsr_onnx_pack(tsr_onnx_packer *packer, uint64_t number, tsr_error *err);
 tsr_status tsr_onnx_pack_end(tsr_onnx_packer *packer, tsr_error *err);
 
-/* Fills the model's lists and sets the source's metadata. The lists are the caller's to free, even after a failure. */
+/* Fills the model's lists, which are the caller's to free, even after a failure. */
 tsr_status tsr_onnx_scan(tsr_onnx_model *model);
 
 /* Sets `quant` and `absorbed` of the stored values, which it reorders. */
@@ -81,7 +81,16 @@ tsr_status tsr_onnx_read_value(const tsr_onnx_model *model, tsr_cursor message, 
 /* Adds a field's dimensions to a shape. The rank goes on counting past TSR_MAX_RANK. */
 tsr_status tsr_onnx_read_dims(tsr_pb_field *field, uint64_t *shape, uint32_t *rank);
 
-tsr_status tsr_onnx_read_pair(tsr_cursor message, tsr_text *key, tsr_text *value);
+typedef struct {
+    tsr_text key, value;
+} tsr_onnx_pair;
+
+tsr_status tsr_onnx_read_pair(tsr_cursor message, tsr_onnx_pair *out);
+tsr_status tsr_onnx_put_pair(tsr_pb_writer *writer, unsigned field, const char *key, tsr_text value);
+
+/* The metadata of a ModelProto, for the collection, or else of a TensorProto. */
+tsr_status tsr_onnx_read_meta(const tsr_onnx_model *model, tsr_cursor message, tsr_meta_owner owner);
+tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_meta *meta, tsr_meta_owner owner);
 
 /* Converts values [first, first + count) of a packed array to doubles. `first` is a multiple of TSR_ONNX_BATCH. */
 enum { TSR_ONNX_BATCH = 1024 };

@@ -51,11 +51,3 @@ const tsr_onnx_type *tsr_onnx_type_of_dtype(tsr_dtype dtype) {
             return &types[i];
     return NULL;
 }
-
-const char *tsr_onnx_model_key(uint64_t field) {
-    static const char *const keys[] = {[MODEL_PRODUCER] = "onnx.producer_name",
-                                       [MODEL_RELEASE] = "onnx.producer_version",
-                                       [MODEL_DOMAIN] = "onnx.domain",
-                                       [MODEL_DOC] = "onnx.doc_string"};
-    return field < TSR_COUNT_OF(keys) ? keys[field] : NULL;
-}

@@ -109,10 +109,6 @@ typedef struct {
 const tsr_onnx_type *tsr_onnx_type_of_code(uint64_t code);
 const tsr_onnx_type *tsr_onnx_type_of_dtype(tsr_dtype dtype);
 
-/* The metadata key that holds a text field of ModelProto, or NULL. */
-const char *tsr_onnx_model_key(uint64_t field);
-#define TSR_ONNX_VERSION_KEY "onnx.model_version"
-
 /* An export writes a tensor's parameters as Constant nodes, whose names are the tensor's, this mark and a word. An
  * import that attaches them leaves them out, so that a round trip adds no tensors. */
 #define TSR_ONNX_MARK "#tsrdb."

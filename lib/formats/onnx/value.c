@@ -78,16 +78,8 @@ static tsr_status use_numbers(const tsr_onnx_model *model, const number_list *li
     return TSR_OK;
 }
 
-tsr_status tsr_onnx_read_pair(tsr_cursor message, tsr_text *key, tsr_text *value) {
-    tsr_pb_field field;
-    TSR_TRY(tsr_pb_find(message, &tsr_onnx_pair_schema, PAIR_KEY, &field));
-    *key = tsr_pb_text(&field);
-    TSR_TRY(tsr_pb_find(message, &tsr_onnx_pair_schema, PAIR_VALUE, &field));
-    *value = tsr_pb_text(&field);
-    return TSR_OK;
-}
-
-static tsr_status read_decimal(const tsr_pb_field *field, tsr_text key, tsr_text text, uint64_t *out) {
+static tsr_status read_decimal(const tsr_pb_field *field, tsr_onnx_pair pair, uint64_t *out) {
+    const tsr_text text = pair.value;
     bool valid = text.size > 0;
     *out = 0;
     for (size_t i = 0; valid && i < text.size; i++)
@@ -95,24 +87,26 @@ static tsr_status read_decimal(const tsr_pb_field *field, tsr_text key, tsr_text
                 !__builtin_add_overflow(*out, text.data[i] - '0', out);
     if (!valid)
         return TSR_FAIL_AT(field->body.err, TSR_ERR_FORMAT, field->rule->name, field->offset,
-                           "has the %.*s '%.*s', expected a decimal number", TSR_SHOW_TEXT(key), TSR_SHOW_TEXT(text));
+                           "has the %.*s '%.*s', expected a decimal number", TSR_SHOW_TEXT(pair.key),
+                           TSR_SHOW_TEXT(text));
     return TSR_OK;
 }
 
 static tsr_status use_external(const tsr_onnx_model *model, tsr_cursor message, tsr_entry *entry) {
-    tsr_text location = TSR_TEXT(""), key, text;
+    tsr_text location = TSR_TEXT("");
+    tsr_onnx_pair pair;
     uint64_t offset = 0, length = 0;
     for (tsr_pb_field field; tsr_cursor_left(&message);) {
         TSR_TRY(tsr_pb_next(&message, &tsr_onnx_tensor_schema, &field));
         if (field.number != TENSOR_EXTERNAL)
             continue;
-        TSR_TRY(tsr_onnx_read_pair(field.body, &key, &text));
-        if (tsr_text_is(key, "location"))
-            location = text;
-        else if (tsr_text_is(key, "offset"))
-            TSR_TRY(read_decimal(&field, key, text, &offset));
-        else if (tsr_text_is(key, "length"))
-            TSR_TRY(read_decimal(&field, key, text, &length));
+        TSR_TRY(tsr_onnx_read_pair(field.body, &pair));
+        if (tsr_text_is(pair.key, "location"))
+            location = pair.value;
+        else if (tsr_text_is(pair.key, "offset"))
+            TSR_TRY(read_decimal(&field, pair, &offset));
+        else if (tsr_text_is(pair.key, "length"))
+            TSR_TRY(read_decimal(&field, pair, &length));
     }
     if (location.size == 0)
         return TSR_FAIL_AT(model->err, TSR_ERR_FORMAT, "TensorProto", message.origin,

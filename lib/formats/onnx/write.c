@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "formats/onnx/onnx.h"
-#include "formats/value_text.h"
 
 /* Protobuf's parsers take a little under 2 GiB. */
 #define MAX_MODEL_SIZE (((uint64_t)2 << 30) - TSR_KIB)
@@ -117,59 +116,6 @@ tsr_status tsr_onnx_accepts(const char *name, const tsr_tensor *header, tsr_erro
     return header->quant->scheme == TSR_SCHEME_AFFINE ? pack_zero_points(header, NULL, err) : TSR_OK;
 }
 
-/* ---- Metadata ---- */
-
-typedef struct {
-    tsr_text key, value;
-} pair;
-
-static tsr_status emit_pair(tsr_pb_writer *writer, const void *subject) {
-    const pair *entry = subject;
-    TSR_TRY(tsr_pb_put_text(writer, PAIR_KEY, entry->key));
-    return tsr_pb_put_text(writer, PAIR_VALUE, entry->value);
-}
-
-/* The field of a model or a tensor that an import took this key from, or 0. */
-static unsigned own_field(const char *key, unsigned props_field) {
-    if (props_field == TENSOR_PROPS)
-        return strcmp(key, tsr_onnx_model_key(MODEL_DOC)) == 0 ? TENSOR_DOC : 0;
-    for (unsigned field = MODEL_PRODUCER; field <= MODEL_DOC; field++)
-        if (tsr_onnx_model_key(field) && strcmp(key, tsr_onnx_model_key(field)) == 0)
-            return field;
-    return 0;
-}
-
-static bool is_model_version(const char *key, const tsr_value *value) {
-    return strcmp(key, TSR_ONNX_VERSION_KEY) == 0 && value->type == TSR_VALUE_I64 && !value->is_array;
-}
-
-static tsr_status put_as_text(tsr_pb_writer *writer, unsigned field, const char *key, const tsr_value *value) {
-    tsr_bytes text = {0};
-    tsr_value_label label;
-    tsr_status status = tsr_value_to_text(value, &label, &text, writer->err);
-    if (status == TSR_OK)
-        status = tsr_pb_put_message(writer, field, emit_pair, &(pair){tsr_text_of(key), {text.data, text.size}});
-    free(text.data);
-    return status;
-}
-
-static tsr_status put_meta(tsr_pb_writer *writer, const tsr_meta *meta, unsigned props_field) {
-    const char *key = NULL;
-    tsr_value value;
-    for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++) {
-        const pair entry = {tsr_text_of(key), {value.data, value.size}};
-        if (props_field == MODEL_PROPS && is_model_version(key, &value))
-            TSR_TRY(tsr_pb_put_number(writer, MODEL_VERSION, *(const uint64_t *)value.data));
-        else if (!tsr_value_is_text(&value))
-            TSR_TRY(put_as_text(writer, props_field, key, &value));
-        else if (value.size > 0 && own_field(key, props_field))
-            TSR_TRY(tsr_pb_put_text(writer, own_field(key, props_field), entry.value));
-        else
-            TSR_TRY(tsr_pb_put_message(writer, props_field, emit_pair, &entry));
-    }
-    return TSR_OK;
-}
-
 /* ---- Tensors ---- */
 
 static tsr_status write_values(const array *values, tsr_output *output, uint64_t size, tsr_error *err) {
@@ -182,19 +128,15 @@ static tsr_status write_values(const array *values, tsr_output *output, uint64_t
     return pack_zero_points(tensor, &packer, err);
 }
 
-static tsr_status put_external_key(tsr_pb_writer *writer, const char *key, const char *text) {
-    return tsr_pb_put_message(writer, TENSOR_EXTERNAL, emit_pair, &(pair){tsr_text_of(key), tsr_text_of(text)});
-}
-
 static tsr_status put_external(tsr_pb_writer *writer, const array *values, uint64_t size) {
     uint64_t alignment = size >= MIN_PAGE_ALIGNED_SIZE ? PAGE : TSR_ALIGNMENT; /* Runtimes map the large ones. */
     uint64_t offset = tsr_align_up(writer->side_size, alignment);
     char offset_text[24], length_text[24];
     (void)snprintf(offset_text, sizeof offset_text, "%" PRIu64, offset);
     (void)snprintf(length_text, sizeof length_text, "%" PRIu64, size);
-    TSR_TRY(put_external_key(writer, "location", values->model->data_name));
-    TSR_TRY(put_external_key(writer, "offset", offset_text));
-    TSR_TRY(put_external_key(writer, "length", length_text));
+    TSR_TRY(tsr_onnx_put_pair(writer, TENSOR_EXTERNAL, "location", tsr_text_of(values->model->data_name)));
+    TSR_TRY(tsr_onnx_put_pair(writer, TENSOR_EXTERNAL, "offset", tsr_text_of(offset_text)));
+    TSR_TRY(tsr_onnx_put_pair(writer, TENSOR_EXTERNAL, "length", tsr_text_of(length_text)));
     TSR_TRY(tsr_pb_put_number(writer, TENSOR_LOCATION, LOCATION_EXTERNAL));
     writer->side_size = offset + size;
     if (!writer->output)
@@ -220,7 +162,7 @@ static tsr_status emit_tensor(tsr_pb_writer *writer, const void *subject) {
     TSR_TRY(tsr_pb_put_number(writer, TENSOR_TYPE, type->code));
     if (!is_parameter) {
         TSR_TRY(tsr_pb_put_text(writer, TENSOR_NAME, tsr_text_of(values->item->name)));
-        TSR_TRY(put_meta(writer, &values->item->meta, TENSOR_PROPS));
+        TSR_TRY(tsr_onnx_put_meta(writer, &values->item->meta, TSR_META_LAST_TENSOR));
     }
     if (values->model->data_name && size >= MIN_EXTERNAL_SIZE)
         return put_external(writer, values, size);
@@ -311,16 +253,7 @@ static tsr_status emit_model(tsr_pb_writer *writer, const model *whole) {
     TSR_TRY(tsr_pb_put_number(writer, MODEL_IR_VERSION, whole->newest->ir_version));
     TSR_TRY(tsr_pb_put_message(writer, MODEL_GRAPH, emit_graph, whole));
     TSR_TRY(tsr_pb_put_message(writer, MODEL_OPSET, emit_opset, whole));
-    return put_meta(writer, &whole->job->meta, MODEL_PROPS);
-}
-
-static size_t count_typed(const tsr_meta *meta) {
-    const char *key = NULL;
-    tsr_value value;
-    size_t count = 0;
-    for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++)
-        count += !tsr_value_is_text(&value) && !is_model_version(key, &value);
-    return count;
+    return tsr_onnx_put_meta(writer, &whole->job->meta, TSR_META_COLLECTION);
 }
 
 static void need(model *whole, const tsr_onnx_type *type) {
@@ -330,7 +263,7 @@ static void need(model *whole, const tsr_onnx_type *type) {
 
 /* Finds the oldest IR version that will do, and remarks on what changes. */
 static tsr_status survey(model *whole, tsr_error *err) {
-    size_t typed_keys = count_typed(&whole->job->meta), renamed = 0;
+    size_t renamed = 0;
     for (size_t i = 0; i < whole->job->count; i++) {
         const tsr_item *item = NULL;
         TSR_TRY(tsr_export_item(whole->job, i, &item, err));
@@ -338,16 +271,12 @@ static tsr_status survey(model *whole, tsr_error *err) {
         if (item->tensor->quant)
             need(whole, tsr_onnx_type_of_dtype(item->tensor->quant->scale_dtype));
         renamed += stored_type(item->tensor)->dtype != item->tensor->dtype;
-        typed_keys += count_typed(&item->meta);
     }
     if (renamed)
         tsr_export_remark(whole->job,
                           "onnx has no q* dtypes, so %zu tensor%s went as plain integers under "
                           "DequantizeLinear",
                           renamed, tsr_plural(renamed));
-    if (typed_keys)
-        tsr_export_remark(whole->job, "onnx has only strings for metadata, so %zu key%s went as text", typed_keys,
-                          tsr_plural(typed_keys));
     return TSR_OK;
 }
 

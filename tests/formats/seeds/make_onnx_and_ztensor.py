@@ -30,7 +30,7 @@ def write_onnx():
     sparse = helper.make_sparse_tensor(tensors[4], numpy_helper.from_array(np.int64([0, 2])), [3])
     graph = helper.make_graph(nodes, "g", [], [], tensors, sparse_initializer=[sparse])
     model = helper.make_model(graph, functions=[helper.make_function("d", "f", [], [], inner, [])])
-    helper.set_model_props(model, {"k": "v"})
+    helper.set_model_props(model, {"tsrdb.type.k": "f32[]", "k": "[1,2]"})
     onnx.save(model, HERE / "onnx/model.onnx")
     keys = [{"key": "location", "value": "d"}, {"key": "offset", "value": "8"}, {"key": "length", "value": "8"}]
     onnx.save_tensor(TensorProto(dims=[2], data_type=1, data_location=1, external_data=keys), HERE / "onnx/external.pb")
