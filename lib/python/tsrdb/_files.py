@@ -27,6 +27,8 @@ def open_source(
     skip_unsupported: bool = False,
 ) -> _core.Source:
     paths = tuple(map(os.fsencode, [files] if isinstance(files, str | bytes | os.PathLike) else files))
+    if not paths:
+        raise ValueError("expected at least one file to import")
     remarks: list[str] = []
     source = _core.Source(paths, format, glob, prefix, skip_unsupported, remarks)
     log_remarks(remarks)
