@@ -1,5 +1,7 @@
 """Files that h5py wrote come in equal, and nothing in them reaches another file."""
 
+import resource
+
 import h5py
 import numpy as np
 import pytest
@@ -65,6 +67,21 @@ def test_chunks_come_in_equal_through_every_filter(imported, path):
         narrow.set_offset(3)
         file.create_dataset("9 bits", data=values, dtype=h5py.Datatype(narrow))
     assert imported(path) == read_by_h5py(path)
+
+
+def test_memory_does_not_grow_with_chunks_that_each_read_takes_only_a_part_of(cli, path):
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("x", (2, 120, 1 << 20), "u1", chunks=(2, 1, 1 << 20), compression="gzip")
+        dataset[:, 0] = 1
+        mask, chunk = dataset.id.read_direct_chunk((0, 0, 0))
+        for row in range(120):
+            dataset.id.write_direct_chunk((0, row, 0), chunk, mask)
+
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (256 << 20, 256 << 20))
+
+    cli("import", path.with_name("s.tsr"), path, preexec_fn=limit_memory)
+    assert cli("cat", path.with_name("s.tsr"), "x", "--slice", "1,119,:2").stdout == b"\1\1"
 
 
 def test_links_inside_the_file_give_tied_names(imported, path):

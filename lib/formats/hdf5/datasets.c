@@ -225,7 +225,8 @@ static tsr_status read_values(void *context, tsr_error *err) {
     plan_slabs(r);
     /* A chunk that spans several slabs should be decompressed once. */
     hid_t access = tsr_h5.H5Pcreate(*tsr_h5.H5P_CLS_DATASET_ACCESS_ID_g);
-    (void)tsr_h5.H5Pset_chunk_cache(access, H5D_CHUNK_CACHE_NSLOTS_DEFAULT, tsr_max(r->set->chunk_size, TSR_MIB), 1);
+    (void)tsr_h5.H5Pset_chunk_cache(access, H5D_CHUNK_CACHE_NSLOTS_DEFAULT, tsr_max(r->set->chunk_size, TSR_MIB),
+                                    H5D_CHUNK_CACHE_W0_DEFAULT);
     r->id = tsr_h5.H5Dopen2(r->set->file->id, r->set->name, access);
     r->space = tsr_h5.H5Dget_space(r->id);
     hid_t type = tsr_h5.H5Dget_type(r->id);

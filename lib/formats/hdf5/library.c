@@ -8,6 +8,9 @@
 
 #define LZF_FILTER 32000
 #define REASON_SIZE 256
+#define QUOTE(name) #name
+#define QUOTE_VALUE(macro) QUOTE(macro)
+#define LIBRARY_VERSION QUOTE_VALUE(H5_VERS_MAJOR) "." QUOTE_VALUE(H5_VERS_MINOR)
 
 tsr_hdf5_api tsr_h5;
 
@@ -44,7 +47,6 @@ static tsr_status load(tsr_error *err) {
     if (!library)
         library = dlopen(TSR_HDF5_DIRECTORY "/" TSR_HDF5_SONAME, RTLD_NOW | RTLD_LOCAL);
     bool whole = library != NULL;
-#define QUOTE(name) #name
 #define RESOLVE(name) whole = whole && resolve(library, QUOTE(name), (void *)&tsr_h5.name);
     TSR_H5_SYMBOLS(RESOLVE)
     if (!whole)
@@ -91,5 +93,6 @@ static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *re
 void tsr_hdf5_describe_failure(const char *what, const char *name, tsr_error *err) {
     char reason[REASON_SIZE] = "it is damaged";
     (void)tsr_h5.H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, reason);
-    tsr_fail(err, TSR_ERR_FORMAT, "cannot read %s '%s': %s", what, name, reason);
+    tsr_fail(err, TSR_ERR_FORMAT, "cannot read %s '%s': %s%s", what, name, reason,
+             strstr(reason, "version") ? "; it may need a libhdf5 newer than " LIBRARY_VERSION : "");
 }
