@@ -323,6 +323,10 @@ def test_tensors_inside_unknown_classes_are_found(imported, save):
     assert f"{__name__}.Tagged" in imported.remarks
 
 
+def test_a_numpy_integer_key_is_named_as_an_int_is(imported, save):
+    assert list(imported(save({np.int64(-7): torch.ones(1)}))) == ["-7"]
+
+
 def test_a_cycle_is_cut_and_a_shared_container_repeated(imported, save):
     child = {"x": torch.ones(1)}
     child["parent"] = root = {"a": child, "b": child}
@@ -382,7 +386,7 @@ BAD_PICKLES = {
     IN_PICKLE + "pickle opcode 0x61 at byte 2 adds items to the wrong kind of value": b"}Na.",
     IN_PICKLE + "pickle opcode 0x72 at byte 1 takes the pickle's values past the limit of 160 MiB": b"Nr\0\0\0\xff.",
     "the pickle nests past the limit of 128 levels": b"N" + b"\x85" * 100_000 + b".",
-    "the checkpoint's structure and plain values pass the limit of 64 MiB": pickled(doubling("x" * 100)),
+    "the checkpoint's structure and plain values pass the limit of 8 MiB": pickled(doubling("x" * 100)),
     "an integer passes the limit of 512 bytes": pickled(1 << 5000),
     "two tensors are named 'a.b'": pickled({"a.b": "STORAGE", "a": {"b": "STORAGE"}}),
     "tensor 'x' needs 8 bytes from byte 12 of storage '0', which has 16": pickled(

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     tsr_source *source;
     tsr_error *err;
-    const char *path;
+    const tsr_file *file;
     tsr_pickle pickle;
     tsr_storage *storages; /* In order of keys. */
     size_t storage_count, storage_capacity;
@@ -61,7 +61,7 @@ tsr_status tsr_torch_add_tensor(tsr_checkpoint *checkpoint, tsr_py value, const 
 bool tsr_numpy_is_array(tsr_py value);
 tsr_status tsr_numpy_add_array(tsr_checkpoint *checkpoint, tsr_py value, const tsr_joined_name *name, bool *added);
 
-/* Whether `value` is a NumPy scalar of one of our dtypes, and if so its little-endian bytes. */
+/* Whether `value` is a NumPy scalar of one of our dtypes, and if so its bytes. */
 bool tsr_numpy_scalar(tsr_py value, tsr_dtype *dtype, uint8_t bytes[static 16]);
 
 /* Pickled bytes. Protocol 2 has no such type, and writes each byte as one character of UTF-8 text. */

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#define TEXT_LIMIT (64 * TSR_MIB)
 #define BIG_INTEGER_LIMIT 512 /* Bytes. The time to convert one grows with the square. */
 
 typedef struct {
@@ -12,8 +11,9 @@ typedef struct {
     size_t count;
 } base64_encoder;
 
-static tsr_status pass_limit(tsr_error *err) {
-    return TSR_FAIL(err, TSR_ERR_LIMIT, "the checkpoint's structure and plain values pass the limit of 64 MiB");
+static tsr_status pass_limit(const tsr_node_writer *json) {
+    return TSR_FAIL(json->err, TSR_ERR_LIMIT, "the checkpoint's structure and plain values pass the limit of %zu MiB",
+                    json->limit / TSR_MIB);
 }
 
 static tsr_status append(void *context, const void *data, size_t size, tsr_error *err) {
@@ -21,7 +21,7 @@ static tsr_status append(void *context, const void *data, size_t size, tsr_error
     if (json->status != TSR_OK)
         return json->status;
     json->written += size;
-    json->status = json->written <= TEXT_LIMIT ? tsr_bytes_append(&json->text, data, size, err) : pass_limit(err);
+    json->status = json->written <= json->limit ? tsr_bytes_append(&json->text, data, size, err) : pass_limit(json);
     return json->status;
 }
 
@@ -31,8 +31,8 @@ void tsr_node_raw(tsr_node_writer *json, const char *text) {
 
 /* Returns false, having written nothing, for text that is not UTF-8. */
 static bool write_string(tsr_node_writer *json, const void *text, size_t size) {
-    if (json->status == TSR_OK && size > TEXT_LIMIT)
-        json->status = pass_limit(json->err);
+    if (json->status == TSR_OK && size > json->limit)
+        json->status = pass_limit(json);
     if (json->status != TSR_OK)
         return true;
     if (!tsr_text_is_utf8(text, size))

@@ -7,6 +7,7 @@
 /* After a failure, which stays in `status`, calls do nothing. The owner frees text.data. */
 typedef struct {
     tsr_bytes text;
+    size_t limit;   /* On `written`. */
     size_t written; /* Counts what the owner has since cut off, too. */
     tsr_status status;
     tsr_error *err;

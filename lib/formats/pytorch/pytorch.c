@@ -177,7 +177,7 @@ static tsr_status read_pytorch(tsr_source *source, const tsr_file *file, tsr_err
     if (!is_legacy(file) && (file->size < 2 || memcmp(file->data, "PK", 2) != 0))
         return TSR_FAIL_AT(err, TSR_ERR_FORMAT, "the magic", 0,
                            "is that of neither a zip archive nor the legacy form of torch.save");
-    tsr_checkpoint checkpoint = {.source = source, .err = err, .path = file->path}, constants = checkpoint;
+    tsr_checkpoint checkpoint = {.source = source, .err = err, .file = file}, constants = checkpoint;
     tsr_status status = is_legacy(file) ? read_legacy(file, &checkpoint) : read_zip(file, &checkpoint, &constants);
     release(&checkpoint);
     release(&constants);

@@ -3,7 +3,11 @@
 
 #include "formats/pytorch/nodes.h"
 
-#define TENSOR_LIMIT 500000 /* More than a pickle can describe, unless its containers are shared. */
+/* A shared container is written out wherever it occurs, so a small pickle can stand for any amount. */
+#define TENSOR_LIMIT 500000
+#define FREE_TEXT (8 * TSR_MIB)
+#define TEXT_PER_BYTE 64
+#define TEXT_LIMIT (64 * TSR_MIB)
 
 /* Distinct class names, for one remark. */
 typedef struct {
@@ -85,6 +89,15 @@ static tsr_text numbered(part_buffer *buffer, const char *before, int64_t number
     return (tsr_text){buffer->text, size};
 }
 
+/* An int, or NumPy's default kind of one. */
+static bool as_integer(tsr_py value, int64_t *out) {
+    uint8_t bytes[16];
+    tsr_dtype dtype = TSR_DTYPE_U8;
+    bool from_numpy = tsr_numpy_scalar(value, &dtype, bytes) && dtype == TSR_DTYPE_I64;
+    memcpy(out, from_numpy ? (const void *)bytes : &value.integer, sizeof *out);
+    return from_numpy || value.kind == TSR_PY_INT;
+}
+
 /* Keys with no natural spelling, such as tuples, go by their position. */
 static tsr_text key_part(tsr_py key, size_t position, part_buffer *buffer) {
     if (tsr_py_is_text(key))
@@ -93,8 +106,10 @@ static tsr_text key_part(tsr_py key, size_t position, part_buffer *buffer) {
         return key.integer ? TSR_TEXT("True") : TSR_TEXT("False");
     if (key.kind == TSR_PY_NONE)
         return TSR_TEXT("None");
-    return key.kind == TSR_PY_INT ? numbered(buffer, "", key.integer, "")
-                                  : numbered(buffer, "#", (int64_t)position, "");
+    int64_t number = 0;
+    if (as_integer(key, &number))
+        return numbered(buffer, "", number, "");
+    return numbered(buffer, "#", (int64_t)position, "");
 }
 
 /* ---- Containers ---------------------------------------------------------------------------------------------- */
@@ -165,7 +180,7 @@ static bool add_tensor(walker *w, tsr_tensor_adder add, tsr_py value) {
 static void write_tensor(walker *w, const char *opening, tsr_tensor_adder add, tsr_py value) {
     tsr_text stem = {0};
     if (w->path_parts == 0) {
-        const char *file = tsr_base_name(w->checkpoint->path), *dot = strrchr(file, '.');
+        const char *file = tsr_base_name(w->checkpoint->file->path), *dot = strrchr(file, '.');
         stem = (tsr_text){file, dot && dot > file ? (size_t)(dot - file) : strlen(file)};
     }
     size_t size = enter(w, stem);
@@ -457,6 +472,7 @@ static void write_value(walker *w, tsr_py value) {
 
 tsr_status tsr_checkpoint_import(tsr_checkpoint *checkpoint, tsr_checkpoint *constants) {
     walker w = {.checkpoint = checkpoint, .json.err = checkpoint->err};
+    w.json.limit = tsr_min(FREE_TEXT + TEXT_PER_BYTE * checkpoint->file->size, TEXT_LIMIT);
     w.nested = checkpoint->pickle.root.kind < TSR_PY_TUPLE;
     raw(&w, constants ? "{\"tuple\":[" : "");
     write_value(&w, checkpoint->pickle.root);
