@@ -5,6 +5,7 @@ foreach(source ${tests})
   tsrdb_test(${name} SOURCES ${source} LINK tsrdb_formats_static)
   target_compile_definitions(test_${name} PRIVATE TEST_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}")
 endforeach()
+target_link_options(test_formats_checkpoints PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 target_link_options(test_formats_export PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz_*.c)
