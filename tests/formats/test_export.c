@@ -217,17 +217,20 @@ static void any_failed_allocation_is_reported_and_survived(void **state) {
     const tsr_export_options runs[] = {
         {.format = "safetensors", .force = true, .shard_size = 100},
         {.format = "gguf", .force = true, .dequantize = true, .skip_unsupported = true},
+        {.format = "onnx", .force = true, .skip_unsupported = true},
+        {.format = "ztensor", .force = true, .dequantize = true, .skip_unsupported = true},
     };
+    const char *const paths[] = {"out/model.safetensors", "out/model.gguf", "out/model.onnx", "out/model.zt"};
     for (size_t i = 0; i < TSR_COUNT_OF(runs); i++)
         for (long failing = 0, left = -1; left < 0; failing++) {
             allocations_left = failing;
-            tsr_status status = export_and_read(w, i == 0 ? "out/model.safetensors" : "out/model.gguf", &runs[i]);
+            tsr_status status = export_and_read(w, paths[i], &runs[i]);
             left = allocations_left;
             allocations_left = -1;
             if (status != TSR_OK && (status != TSR_ERR_MEMORY || left >= 0))
                 fail_msg("allocation %ld: %s", failing, w->err.message);
         }
-    assert_int_equal(count_files("out"), 2 + 1 + 1);
+    assert_int_equal(count_files("out"), 2 + 1 + 3);
 }
 
 int main(void) {

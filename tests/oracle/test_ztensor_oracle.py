@@ -6,6 +6,7 @@ import math
 import struct
 
 import cbor2
+import gguf
 import numpy as np
 import pytest
 import xxhash
@@ -147,6 +148,19 @@ def test_an_export_remarks_on_metadata_that_ztensor_changes(cli, path):
     assert "left out 1 metadata key that ztensor cannot name" in remarks
     with ztensor.open(str(path)) as source:
         assert source.attributes == {"narrow": -7, "deep": deep}
+
+
+def test_arrays_in_metadata_go_out_with_their_values(cli, path):
+    arrays = {"tokens": ["a", "", "é"], "scores": [0.5, -2.0], "kinds": [1, -70000], "flags": [True, False]}
+    writer = gguf.GGUFWriter(path.with_suffix(".gguf"), "tiny")
+    for key, values in arrays.items():
+        writer.add_array(key, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    cli("export", imported(cli, path.with_suffix(".gguf")), path)
+    with ztensor.open(str(path)) as source:
+        assert source.attributes == arrays | {"general.architecture": "tiny"}
 
 
 def test_ztensor_verifies_an_export_and_reads_it_equal(cli, path):
