@@ -41,12 +41,12 @@ static void close_window(importer *job) {
 /* Says that the bytes at `data` come next. Pages further on are requested, and those passed are unmapped. */
 static void approach(importer *job, const uint8_t *data) {
     if (!job->window || !contains(job->window, data)) {
-        close_window(job);
         const tsr_mapping *mapping = job->source->mappings;
         while (mapping && !contains(&mapping->file, data))
             mapping = mapping->next;
         if (!mapping)
             return;
+        close_window(job);
         job->window = &mapping->file;
         job->behind = job->ahead = 0;
         advise(job->window, 0, SIZE_MAX, MADV_SEQUENTIAL);

@@ -1,4 +1,5 @@
 /* From the caller's paths to the readers. */
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "formats/source.h"
@@ -51,6 +52,19 @@ tsr_status tsr_source_read_path(tsr_source *source, const char *path, tsr_error 
     return tsr_source_read_file(source, file, err);
 }
 
+static tsr_status read_arguments(tsr_source *source, const char *const *paths, size_t count, tsr_error *err) {
+    for (; source->argument < count; source->argument++) {
+        const char *path = paths[source->argument];
+        struct stat facts;
+        bool is_directory = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+        TSR_TRY(is_directory ? tsr_source_read_directory(source, path, err) : tsr_source_read_path(source, path, err));
+    }
+    const char *name = tsr_base_name(paths[0]);
+    if (source->info.file_count == 1 && fnmatch("*-[0-9]*-of-[0-9]*.*", name, 0) == 0 && !strstr(name, "-of-00001."))
+        tsr_source_remark(source, "%s is only one shard; its index or its directory stands for all", paths[0]);
+    return TSR_OK;
+}
+
 static tsr_status hand_over(tsr_status status, tsr_source *source, tsr_source **out, tsr_error *err) {
     if (status == TSR_OK)
         status = tsr_source_finish(source, err);
@@ -71,18 +85,13 @@ tsr_status tsr_source_open(const char *const *paths, size_t count, const tsr_sou
     if (!complete)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_source_open needs an output and one path or more, none NULL");
 
-    tsr_error unheard; /* Readers may build on one another's messages. */
-    err = err ? err : &unheard;
     tsr_source *source = NULL;
     TSR_TRY(tsr_source_new(options, &source, err));
-    tsr_status status = TSR_OK;
-    for (; status == TSR_OK && source->argument < count; source->argument++) {
-        const char *path = paths[source->argument];
-        struct stat facts;
-        bool is_directory = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
-        status = is_directory ? tsr_source_read_directory(source, path, err) : tsr_source_read_path(source, path, err);
-    }
-    return hand_over(status, source, out, err);
+    tsr_error scratch; /* Readers always get one, and may recover from what they put in it. */
+    tsr_status status = hand_over(read_arguments(source, paths, count, &scratch), source, out, &scratch);
+    if (status != TSR_OK && err)
+        *err = scratch;
+    return status;
 }
 
 tsr_status tsr_source_open_memory(const char *format, const void *data, size_t size, tsr_source **out, tsr_error *err) {

@@ -194,6 +194,10 @@ static tsr_status check_limits(const tsr_source *source, uint64_t size, tsr_erro
     return TSR_OK;
 }
 
+static const uint64_t *shape_of(const tsr_record *record) {
+    return (const uint64_t *)(const void *)record->name - record->rank;
+}
+
 /* A copy that borrows nothing from the reader's stack. */
 static tsr_status keep_entry(tsr_source *source, const tsr_entry *entry, tsr_record *record, tsr_error *err) {
     bool has_block = entry->quant && entry->quant->block;
@@ -207,7 +211,7 @@ static tsr_status keep_entry(tsr_source *source, const tsr_entry *entry, tsr_rec
 
     *kept = *entry;
     kept->name = record->name;
-    kept->shape = record->shape;
+    kept->shape = shape_of(record);
     kept->quant = quant;
     kept->shard = shard;
     uint64_t *space = (uint64_t *)(kept + 1);
@@ -230,7 +234,7 @@ static tsr_status keep_entry(tsr_source *source, const tsr_entry *entry, tsr_rec
 }
 
 tsr_tensor tsr_record_header(const tsr_record *record) {
-    return TSR_SIZED(tsr_tensor, .dtype = (tsr_dtype)record->dtype, .rank = record->rank, .shape = record->shape,
+    return TSR_SIZED(tsr_tensor, .dtype = (tsr_dtype)record->dtype, .rank = record->rank, .shape = shape_of(record),
                      .size = record->size, .quant = record->entry ? record->entry->quant : NULL,
                      .shard = record->entry ? record->entry->shard : NULL);
 }
@@ -262,9 +266,10 @@ tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error 
     uint64_t *shape = tsr_source_alloc(source, shape_size + source->name.size + 1);
     if (!shape)
         return tsr_out_of_memory(err);
+    if (entry.rank > 0)
+        memcpy(shape, entry.shape, shape_size);
     tsr_record record = {
         .name = memcpy(shape + entry.rank, source->name.data, source->name.size),
-        .shape = entry.rank > 0 ? memcpy(shape, entry.shape, shape_size) : shape,
         .data = entry.produce || entry.strides || entry.adjust ? NULL : entry.data,
         .size = size,
         .serial = source->serials + 1,

@@ -9,8 +9,7 @@
 
 /* A tensor. There may be millions, so the common kind, packed values in a map, needs nothing more than this. */
 typedef struct {
-    const char *name;
-    const uint64_t *shape;
+    const char *name;       /* The shape lies just before it. */
     const uint8_t *data;    /* The packed values as they should be stored, or NULL if only `entry` can give them. */
     const tsr_entry *entry; /* Or NULL. */
     uint64_t size;

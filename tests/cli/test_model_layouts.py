@@ -222,6 +222,12 @@ def test_shards_without_an_index_must_all_be_there(imported, refused, folder):
     assert imported(folder)[0] == {"a": "1", "b": "2", "c": "3"}
 
 
+def test_one_shard_alone_is_taken_with_a_remark(imported, folder):
+    tensors, remarks = imported(weights(folder / "model-00001-of-00003.safetensors", a="1"))
+    assert tensors == {"a": "1"}
+    assert "only one shard" in remarks
+
+
 def test_files_with_no_name_in_common_are_parts_and_others_are_copies(imported, folder):
     weights(folder / "encoder.safetensors", e="full size")
     weights(folder / "encoder_small.safetensors", e="half")
