@@ -1,12 +1,15 @@
 """open(), views and transactions."""
 
+import gc
 import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gguf
 import ml_dtypes
@@ -306,6 +309,33 @@ def test_a_pickled_snapshot_never_shows_another_generation(store, monkeypatch):
     stale = pickle.loads(pickled)
     with pytest.raises(tsrdb.ConflictError, match="generation"):
         stale.get("w")
+
+
+def test_the_extension_leaks_no_object_and_no_mapping(store):
+    weight = noise((4, 8))
+    tsrdb.save(store, {"a": weight, "b": weight}, metadata={"key": "value"})
+    tsrdb.quantize(store, to="small", axis=0)
+
+    def use():
+        snapshot = tsrdb.open(store, "small")
+        view = snapshot.view("a")
+        seen = [snapshot.get("absent"), dict(snapshot), snapshot.metadata, snapshot.refresh(), tsrdb.collections(store)]
+        seen += [view.quantization, view[1:].dequantize(), np.from_dlpack(view), view.metadata]
+        with pytest.raises(ValueError, match="NUL"), tsrdb.transaction(store) as txn:
+            txn.put("swapped", weight.astype(">f4"))
+            txn.put("tensor", tsrdb.load(store, framework="torch")["a"].T)
+            txn.put("bad\0", tsrdb.load(store)["a"])
+
+    def blocks_after(rounds):
+        for _ in range(rounds):
+            use()
+        gc.collect()
+        sys._clear_type_cache()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(20)
+    assert blocks_after(200) - before < 100
+    assert str(store) not in Path("/proc/self/maps").read_text()
 
 
 @pytest.fixture
