@@ -83,19 +83,22 @@ static inline tsr_status tsr_reserve(void *items, size_t *capacity, size_t neede
     return TSR_OK;
 }
 
+enum { TSR_MAX_STRUCT = 1024 };
+
 /* Copies a caller's sized struct, or NULL, into ours. Fields that an older caller lacks become zero; a newer caller may
- * not set fields that we lack. */
+ * not set fields that we lack. A new field must start past the old sizeof: an older caller's padding may hold anything.
+ */
 static inline tsr_status tsr_read_sized(void *ours, size_t our_size, const void *theirs, const char *type,
                                         tsr_error *err) {
     size_t their_size = 0;
     memset(ours, 0, our_size);
     if (theirs) {
         memcpy(&their_size, theirs, sizeof their_size);
-        if (their_size < sizeof their_size || their_size > 4096)
+        if (their_size < sizeof their_size || their_size > TSR_MAX_STRUCT)
             return TSR_FAIL(err, TSR_ERR_ARGUMENT, "%s.struct_size is %zu, expected %zu", type, their_size, our_size);
-        for (size_t i = our_size; i < their_size; i++)
-            if (((const uint8_t *)theirs)[i] != 0)
-                return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s sets a field that tsrdb " TSR_VERSION " lacks", type);
+        static const uint8_t zeros[TSR_MAX_STRUCT];
+        if (their_size > our_size && memcmp((const uint8_t *)theirs + our_size, zeros, their_size - our_size) != 0)
+            return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s sets a field that tsrdb " TSR_VERSION " lacks", type);
         memcpy(ours, theirs, tsr_min(our_size, their_size));
     }
     memcpy(ours, &our_size, sizeof our_size);

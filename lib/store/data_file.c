@@ -167,9 +167,10 @@ static tsr_status prepare(tsr_data_file *file, const tsr_extent *extent, tsr_err
 static tsr_status verify_blocks(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                                 const uint8_t *other, tsr_error *err) {
     uint64_t block_size = (uint64_t)1 << extent->block_shift;
-    const uint8_t *list = extent->size > block_size ? file->map + tsr_extent_list_offset(extent) : NULL;
+    uint64_t list = tsr_extent_list_offset(extent);
     for (uint64_t block = begin >> extent->block_shift, at = block * block_size; at < end; block++, at += block_size) {
-        uint64_t expected = list ? tsr_load_word(list + block * sizeof(uint64_t)) : extent->digest;
+        uint64_t expected =
+            extent->size > block_size ? tsr_load_word(file->map + list + block * sizeof(uint64_t)) : extent->digest;
         TSR_TRY(verify_block(file, extent->offset + at, tsr_min(block_size, extent->size - at), expected, err));
         uint64_t from = tsr_max(at, begin), to = tsr_min(at + block_size, end);
         if (other && memcmp(file->map + extent->offset + from, other + (from - begin), to - from) != 0)

@@ -67,11 +67,13 @@ tsr_status tsr_head_decode(tsr_bytes copy, const char *path, tsr_head *out, tsr_
     TSR_TRY(check_copy(copy, path, &length, err));
     tsr_decoder in = tsr_decode(tsr_bytes_of(copy.data, length));
     tsr_take_raw(&in, sizeof magic);
-    out->checksum = tsr_take_word(&in);
+    tsr_head head = {.checksum = tsr_take_word(&in)};
     tsr_take_word(&in);
-    tsr_status status = decode_body(&in, path, out, err);
-    if (status != TSR_OK)
-        tsr_head_free(out);
+    tsr_status status = decode_body(&in, path, &head, err);
+    if (status == TSR_OK)
+        *out = head;
+    else
+        free(head.records);
     return status;
 }
 

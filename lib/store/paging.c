@@ -63,18 +63,18 @@ struct tsr_private_map {
     atomic_uchar *claimed; /* A bit for each aligned offset; only the pages in use take memory. */
 };
 
-static size_t claimed_size(const tsr_private_map *private) {
-    return private->size / TSR_ALIGNMENT / 8 + 1;
+static size_t claimed_size(const tsr_private_map *private_map) {
+    return private_map->size / TSR_ALIGNMENT / 8 + 1;
 }
 
-void tsr_private_map_free(tsr_private_map *private) {
-    if (!private)
+void tsr_private_map_free(tsr_private_map *private_map) {
+    if (!private_map)
         return;
-    if (private->map)
-        munmap(private->map, private->size);
-    if (private->claimed)
-        munmap(private->claimed, claimed_size(private));
-    free(private);
+    if (private_map->map)
+        munmap(private_map->map, private_map->size);
+    if (private_map->claimed)
+        munmap(private_map->claimed, claimed_size(private_map));
+    free(private_map);
 }
 
 static tsr_private_map *private_map_of(tsr_snapshot_file *holder) {
@@ -113,12 +113,12 @@ static void free_private_memory(void *context) {
 }
 
 static uint8_t *claim(tsr_snapshot_file *holder, uint64_t payload_offset, uint64_t offset) {
-    tsr_private_map *private = private_map_of(holder);
+    tsr_private_map *private_map = private_map_of(holder);
     uint64_t slot = payload_offset / TSR_ALIGNMENT;
     unsigned char bit = (unsigned char)(1U << slot % 8);
-    if (!private || !private->map || atomic_fetch_or(&private->claimed[slot / 8], bit) & bit)
+    if (!private_map || !private_map->map || atomic_fetch_or(&private_map->claimed[slot / 8], bit) & bit)
         return NULL;
-    return private->map + offset;
+    return private_map->map + offset;
 }
 
 static uint8_t *map_again(private_memory *memory, const tsr_data_file *file, uint64_t offset, uint64_t size) {

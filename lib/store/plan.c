@@ -167,7 +167,7 @@ static tsr_status write_index(tsr_txn *txn, tsr_plan *plan, tsr_index_origin ori
     tsr_stack stack;
     TSR_TRY(tsr_plan_stack(txn, plan, &stack, err));
     uint64_t entry_bytes = plan->draft->tensors.arena_size;
-    for (size_t i = 0; i < stack.depth; i++)
+    for (size_t i = 0; stack.snap && i < stack.depth; i++)
         entry_bytes += stack.snap->manifest.layers[i].size;
     new_index index = {0};
     tsr_status status = tsr_index_start(&index.builder, txn->store->path, entry_bytes, err);

@@ -77,7 +77,7 @@ tsr_status tsr_snapshot_load_latest(tsr_store *store, const char *collection, ts
         tsr_error failure;
         tsr_status status = record ? tsr_snapshot_load(store, &head, record, mode, out, &failure)
                                    : tsr_no_collection(store, collection, &failure);
-        bool suspect = status == TSR_ERR_CORRUPT || (status == TSR_OK && lacks_files(*out));
+        bool suspect = status == TSR_ERR_CORRUPT || (*out && lacks_files(*out));
         bool overtaken = suspect && tsr_head_has_moved(store, &head);
         tsr_head_free(&head);
         if (!overtaken)
@@ -182,10 +182,6 @@ tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status stat
         return TSR_FAIL(err, status, "tensor '%s' of collection '%s' is damaged: %s", name, snap->manifest.name,
                         err->message);
     return TSR_FAIL(err, status, "the metadata of collection '%s' is damaged: %s", snap->manifest.name, err->message);
-}
-
-tsr_status tsr_no_tensor(const char *collection, const char *name, tsr_error *err) {
-    return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor '%s' in collection '%s'", name, collection);
 }
 
 tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err) {

@@ -61,8 +61,10 @@ tsr_status tsr_read_header(tsr_entry entry, tsr_header *out, tsr_error *err);
 /* Says whose damage a failure is: that of the tensor `name`, or of the collection's metadata if NULL. */
 tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status status, tsr_error *err);
 
-tsr_status tsr_no_tensor(const char *collection, const char *name, tsr_error *err);
+static inline tsr_status tsr_no_tensor(const char *collection, const char *name, tsr_error *err) {
+    return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor '%s' in collection '%s'", name, collection);
+}
 
-void tsr_private_map_free(tsr_private_map *map);
+void tsr_private_map_free(tsr_private_map *private_map);
 
 #endif

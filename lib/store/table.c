@@ -101,7 +101,7 @@ tsr_status tsr_table_sorted(const tsr_table *table, tsr_entry **out, tsr_error *
 }
 
 tsr_status tsr_table_add_all(tsr_table *table, const tsr_table *from, tsr_error *err) {
-    for (size_t i = 0; i < from->count; i++) {
+    for (size_t i = 0; from->arena && i < from->count; i++) {
         tsr_entry entry = tsr_table_at(from, i);
         TSR_TRY(tsr_table_set(table, entry.key, entry.value, err));
     }

@@ -263,8 +263,9 @@ static tsr_status open_newest_in(tsr_store *store, const tsr_head *head, const c
                    "skipped collection '%s': %s", name.text, failure.message);
     }
     if (skipped > 0)
-        return TSR_FAIL(err, TSR_ERR_CORRUPT, "every collection of %s that matches '%s' is damaged (%zu in all)",
-                        store->path, pattern, skipped);
+        return TSR_FAIL(err, TSR_ERR_CORRUPT,
+                        "every collection of %s that matches '%s' is damaged or incomplete (%zu in all)", store->path,
+                        pattern, skipped);
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no collection of %s matches '%s'", store->path, pattern);
 }
 
