@@ -315,16 +315,19 @@ static tsr_status read_best(tsr_source *source, const folder *dir, tsr_error *er
     return status;
 }
 
-static tsr_status read_files(tsr_source *source, const folder *dir, tsr_error *err) {
+static int compare_for_showing(const void *left, const void *right) {
+    const file_entry *a = left, *b = right;
+    return a->form != b->form ? tsr_compare_numbers(a->form, b->form) : strcmp(a->name, b->name);
+}
+
+static tsr_status read_files(tsr_source *source, folder *dir, tsr_error *err) {
     TSR_TRY(read_best(source, dir, err));
+    tsr_sort(dir->files, dir->candidates, sizeof *dir->files, compare_for_showing);
     tsr_name_list taken = {0}, left = {0};
-    for (form wanted = FORM_WHOLE; wanted <= FORM_SHARD; wanted++)
-        for (size_t i = 0; i < dir->candidates; i++) {
-            const file_entry *file = &dir->files[i];
-            if (file->form == wanted)
-                tsr_name_list_add(tsr_source_has_read(source, file->path) ? &taken : &left, file->name,
-                                  strlen(file->name));
-        }
+    for (size_t i = 0; i < dir->candidates; i++) {
+        const file_entry *file = &dir->files[i];
+        tsr_name_list_add(tsr_source_has_read(source, file->path) ? &taken : &left, file->name, strlen(file->name));
+    }
     for (size_t i = 0; i < dir->folder_count; i++)
         if (holds_weights(dir->folders[i], NULL))
             tsr_name_list_add(&left, tsr_base_name(dir->folders[i]), strlen(tsr_base_name(dir->folders[i])));

@@ -153,7 +153,7 @@ static bool is_under(const char *path, const char *directory, size_t size, const
 }
 
 /* A model's files are in its directory, or they are links: into the directory that its main file links to, or into the
- * blobs of the Hugging Face cache whose snapshot it is. */
+ * blobs of the Hugging Face cache whose snapshot it is, be they the repository's own or those that all share. */
 static bool belongs_to_model(const char *resolved, const tsr_file *file) {
     char directory[PATH_MAX], home[PATH_MAX];
     if (realpath(file->path, home) && is_under(resolved, home, (size_t)(tsr_base_name(home) - home), ""))
@@ -163,9 +163,13 @@ static bool belongs_to_model(const char *resolved, const tsr_file *file) {
         return false;
     if (is_under(resolved, home, strlen(home), "/"))
         return true;
-    for (const char *part = home; (part = strstr(part, "/snapshots/")); part++)
-        if (is_under(resolved, home, (size_t)(part - home), "/blobs/"))
+    for (const char *part = home; (part = strstr(part, "/snapshots/")); part++) {
+        const char *repository = memrchr(home, '/', (size_t)(part - home)); /* "/models--owner--name" */
+        if (is_under(resolved, home, (size_t)(part - home), "/blobs/") ||
+            (repository && memmem(repository, (size_t)(part - repository), "--", 2) &&
+             is_under(resolved, home, (size_t)(repository - home), "/blobs/")))
             return true;
+    }
     return false;
 }
 

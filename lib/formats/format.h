@@ -96,7 +96,7 @@ typedef struct {
 
 /* Checks and adds a tensor. One whose name or rank no store can hold counts as unsupported. Two tensors of one name in
  * one file fail the source once the reader has returned. */
-tsr_status tsr_source_add(tsr_source *source, const tsr_entry *entry, tsr_error *err);
+tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error *err);
 
 /* Reports an item with no tensor form, for a reason such as "it holds strings". Fails by name unless the caller skips
  * or filters out such items. `name` and `name_size` are as in tsr_entry. */

@@ -247,7 +247,7 @@ static tsr_status check_set(tsr_source *source, const tsr_file *file, const outl
     uint64_t tensors = 0;
     for (uint64_t index = 0; index < known->parts; index++) {
         const tsr_file *part = NULL;
-        outline found;
+        outline found = {0};
         TSR_TRY(open_part(source, file, known, index, &part, &found, err));
         tensors += found.tensor_count;
     }
@@ -275,7 +275,7 @@ static tsr_status add_keys(tsr_source *source, const outline *file, tsr_bytes *c
     tsr_cursor cursor = file->keys;
     for (uint64_t i = 0; i < file->key_count; i++) {
         tsr_text key;
-        tsr_value value;
+        tsr_value value = {0};
         TSR_TRY(read_string(&cursor, "a key", &key));
         TSR_TRY(tsr_in_context(read_value(&cursor, copy, &value), cursor.err, "key '%.*s'", TSR_SHOW_TEXT(key)));
         if (file->parts > 1 && tsr_gguf_is_split_key(key.data, key.size))
@@ -328,13 +328,13 @@ static tsr_status find_data(tsr_source *source, const tsr_file *file, outline *o
     tsr_cursor cursor = own->tensors;
     uint64_t end = 0;
     for (uint64_t i = 0; i < own->tensor_count; i++) {
-        table_row row;
+        table_row row = {0};
         TSR_TRY(read_row(&cursor, &row));
         end = tsr_max(end, tsr_min(row.offset, file->size) + row.size);
     }
     if (own->alignment == 0 && own->parts > 1 && own->part > 0) {
         const tsr_file *part = NULL;
-        outline first;
+        outline first = {0};
         TSR_TRY(open_part(source, file, own, 0, &part, &first, err));
         if (first.alignment > 0 &&
             tsr_align_up(cursor.pos, first.alignment) + tsr_align_up(end, first.alignment) == file->size)
@@ -383,7 +383,7 @@ static tsr_status read_file(tsr_source *source, const tsr_file *file, tsr_error 
     TSR_TRY(find_data(source, file, &own, &start, err));
     tsr_cursor cursor = own.tensors;
     for (uint64_t i = 0; i < own.tensor_count; i++) {
-        table_row row;
+        table_row row = {0};
         TSR_TRY(read_row(&cursor, &row));
         TSR_TRY(add_tensor(source, &own, start, &row));
     }

@@ -164,6 +164,10 @@ def test_the_links_of_a_hugging_face_cache_are_followed(imported, tmp_path):
     (repository / "refs" / "main").write_text("c0ffee")
     assert imported(snapshot)[0] == imported(repository)[0] == {"a": "cached"}
 
+    (repository / "blobs" / "ab12").unlink()
+    (repository / "blobs" / "ab12").symlink_to(weights(tmp_path / "blobs" / "cd" / "cd34", a="shared"))
+    assert imported(snapshot)[0] == {"a": "shared"}
+
 
 # ---- Directories
 
