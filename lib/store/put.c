@@ -35,7 +35,7 @@ static uint8_t last_byte_mask(const tsr_tensor *tensor) {
         return 0xFF;
     uint64_t used_bits =
         tsr_value_count(tensor->rank, tensor->shape) % 8 * (info->unit_bytes * 8 / info->unit_values) % 8;
-    return used_bits ? (uint8_t)((1U << used_bits) - 1) : 0xFF;
+    return (uint8_t)(used_bits ? (1U << used_bits) - 1 : 0xFF);
 }
 
 static tsr_status begin_put(tsr_txn *txn, const char *collection, const char *name, const tsr_tensor *given,

@@ -44,7 +44,7 @@ tsr_status tsr_py_bytes_produce(void *context, tsr_sink sink, tsr_error *err) {
             uint8_t lead = bytes->data[at++];
             if (lead >= 0x80 && ((lead & 0xFE) != 0xC2 || at == bytes->size || (bytes->data[at] & 0xC0) != 0x80))
                 return TSR_FAIL(err, TSR_ERR_FORMAT, "pickled bytes hold a character outside Latin-1");
-            piece[size] = lead < 0x80 ? lead : (uint8_t)(lead << 6 | (bytes->data[at++] & 0x3F));
+            piece[size] = (uint8_t)(lead < 0x80 ? lead : lead << 6 | (bytes->data[at++] & 0x3F));
         }
         TSR_TRY(sink.write(sink.context, piece, size, err));
     }
