@@ -142,9 +142,13 @@ tsr_status tsr_list_directory(const char *directory,
     return status;
 }
 
-uint64_t tsr_size_of_file(const char *path) {
+tsr_status tsr_size_of_file(const char *path, uint64_t *size, tsr_error *err) {
     struct stat facts;
-    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? (uint64_t)facts.st_size : 0;
+    *size = 0;
+    if (stat(path, &facts) != 0)
+        return errno == ENOENT ? TSR_OK : tsr_fail_system(err, errno, "examine", path);
+    *size = S_ISREG(facts.st_mode) ? (uint64_t)facts.st_size : 0;
+    return TSR_OK;
 }
 
 bool tsr_is_on_network(const char *directory) {

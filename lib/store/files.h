@@ -51,8 +51,8 @@ tsr_status tsr_list_directory(const char *directory,
                               tsr_status (*visit)(void *context, const char *name, tsr_error *err), void *context,
                               tsr_error *err);
 
-/* 0 for anything but a regular file. */
-uint64_t tsr_size_of_file(const char *path);
+/* Gives 0 for what is absent or not a regular file. */
+tsr_status tsr_size_of_file(const char *path, uint64_t *size, tsr_error *err);
 
 /* Whether readers may be on other hosts, whose kernels do not keep an unlinked file alive. */
 bool tsr_is_on_network(const char *directory);

@@ -99,12 +99,18 @@ tsr_status tsr_head_read(const char *directory, tsr_head *out, tsr_error *err) {
     TSR_TRY(tsr_open_existing(tsr_join(&path, directory, TSR_HEAD_FILE), &fd, &size, err));
     /* The first copy; the second; and the first again, in case the file was cut and it is longer than half. */
     const uint64_t attempts[][2] = {{0, size / 2}, {size / 2, size / 2}, {0, size}};
-    tsr_error failure;
+    tsr_error failure, read_failure;
+    bool unread = false;
     tsr_status status = TSR_ERR_CORRUPT;
-    for (size_t i = 0; i < TSR_COUNT_OF(attempts) && (status == TSR_ERR_CORRUPT || status == TSR_ERR_IO); i++)
+    for (size_t i = 0; i < TSR_COUNT_OF(attempts) && (status == TSR_ERR_CORRUPT || status == TSR_ERR_IO); i++) {
         status = read_copy(fd, attempts[i][0], attempts[i][1], path.text, out, &failure);
+        unread |= status == TSR_ERR_IO;
+        if (status == TSR_ERR_IO)
+            read_failure = failure;
+    }
     close(fd);
-    return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
+    /* A copy that could not be read may be sound, and a repair must not take HEAD for lost. */
+    return status == TSR_OK ? TSR_OK : tsr_pass(err, status == TSR_ERR_CORRUPT && unread ? &read_failure : &failure);
 }
 
 static tsr_status check_both(tsr_bytes file, const char *path, tsr_error *err) {

@@ -5,33 +5,40 @@
 #define STEP (32 * TSR_MIB) /* Between reports of progress. */
 enum { RECENT_DONORS = 3, COMPARE_STEP = 16384 };
 
-static bool candidate_in(tsr_snapshot *snap, const tsr_extent *extent, uint64_t size, tsr_candidate *out) {
+static tsr_status candidate_in(tsr_snapshot *snap, const tsr_extent *extent, uint64_t size, tsr_candidate *out) {
     tsr_snapshot_file *holder;
     if (!extent || extent->size != size || tsr_snapshot_file_of(snap, extent, &holder, NULL) != TSR_OK)
-        return false;
+        return TSR_ERR_NOT_FOUND;
     *out = (tsr_candidate){holder->file, *extent};
-    return true;
+    return TSR_OK;
 }
 
-bool tsr_find_by_purpose(tsr_snapshot *snap, const tsr_purpose *purpose, uint64_t size, tsr_candidate *out) {
+static tsr_status look_up(tsr_snapshot *snap, tsr_bytes key, tsr_bytes *value, tsr_error *err) {
+    tsr_status status = tsr_snapshot_lookup(snap, key, value, err);
+    return status == TSR_ERR_CORRUPT || (status == TSR_OK && value->size == 0) ? TSR_ERR_NOT_FOUND : status;
+}
+
+tsr_status tsr_find_by_purpose(tsr_snapshot *snap, const tsr_purpose *purpose, uint64_t size, tsr_candidate *out,
+                               tsr_error *err) {
     if (!purpose->tensor)
         return candidate_in(snap, &snap->manifest.meta, size, out);
-    tsr_bytes encoded;
-    tsr_header header;
-    return tsr_snapshot_header(snap, tsr_text(purpose->tensor), &encoded, NULL) == TSR_OK && encoded.size > 0 &&
-           tsr_header_decode(encoded, &header) &&
-           candidate_in(snap, tsr_header_part(&header, purpose->role), size, out);
-}
-
-bool tsr_find_by_checksums(tsr_snapshot *snap, const tsr_extent *like, tsr_candidate *out) {
     tsr_key key;
     tsr_bytes encoded;
-    if (like->size < TSR_MIN_CONTENT_KEYED ||
-        tsr_snapshot_lookup(snap, tsr_content_key(&key, like->size, like->digest), &encoded, NULL) != TSR_OK)
-        return false;
+    tsr_header header;
+    TSR_TRY(look_up(snap, tsr_tensor_key(&key, tsr_text(purpose->tensor)), &encoded, err));
+    return candidate_in(snap, tsr_header_decode(encoded, &header) ? tsr_header_part(&header, purpose->role) : NULL,
+                        size, out);
+}
+
+tsr_status tsr_find_by_checksums(tsr_snapshot *snap, const tsr_extent *like, tsr_candidate *out, tsr_error *err) {
+    if (like->size < TSR_MIN_CONTENT_KEYED)
+        return TSR_ERR_NOT_FOUND;
+    tsr_key key;
+    tsr_bytes encoded;
+    TSR_TRY(look_up(snap, tsr_content_key(&key, like->size, like->digest), &encoded, err));
     tsr_decoder in = tsr_decode(encoded);
     tsr_extent extent = tsr_take_extent(&in);
-    return !in.failed && candidate_in(snap, &extent, like->size, out);
+    return candidate_in(snap, in.failed ? NULL : &extent, like->size, out);
 }
 
 /* A donor that is damaged or too new merely has nothing to give. */
@@ -88,7 +95,7 @@ static void add_candidate(tsr_intake *intake, const tsr_candidate *candidate) {
 static void add_candidates_like(const tsr_txn *txn, tsr_intake *intake, const tsr_extent *like) {
     tsr_candidate candidate;
     for (size_t i = 0; i <= txn->donor_count; i++)
-        if (donor_at(txn, i) && tsr_find_by_checksums(donor_at(txn, i), like, &candidate))
+        if (donor_at(txn, i) && tsr_find_by_checksums(donor_at(txn, i), like, &candidate, NULL) == TSR_OK)
             add_candidate(intake, &candidate);
 }
 
@@ -106,7 +113,7 @@ tsr_status tsr_intake_begin(tsr_txn *txn, tsr_intake *intake, tsr_purpose purpos
     TSR_TRY(open_donors(txn, purpose.collection, err));
     tsr_candidate candidate;
     for (size_t i = 0; i <= txn->donor_count; i++)
-        if (donor_at(txn, i) && tsr_find_by_purpose(donor_at(txn, i), &purpose, size, &candidate))
+        if (donor_at(txn, i) && tsr_find_by_purpose(donor_at(txn, i), &purpose, size, &candidate, NULL) == TSR_OK)
             add_candidate(intake, &candidate);
     return TSR_OK;
 }

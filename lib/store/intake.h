@@ -43,9 +43,10 @@ tsr_status tsr_take_in(tsr_txn *txn, tsr_purpose purpose, tsr_bytes bytes, tsr_e
 tsr_status tsr_take_in_extent(tsr_txn *txn, const tsr_purpose *purpose, tsr_data_file *file, const tsr_extent *extent,
                               tsr_extent *out, tsr_error *err);
 
-/* The parts of `snap` that may equal one of this purpose and size, or with these checksums. They return false if there
- * is none, or if it cannot be looked up. */
-bool tsr_find_by_purpose(tsr_snapshot *snap, const tsr_purpose *purpose, uint64_t size, tsr_candidate *out);
-bool tsr_find_by_checksums(tsr_snapshot *snap, const tsr_extent *like, tsr_candidate *out);
+/* The parts of `snap` that may equal one of this purpose and size, or with these checksums. They return
+ * TSR_ERR_NOT_FOUND, with no message, if there is none or damage hides it. */
+tsr_status tsr_find_by_purpose(tsr_snapshot *snap, const tsr_purpose *purpose, uint64_t size, tsr_candidate *out,
+                               tsr_error *err);
+tsr_status tsr_find_by_checksums(tsr_snapshot *snap, const tsr_extent *like, tsr_candidate *out, tsr_error *err);
 
 #endif

@@ -75,7 +75,9 @@ static tsr_status take_file(adoption *work, tsr_error *err) {
     if (work->applying)
         return tsr_txn_know_file(work->txn, id, size, NULL, err);
     tsr_path path;
-    if (size == 0 || tsr_size_of_file(tsr_locate(&path, work->txn->store->path, id, TSR_DATA_FILE)) != size)
+    uint64_t found;
+    TSR_TRY(tsr_size_of_file(tsr_locate(&path, work->txn->store->path, id, TSR_DATA_FILE), &found, err));
+    if (size == 0 || found != size)
         return TSR_FAIL(err, TSR_ERR_CONFLICT, "the prepared file %s is gone: no transaction was open to keep it",
                         path.text);
     return tsr_table_set(&work->files, TSR_BYTES_OF(id), TSR_BYTES_OF(size), err);

@@ -73,12 +73,17 @@ typedef struct {
 static tsr_status search_for_part(repairer *work, tsr_snapshot *snap, void *context, bool *found, tsr_error *err) {
     part_query *query = context;
     tsr_candidate offer;
-    if (tsr_find_by_purpose(snap, &query->purpose, query->wanted.size, &offer) &&
-        tsr_extent_same_checksums(&offer.extent, &query->wanted))
+    tsr_error failure;
+    tsr_status status = tsr_find_by_purpose(snap, &query->purpose, query->wanted.size, &offer, &failure);
+    if (status == TSR_OK && tsr_extent_same_checksums(&offer.extent, &query->wanted))
         TSR_TRY(take_if_sound(work, query->purpose, &offer, &query->replacement, found, err));
-    if (!*found && tsr_find_by_checksums(snap, &query->wanted, &offer))
-        TSR_TRY(take_if_sound(work, query->purpose, &offer, &query->replacement, found, err));
-    return TSR_OK;
+    if (*found)
+        return TSR_OK;
+    if (status == TSR_OK || status == TSR_ERR_NOT_FOUND)
+        status = tsr_find_by_checksums(snap, &query->wanted, &offer, &failure);
+    if (status == TSR_OK)
+        return take_if_sound(work, query->purpose, &offer, &query->replacement, found, err);
+    return status == TSR_ERR_NOT_FOUND ? TSR_OK : tsr_pass(err, &failure); /* A failed lookup must not cost a tensor. */
 }
 
 typedef enum { INTACT, HEALED, LOST } part_fate;

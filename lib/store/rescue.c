@@ -11,18 +11,23 @@
 
 #define DAMAGED_DIRECTORY "damaged"
 
-static tsr_status copy_file(const char *from, const char *to, tsr_error *err) {
+/* The copy gets its name only when it is whole, since a later repair trusts that name. */
+static tsr_status copy_file(const char *from, const char *directory, const char *to, tsr_error *err) {
     int source, copy;
-    uint64_t size;
+    uint64_t size, id;
+    tsr_path partial;
+    TSR_TRY(tsr_new_id(&id, err));
     TSR_TRY(tsr_open_existing(from, &source, &size, err));
-    tsr_status status = tsr_create_new(to, &copy, err);
+    tsr_status status = tsr_create_new(tsr_locate(&partial, directory, id, TSR_DATA_FILE), &copy, err);
     for (ssize_t sent = 1; status == TSR_OK && sent != 0;)
         if ((sent = sendfile(copy, source, NULL, 64 * TSR_MIB)) < 0 && errno != EINTR)
             status = tsr_fail_system(err, errno, "copy", from);
     if (status == TSR_OK)
         status = tsr_sync_file(copy, to, err);
+    if (status == TSR_OK && rename(partial.text, to) != 0)
+        status = tsr_fail_system(err, errno, "create", to);
     if (copy >= 0 && status != TSR_OK)
-        unlink(to);
+        unlink(partial.text);
     if (copy >= 0)
         close(copy);
     close(source);
@@ -31,17 +36,20 @@ static tsr_status copy_file(const char *from, const char *to, tsr_error *err) {
 
 tsr_status tsr_set_aside(const tsr_store *store, const char *name, const tsr_observer *observer, tsr_error *err) {
     tsr_path from, directory, to;
-    if (tsr_size_of_file(tsr_join(&from, store->path, name)) == 0)
+    uint64_t size, kept;
+    TSR_TRY(tsr_size_of_file(tsr_join(&from, store->path, name), &size, err));
+    if (size == 0)
         return TSR_OK;
     if (mkdir(tsr_join(&directory, store->path, DAMAGED_DIRECTORY), 0777) != 0 && errno != EEXIST)
         return tsr_fail_system(err, errno, "create", directory.text);
     tsr_join(&to, directory.text, name);
     if (strcmp(name, TSR_HEAD_FILE) == 0)
         unlink(to.text); /* The only name that different files have had. */
-    else if (access(to.text, F_OK) == 0)
-        return TSR_OK;
+    TSR_TRY(tsr_size_of_file(to.text, &kept, err));
+    if (kept == size)
+        return tsr_sync_directory(directory.text, err); /* Whoever put it there may have died before this. */
     if (link(from.text, to.text) != 0)
-        TSR_TRY(copy_file(from.text, to.text, err));
+        TSR_TRY(copy_file(from.text, directory.text, to.text, err));
     TSR_TRY(tsr_sync_directory(directory.text, err));
     tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_SET_ASIDE, .file = name}, "set aside %s", to.text);
     return TSR_OK;
@@ -87,13 +95,15 @@ static tsr_status read_index(void *context, const char *name, tsr_error *err) {
     return status == TSR_ERR_CORRUPT ? TSR_OK : status;
 }
 
-/* What the new HEAD does not reach may be what the lost one did. */
-static tsr_status set_aside_unreached(reconstruction *work, const tsr_observer *observer, tsr_error *err) {
+/* What a HEAD does not reach may be what the true one did, if it was rebuilt or names files that are not here. */
+static tsr_status set_aside_unreached(reconstruction *work, bool rebuilt, const tsr_observer *observer,
+                                      tsr_error *err) {
     tsr_table unreached = {0};
     tsr_status status = tsr_list_debris(work->store, &work->head, NULL, &unreached, err);
+    bool doubtful = rebuilt || status == TSR_ERR_CORRUPT;
     if (status == TSR_ERR_CORRUPT)
         status = TSR_OK; /* Missing files are dealt with next. */
-    for (size_t i = 0; status == TSR_OK && i < unreached.count; i++)
+    for (size_t i = 0; status == TSR_OK && doubtful && i < unreached.count; i++)
         status = tsr_set_aside(work->store, (const char *)tsr_table_at(&unreached, i).key.data, observer, err);
     tsr_table_clear(&unreached);
     return status;
@@ -111,7 +121,7 @@ static tsr_status rebuild(reconstruction *work, const tsr_observer *observer, ts
                       &head->records[head->count++]);
     }
     head->generation++;
-    TSR_TRY(set_aside_unreached(work, observer, err));
+    TSR_TRY(set_aside_unreached(work, true, observer, err));
     TSR_TRY(tsr_head_publish(work->store->path, head, err));
     tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_RECOVERED, .file = TSR_HEAD_FILE},
                "rebuilt HEAD from the indexes, with %zu collections; it may not be the state that was last committed",
@@ -129,14 +139,20 @@ static tsr_status rescue(reconstruction *work, const tsr_observer *observer, tsr
     const char *directory = work->store->path;
     tsr_error fault;
     tsr_status status = tsr_head_check_copies(directory, &fault);
-    if (status != TSR_ERR_CORRUPT)
-        return status == TSR_OK ? TSR_OK : tsr_pass(err, &fault);
-    tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_DAMAGED, .file = TSR_HEAD_FILE}, "%s", fault.message);
-    TSR_TRY(tsr_set_aside(work->store, TSR_HEAD_FILE, observer, err));
+    bool damaged = status == TSR_ERR_CORRUPT;
+    if (damaged) {
+        tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_DAMAGED, .file = TSR_HEAD_FILE}, "%s", fault.message);
+        TSR_TRY(tsr_set_aside(work->store, TSR_HEAD_FILE, observer, err));
+    } else if (status != TSR_OK) {
+        return tsr_pass(err, &fault);
+    }
     status = tsr_head_read(directory, &work->head, err);
     if (status != TSR_OK)
         return status == TSR_ERR_CORRUPT ? rebuild(work, observer, err) : status;
     TSR_TRY(tsr_head_check_writable(&work->head, directory, err));
+    TSR_TRY(set_aside_unreached(work, false, observer, err));
+    if (!damaged)
+        return TSR_OK;
     TSR_TRY(tsr_head_publish(directory, &work->head, err));
     tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_HEALED, .file = TSR_HEAD_FILE},
                "healed HEAD from its other copy");

@@ -55,8 +55,11 @@ static tsr_status examine(const char *directory, tsr_error *err) {
 static tsr_status sync_parent(const char *directory, tsr_error *err) {
     tsr_path parent;
     tsr_join(&parent, directory, "..");
+    tsr_error failure;
     /* A parent that we may enter but not read cannot be synced. */
-    return access(parent.text, R_OK) == 0 ? tsr_sync_directory(parent.text, err) : TSR_OK;
+    if (tsr_sync_directory(parent.text, &failure) == TSR_OK || failure.system_error == EACCES)
+        return TSR_OK;
+    return tsr_pass(err, &failure);
 }
 
 static tsr_status make_directories(const char *directory, tsr_error *err) {
@@ -68,6 +71,8 @@ static tsr_status make_directories(const char *directory, tsr_error *err) {
         partial.text[length] = '\0';
         if (access(partial.text, F_OK) == 0)
             continue;
+        if (errno != ENOENT)
+            return tsr_fail_system(err, errno, "create", directory);
         if (mkdir(partial.text, 0777) != 0 && errno != EEXIST)
             return tsr_fail_system(err, errno, "create", partial.text);
         TSR_TRY(sync_parent(partial.text, err));
@@ -102,8 +107,8 @@ static tsr_status find_directory(const char *path, bool create, tsr_path *absolu
     if (strlen(path) > TSR_MAX_DIRECTORY)
         return too_long(path, err);
     struct stat facts;
-    if (create && stat(path, &facts) != 0 && errno == ENOENT)
-        TSR_TRY(make_directories(path, err));
+    if (create && stat(path, &facts) != 0)
+        TSR_TRY(errno == ENOENT ? make_directories(path, err) : tsr_fail_system(err, errno, "open", path));
     if (!realpath(path, absolute->text) || stat(absolute->text, &facts) != 0) {
         if (errno == ENOENT)
             return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "there is no store at %s", path);

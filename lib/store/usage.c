@@ -128,7 +128,10 @@ tsr_status tsr_measure_debris(const tsr_store *store, const tsr_head *head, cons
     *bytes = 0;
     for (size_t i = 0; status == TSR_OK && i < debris.count; i++) {
         tsr_path path;
-        *bytes += tsr_size_of_file(tsr_join(&path, store->path, (const char *)tsr_table_at(&debris, i).key.data));
+        uint64_t size;
+        status =
+            tsr_size_of_file(tsr_join(&path, store->path, (const char *)tsr_table_at(&debris, i).key.data), &size, err);
+        *bytes += size;
     }
     tsr_table_clear(&debris);
     return status;
@@ -140,11 +143,12 @@ typedef struct {
 } directory_size;
 
 static tsr_status add_file(void *context, const char *name, tsr_error *err) {
-    (void)err;
     directory_size *total = context;
     tsr_path path;
+    uint64_t size;
+    TSR_TRY(tsr_size_of_file(tsr_join(&path, total->directory, name), &size, err));
     total->files++;
-    total->bytes += tsr_size_of_file(tsr_join(&path, total->directory, name));
+    total->bytes += size;
     return TSR_OK;
 }
 
