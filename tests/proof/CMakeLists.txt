@@ -1,0 +1,20 @@
+# docs/reliability.md says what these prove. TSRDB_PROOF=long runs more trials, and TSRDB_SEED other ones.
+add_library(proof_support OBJECT support.c edit.c compare.c image.c swaps.c)
+add_library(proof_faults OBJECT intercept.c disk.c scenario.c rehearsal.c)
+foreach(library proof_support proof_faults)
+  target_include_directories(${library} PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+  target_link_libraries(${library} PRIVATE tsrdb_static PkgConfig::CMOCKA)
+endforeach()
+set_source_files_properties(intercept.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fno-builtin")
+
+foreach(topic crash fault interleave)
+  tsrdb_test(proof_${topic} SOURCES ${topic}_test.c LINK proof_support proof_faults ${CMAKE_DL_LIBS})
+endforeach()
+foreach(topic damage model processes threads)
+  tsrdb_test(proof_${topic} SOURCES ${topic}_test.c LINK proof_support)
+endforeach()
+set_tests_properties(proof_threads PROPERTIES LABELS threads)
+
+tsrdb_fuzzer(head SOURCES fuzz_head.c)
+tsrdb_fuzzer(header SOURCES fuzz_header.c)
+tsrdb_fuzzer(token SOURCES fuzz_token.c LINK proof_support PkgConfig::CMOCKA)
