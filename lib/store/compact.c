@@ -128,8 +128,10 @@ static tsr_status subtract_tensor(void *context, tsr_bytes name, const tsr_heade
 static tsr_status acquit_unreachable(const tsr_plan *plan, tsr_stack stack, tsr_manifest *suspects, tsr_error *err) {
     subtract(suspects, &plan->manifest.meta);
     TSR_TRY(tsr_stack_walk(stack, subtract_tensor, suspects, err));
-    for (tsr_file_use *file = suspects->files; file < suspects->files + suspects->file_count; file++)
+    for (size_t i = 0; i < suspects->file_count; i++) {
+        tsr_file_use *file = &suspects->files[i];
         file->used = file->used ? 0 : tsr_manifest_file(&plan->manifest, file->id)->used;
+    }
     tsr_manifest_forget_unused(suspects);
     return TSR_OK;
 }

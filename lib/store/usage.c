@@ -40,8 +40,10 @@ static tsr_status add_collection(survey *work, tsr_snapshot *snap, tsr_collectio
         TSR_TRY(tsr_index_verify(snap->layers[i], err));
         usage->exclusive = usage->stored += manifest->layers[i].size;
     }
-    for (const tsr_file_use *file = manifest->files; file < manifest->files + manifest->file_count; file++)
+    for (size_t i = 0; i < manifest->file_count; i++) {
+        const tsr_file_use *file = &manifest->files[i];
         TSR_TRY(tsr_table_set(&work->file_sizes, TSR_BYTES_OF(file->id), TSR_BYTES_OF(file->size), err));
+    }
     TSR_TRY(add_use(work, &manifest->meta, err));
     return tsr_stack_walk(tsr_whole_stack(snap), add_tensor, work, err);
 }

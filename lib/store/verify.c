@@ -85,7 +85,8 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
     work->task_starts[tasks] = work->count;
     tsr_parallel_for(tasks, run_task, work);
 
-    for (piece *it = work->pieces; it < work->pieces + work->count; it++) {
+    for (size_t i = 0; i < work->count; i++) {
+        piece *it = &work->pieces[i];
         tsr_error failure;
         if (atomic_load(&it->failed) && check_piece(it, &failure) != TSR_OK)
             TSR_TRY(judge_tensor(work, it->name, it->extent.file, &failure, err));

@@ -99,7 +99,7 @@ bool tsr_meta_open(tsr_bytes encoded, tsr_meta *out) {
             !holds_terminated(encoded, row.value_at, row.value_size))
             return false;
         tsr_entry entry = tsr_meta_entry(&meta, i);
-        if (!tsr_value_is_sound(entry.value) ||
+        if (memchr(entry.key.data, 0, entry.key.size) || !tsr_value_is_sound(entry.value) ||
             (i > 0 && tsr_bytes_compare(tsr_meta_entry(&meta, i - 1).key, entry.key) >= 0))
             return false;
     }
