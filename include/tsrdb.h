@@ -99,8 +99,8 @@ TSR_API tsr_status tsr_fail(tsr_error *err, tsr_status status, const char *forma
     __attribute__((format(printf, 3, 4)));
 
 /** Caps the threads of each hashing or quantizing call, for the whole process. 0 restores the default: TSRDB_THREADS
- *  from the environment, or else the CPUs that the process may run on. Threads never outlive their call or transaction.
- */
+ *  from the environment, or else the CPUs that the process may run on (a few more while they wait for a disk). Threads
+ *  never outlive their call or transaction. */
 TSR_API void tsr_set_threads(unsigned count);
 
 /** Frees memory that a function documents as "freed with tsr_free". */

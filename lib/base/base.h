@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "tsrdb.h"
 
@@ -40,6 +41,17 @@ static inline uint64_t tsr_ceil_div(uint64_t value, uint64_t divisor) {
 
 static inline uint64_t tsr_align_up(uint64_t value, uint64_t alignment) {
     return tsr_ceil_div(value, alignment) * alignment;
+}
+
+/* From some fixed moment, whatever is done to the wall clock. */
+static inline int64_t tsr_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static inline int64_t tsr_now_ms(void) {
+    return tsr_now_ns() / 1000000;
 }
 
 static inline tsr_status tsr_out_of_memory(tsr_error *err) {

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/parallel.h"
 #include "store/files.h"
 #include "store/hash.h"
 
@@ -14,8 +13,9 @@
 
 #define VERIFIED_GRAIN (4 * TSR_KIB) /* Smaller blocks hash faster than a record of them could be fetched. */
 #define PRESENT_GRAIN (64 * TSR_KIB)
-#define TASK_SIZE TSR_MIB
-#define MIN_PARALLEL (4 * TSR_MIB)
+#define PRESENT_STEP TSR_HUGE_PAGE
+#define TASK_SIZE (256 * TSR_KIB)
+#define MIN_PARALLEL (4 * TSR_MIB) /* To pay for new threads. */
 
 static bool has_bit(const atomic_uint_least64_t *bits, uint64_t index) {
     return atomic_load_explicit(&bits[index / 64], memory_order_relaxed) >> index % 64 & 1;
@@ -136,10 +136,8 @@ static bool is_verified(const tsr_data_file *file, uint64_t offset, uint64_t siz
     return size >= VERIFIED_GRAIN && has_bit(file->verified, offset / VERIFIED_GRAIN);
 }
 
-static tsr_status verify_block(tsr_data_file *file, uint64_t offset, uint64_t size, uint64_t expected, tsr_error *err) {
-    if (is_verified(file, offset, size))
-        return TSR_OK;
-    TSR_TRY(make_present(file, offset, size, err));
+/* The block must be present. */
+static tsr_status hash_block(tsr_data_file *file, uint64_t offset, uint64_t size, uint64_t expected, tsr_error *err) {
     uint64_t found = tsr_hash(file->map + offset, size);
     if (found != expected)
         return TSR_FAIL(err, TSR_ERR_CORRUPT,
@@ -158,23 +156,33 @@ static tsr_status prepare(tsr_data_file *file, const tsr_extent *extent, tsr_err
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s uses hash %" PRIu32 ", which needs a later tsrdb", file->path,
                         extent->hash);
     uint64_t blocks = tsr_extent_blocks(extent);
-    if (blocks == 1)
+    uint64_t list = tsr_extent_list_offset(extent), list_size = blocks * sizeof(uint64_t);
+    if (blocks == 1 || is_verified(file, list, list_size))
         return TSR_OK;
-    return verify_block(file, tsr_extent_list_offset(extent), blocks * sizeof(uint64_t), extent->digest, err);
+    TSR_TRY(make_present(file, list, list_size, err));
+    return hash_block(file, list, list_size, extent->digest, err);
 }
 
-/* With `other`, which stands for byte `begin`, each block is also compared while it is in the cache. */
+/* With `other`, which stands for byte `begin`, each block is first compared. That fetches both sides at once, and
+ * leaves the block in the cache for hashing. */
 static tsr_status verify_blocks(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                                 const uint8_t *other, tsr_error *err) {
     uint64_t block_size = (uint64_t)1 << extent->block_shift;
-    uint64_t list = tsr_extent_list_offset(extent);
+    uint64_t list = tsr_extent_list_offset(extent), present_until = 0;
     for (uint64_t block = begin >> extent->block_shift, at = block * block_size; at < end; block++, at += block_size) {
         uint64_t expected =
             extent->size > block_size ? tsr_load_word(file->map + list + block * sizeof(uint64_t)) : extent->digest;
-        TSR_TRY(verify_block(file, extent->offset + at, tsr_min(block_size, extent->size - at), expected, err));
+        uint64_t offset = extent->offset + at, size = tsr_min(block_size, extent->size - at);
+        bool verified = is_verified(file, offset, size);
+        if (!verified && at >= present_until) {
+            present_until = tsr_min(tsr_align_up(tsr_min(at + PRESENT_STEP, end), block_size), extent->size);
+            TSR_TRY(make_present(file, offset, present_until - at, err));
+        }
         uint64_t from = tsr_max(at, begin), to = tsr_min(at + block_size, end);
         if (other && memcmp(file->map + extent->offset + from, other + (from - begin), to - from) != 0)
             return TSR_ERR_CONFLICT;
+        if (!verified)
+            TSR_TRY(hash_block(file, offset, size, expected, err));
     }
     return TSR_OK;
 }
@@ -196,9 +204,8 @@ static void check_piece(void *context, size_t index) {
         atomic_store(&check->failed, true);
 }
 
-static bool passes_in_parallel(shared_check *check) {
-    tsr_parallel_for(tsr_ceil_div(check->end, TASK_SIZE) - check->begin / TASK_SIZE, check_piece, check);
-    return !atomic_load(&check->failed);
+static size_t count_pieces(const shared_check *check) {
+    return tsr_ceil_div(check->end, TASK_SIZE) - check->begin / TASK_SIZE;
 }
 
 static bool worth_threads(const tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end) {
@@ -219,9 +226,12 @@ tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent,
 tsr_status tsr_extent_verify(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                              tsr_error *err) {
     TSR_TRY(prepare(file, extent, err));
-    if (worth_threads(file, extent, begin, end) &&
-        passes_in_parallel(&(shared_check){.file = file, .extent = extent, .begin = begin, .end = end}))
-        return TSR_OK;
+    if (worth_threads(file, extent, begin, end)) {
+        shared_check check = {.file = file, .extent = extent, .begin = begin, .end = end};
+        tsr_parallel_for(count_pieces(&check), check_piece, &check);
+        if (!atomic_load(&check.failed))
+            return TSR_OK;
+    }
     return verify_blocks(file, extent, begin, end, NULL, err); /* After the threads, this finds the first fault. */
 }
 
@@ -231,11 +241,14 @@ tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, const 
     return TSR_OK;
 }
 
-bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, const void *data, size_t size) {
+bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other,
+                        tsr_crew *crew) {
     if (prepare(file, extent, NULL) != TSR_OK)
         return false;
-    if (size < MIN_PARALLEL / 2)
-        return verify_blocks(file, extent, begin, begin + size, data, NULL) == TSR_OK;
-    return passes_in_parallel(
-        &(shared_check){.file = file, .extent = extent, .begin = begin, .end = begin + size, .other = data});
+    shared_check check = {
+        .file = file, .extent = extent, .begin = begin, .end = begin + other.size, .other = other.data};
+    if (other.size <= TASK_SIZE)
+        return verify_blocks(file, extent, check.begin, check.end, check.other, NULL) == TSR_OK;
+    tsr_crew_run(crew, count_pieces(&check), check_piece, &check);
+    return !atomic_load(&check.failed);
 }

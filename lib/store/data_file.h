@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+#include "base/parallel.h"
 #include "tensor/header.h"
 
 /* Counted, and safe for any threads. It holds no descriptor. */
@@ -16,9 +17,8 @@ typedef struct {
     dev_t device;
     ino_t inode;
     const uint8_t *map;
-    atomic_uint_least64_t
-        *verified;                  /* A bit for each 4 KiB, set where a verified block of at least that size starts. */
-    atomic_uint_least64_t *present; /* A bit for each 64 KiB that the kernel has shown to be readable. */
+    atomic_uint_least64_t *verified; /* A bit for each 4 KiB, set where a verified block that big or bigger starts. */
+    atomic_uint_least64_t *present;  /* A bit for each 64 KiB that the kernel has shown to be readable. */
     char path[];
 } tsr_data_file;
 
@@ -44,8 +44,8 @@ tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent,
 /* Locates an extent and verifies all of it. */
 tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, const uint8_t **out, tsr_error *err);
 
-/* Whether `size` bytes from `begin` of an extent verify and equal `data`. */
-bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, const void *data, size_t size);
+/* Whether the bytes from `begin` of an extent verify and equal `other`. */
+bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other, tsr_crew *crew);
 
 /* madvise for the pages that hold a range. Returns an errno value. */
 int tsr_advise(const void *data, size_t size, int advice);

@@ -176,12 +176,6 @@ bool tsr_is_on_network(const char *directory) {
     return false;
 }
 
-int64_t tsr_now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 void tsr_sleep_ms(int64_t milliseconds) {
     nanosleep(&(struct timespec){.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1000000}, NULL);
 }

@@ -57,7 +57,6 @@ tsr_status tsr_size_of_file(const char *path, uint64_t *size, tsr_error *err);
 /* Whether readers may be on other hosts, whose kernels do not keep an unlinked file alive. */
 bool tsr_is_on_network(const char *directory);
 
-int64_t tsr_now_ms(void);
 void tsr_sleep_ms(int64_t milliseconds);
 
 #endif

@@ -130,8 +130,10 @@ static void rule_out_by_first_block(tsr_intake *intake, const void *data, size_t
     intake->candidate_count = kept;
 }
 
-static bool candidate_matches(const tsr_candidate *candidate, uint64_t begin, const void *data, size_t size) {
-    return size == 0 || tsr_extent_matches(candidate->file, &candidate->extent, begin, data, size);
+static bool candidate_matches(tsr_txn *txn, const tsr_candidate *candidate, uint64_t begin, const void *data,
+                              size_t size) {
+    return size == 0 ||
+           tsr_extent_matches(candidate->file, &candidate->extent, begin, tsr_bytes_of(data, size), &txn->crew);
 }
 
 static tsr_status take_step(tsr_txn *txn, tsr_intake *intake, const void *data, size_t size, tsr_error *err) {
@@ -140,8 +142,8 @@ static tsr_status take_step(tsr_txn *txn, tsr_intake *intake, const void *data, 
     const uint8_t *so_far = NULL; /* The caller no longer has these bytes, but a candidate does. */
     for (; intake->candidate_count > 0; intake->candidate_count--) {
         const tsr_candidate *candidate = &intake->candidates[intake->candidate_count - 1];
-        if (candidate_matches(candidate, intake->taken, data, size) &&
-            (!so_far || candidate_matches(candidate, 0, so_far, intake->taken)))
+        if (candidate_matches(txn, candidate, intake->taken, data, size) &&
+            (!so_far || candidate_matches(txn, candidate, 0, so_far, intake->taken)))
             return TSR_OK;
         if (!so_far && intake->taken > 0)
             so_far = candidate->file->map + candidate->extent.offset;

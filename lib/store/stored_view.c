@@ -123,12 +123,22 @@ static void describe(tsr_stored_view *stored, const tsr_header *header, const ts
     stored->view.name = memcpy(space, name, name_size + 1);
 }
 
+/* Much of a small tensor's lookup is the wait for its bytes, which can pass while its view is built. */
+static void prefetch_payload(tsr_snapshot *snap, const tsr_header *header) {
+    const tsr_extent *payload = tsr_header_part(header, TSR_ROLE_PAYLOAD);
+    tsr_snapshot_file *holder;
+    if (payload && tsr_snapshot_file_of(snap, payload, &holder, NULL) == TSR_OK && payload->offset < holder->file->size)
+        __builtin_prefetch(holder->file->map + payload->offset);
+}
+
 /* `entry.key` is followed by a NUL. */
-static tsr_status view_header(tsr_snapshot *snap, tsr_entry entry, tsr_view **out, tsr_error *err) {
+static tsr_status view_header(tsr_snapshot *snap, tsr_entry entry, bool values_next, tsr_view **out, tsr_error *err) {
     const char *name = (const char *)entry.key.data;
     tsr_header header;
     tsr_header_details details;
     TSR_TRY(tsr_read_header(entry, &header, err));
+    if (values_next)
+        prefetch_payload(snap, &header);
     TSR_TRY(tsr_header_explain(&header, name, &details, err));
     size_t arrays = 1 + details.quantized + 2 * details.sharded;
     tsr_stored_view *stored = malloc(sizeof *stored + arrays * header.rank * sizeof(uint64_t) + entry.key.size + 1);
@@ -144,16 +154,21 @@ static tsr_status view_header(tsr_snapshot *snap, tsr_entry entry, tsr_view **ou
     return TSR_OK;
 }
 
-tsr_status tsr_snapshot_find(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err) {
+static tsr_status find(tsr_snapshot *snap, const char *name, bool values_next, tsr_view **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(snap && name, err);
     tsr_entry entry = {.key = tsr_text(name)};
     TSR_TRY(tsr_snapshot_header(snap, entry.key, &entry.value, err));
-    return entry.value.size ? view_header(snap, entry, out, err) : tsr_no_tensor(snap->manifest.name, name, err);
+    return entry.value.size ? view_header(snap, entry, values_next, out, err)
+                            : tsr_no_tensor(snap->manifest.name, name, err);
+}
+
+tsr_status tsr_snapshot_find(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err) {
+    return find(snap, name, false, out, err);
 }
 
 tsr_status tsr_snapshot_get(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err) {
-    TSR_TRY(tsr_snapshot_find(snap, name, out, err));
+    TSR_TRY(find(snap, name, true, out, err));
     tsr_stored_view *stored = (tsr_stored_view *)*out;
     tsr_status status = borrow_part(snap, &stored->payload, 0, stored->payload.size, &stored->view.tensor.data, err);
     if (status == TSR_OK && stored->view.tensor.quant)
@@ -241,7 +256,7 @@ tsr_status tsr_iter_next(tsr_iter *iter, tsr_view **out, tsr_error *err) {
     if (!entry.key.data)
         return TSR_OK;
     tsr_name name = tsr_name_of(entry.key);
-    return view_header(iter->snap, (tsr_entry){tsr_text(name.text), entry.value}, out, err);
+    return view_header(iter->snap, (tsr_entry){tsr_text(name.text), entry.value}, false, out, err);
 }
 
 void tsr_iter_close(tsr_iter *iter) {

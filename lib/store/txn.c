@@ -37,6 +37,8 @@ tsr_status tsr_txn_begin(tsr_store *store, const tsr_txn_options *options, tsr_t
 }
 
 void tsr_txn_end(tsr_txn *txn) {
+    if (!txn->lock.inherited)
+        tsr_crew_dismiss(&txn->crew);
     tsr_extent_writer_close(&txn->writer, txn->lock.inherited ? TSR_SPOOL_DISOWN : TSR_SPOOL_DISCARD);
     for (size_t i = 0; i < txn->created.count && !txn->lock.inherited; i++) {
         tsr_path path;

@@ -62,6 +62,7 @@ struct tsr_txn {
     tsr_snapshot **donors; /* Collections whose payloads may be shared. */
     size_t donor_count, donor_capacity;
     bool has_recent_donors;
+    tsr_crew crew; /* Compares their payloads with ours. */
 };
 
 /* Checks that the transaction takes calls, which needs it to be in `state`. */

@@ -7,7 +7,9 @@
 #include "store/files.h"
 
 #define TASK_SIZE TSR_HUGE_PAGE
-#define BATCH_SIZE (256 * TSR_MIB) /* Between reports of progress. */
+/* Between reports of progress. The first is small, so that the crew soon learns whether it has to wait for a disk. */
+#define BATCH_SIZE (256 * TSR_MIB)
+#define FIRST_BATCH_SIZE (16 * TSR_MIB)
 enum { BATCH_PARTS = 8192 };
 
 typedef struct {
@@ -28,6 +30,7 @@ typedef struct {
     size_t *task_starts; /* Task i has the pieces from task_starts[i] to task_starts[i + 1]. */
     size_t task_capacity;
     tsr_table blamed;
+    tsr_crew crew;
 } batch;
 
 static void record_fault(tsr_audit *audit, tsr_finding finding, const tsr_error *fault) {
@@ -83,7 +86,7 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
         bytes += tsr_max(work->pieces[i].end - work->pieces[i].begin, TSR_KIB);
     }
     work->task_starts[tasks] = work->count;
-    tsr_parallel_for(tasks, run_task, work);
+    tsr_crew_run(&work->crew, tasks, run_task, work);
 
     for (size_t i = 0; i < work->count; i++) {
         piece *it = &work->pieces[i];
@@ -108,7 +111,7 @@ static tsr_status add_extent(batch *work, tsr_bytes name, const tsr_extent *exte
         work->pieces[work->count++] =
             (piece){.name = name, .extent = *extent, .file = holder->file, .begin = begin, .end = end};
         work->bytes += end - begin;
-        if (work->bytes >= BATCH_SIZE || work->count == BATCH_PARTS)
+        if (work->bytes >= (work->audit->done ? BATCH_SIZE : FIRST_BATCH_SIZE) || work->count == BATCH_PARTS)
             TSR_TRY(run_batch(work, err));
     }
     return TSR_OK;
@@ -160,6 +163,7 @@ tsr_status tsr_audit_snapshot(tsr_audit *audit, tsr_snapshot *snap, tsr_error *e
         status = run_batch(&work, err);
     if (status == TSR_OK && audit->faults == faults_before)
         atomic_store(&snap->all_verified, true);
+    tsr_crew_dismiss(&work.crew);
     free(work.pieces);
     free(work.task_starts);
     tsr_table_clear(&work.blamed);

@@ -284,6 +284,9 @@ static void forked_child_cannot_spoil_its_parents_transaction(void **state) {
     static model staged;
     tsr_store *store = open_store(store_path());
     editor edit = stage_megabytes(store, &staged);
+    MUST(edit_commit(&edit));
+    edit = edit_begin(store, &staged, &last_error);
+    edit_put(&edit, 1, 0, (payload){.size = 3 << 20, .twisted = true}); /* Threads compare it, and another writes it. */
     pid_t child = spawn();
     if (child == 0) {
         REQUIRE(edit_commit(&edit) == TSR_ERR_ARGUMENT);

@@ -1,6 +1,8 @@
 /* Threads that share store handles, snapshots and views. Worth the most under TSan. */
 #include <pthread.h>
+#include <unistd.h>
 
+#include "base/parallel.h"
 #include "swaps.h"
 
 enum { BIG = 5 << 20, HEADERS = 300 };
@@ -112,11 +114,34 @@ static void threads_commit_large_payloads_at_once(void **state) {
     tsr_store_close(common.store);
 }
 
+static void count_visit(void *visits, size_t index) {
+    ((unsigned *)visits)[index]++;
+}
+
+/* The pauses let the helpers fall asleep between loops. */
+static void kept_threads_run_each_task_of_each_loop_once(void **state) {
+    (void)state;
+    enum { MOST_TASKS = 40 };
+    tsr_set_threads(5);
+    tsr_crew crew = {0};
+    for (unsigned loop = 0; loop < scaled(2000, 50000); loop++) {
+        unsigned visits[MOST_TASKS] = {0}, count = random_below(MOST_TASKS + 1);
+        tsr_crew_run(&crew, count, count_visit, visits);
+        for (unsigned i = 0; i < MOST_TASKS; i++)
+            REQUIRE(visits[i] == (i < count));
+        if (loop % 100 == 0)
+            usleep(1000);
+    }
+    assert_int_equal(crew.size, 4);
+    tsr_crew_dismiss(&crew);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PROOF(threads_on_one_handle_never_see_two_generations_mixed),
         PROOF(threads_race_to_verify_and_borrow_from_one_snapshot),
         PROOF(threads_commit_large_payloads_at_once),
+        PROOF(kept_threads_run_each_task_of_each_loop_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,5 @@
 /* The progress bar, and Ctrl-C: both reach the library through one callback. */
 #include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "cli.h"
@@ -37,9 +36,7 @@ tsr_status tsr_cli_check_signal(tsr_error *err) {
 }
 
 static double seconds_now(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    return (double)tsr_now_ns() * 1e-9;
 }
 
 static void draw(const progress_bar *bar, uint64_t done, uint64_t total) {

@@ -2,20 +2,13 @@
 #include "binding.h"
 
 #include <stdarg.h>
-#include <time.h>
 
 /* Taking the GIL from a busy thread can cost milliseconds, so reports are spaced out. */
 enum { REPORT_INTERVAL_MS = 50 };
 
-static int64_t now_ms(void) {
-    struct timespec now = {0};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 static bool report(void *context, uint64_t done, uint64_t total) {
     tsr_py_watch *watch = context;
-    int64_t now = now_ms();
+    int64_t now = tsr_now_ms();
     bool last = total != 0 && done == total;
     if (now < watch->next_report_ms && !(last && watch->progress != Py_None))
         return true;
