@@ -112,7 +112,9 @@ class Format:
         """Saves afresh, and leaves the result in place."""
         path = self.path(directory)
         machine.remove(path)
-        seconds = timed(self.saver(tensors, path))
+        save = self.saver(tensors, path)
+        machine.back_free_memory(nbytes(tensors))
+        seconds = timed(save)
         return seconds if self.syncs_itself else seconds + timed(lambda: machine.sync(path))
 
 
@@ -179,6 +181,11 @@ def time_load(load: Loader, path: Path, size: int) -> float:
     return timed(load_and_touch)
 
 
+def warm(load: Loader, path: Path, size: int) -> None:
+    """Lets the loader bring in what it will, in its own way, and then reads the rest."""
+    machine.ensure_cached(path, lambda _: (time_load(load, path, size), machine.read_through(path)))
+
+
 def save_samplers(tensors: Tensors, directory: Path) -> dict[str, Sampler]:
     return {each.name: partial(each.time_save, tensors, directory) for each in FORMATS}
 
@@ -188,7 +195,11 @@ def load_samplers(tensors: Tensors, directory: Path, *, cold: bool) -> dict[str,
     size = nbytes(tensors)
 
     def sample(load: Loader, path: Path) -> float:
-        (machine.evict if cold else machine.require_cached)(path)
+        if cold:
+            machine.evict(path)
+            machine.back_free_memory(size)
+        else:
+            warm(load, path, size)
         return time_load(load, path, size)
 
     samplers: dict[str, Sampler] = {}
@@ -198,6 +209,5 @@ def load_samplers(tensors: Tensors, directory: Path, *, cold: bool) -> dict[str,
             machine.evict(path)
             for load in each.loaders.values():
                 time_load(load, path, size)
-            machine.read_through(path)
         samplers |= {name: partial(sample, load, path) for name, load in each.loaders.items()}
     return samplers

@@ -14,21 +14,22 @@ def import_file(run: Run) -> None:
     """Import 2 GiB of safetensors under a memory limit, against cp plus sync."""
     SAFETENSORS.time_save(workloads.llama(run.scale.size(2 * GIB)), run.directory)
     source, store, copy = SAFETENSORS.path(run.directory), run.directory / "imported.tsr", run.directory / "copy"
-    machine.read_through(source)
 
     def time_import() -> float:
         machine.remove(store)
-        machine.require_cached(source)
+        machine.ensure_cached(source)
+        machine.back_free_memory(source.stat().st_size)
         return timed(lambda: cli("import", store, source, ulimit="-d 262144"))
 
     def time_copy() -> float:
         machine.remove(copy)
-        machine.require_cached(source)
+        machine.ensure_cached(source)
+        machine.back_free_memory(source.stat().st_size)
         seconds = timed(lambda: execute(command_line("cp", "--reflink=never", source, copy)))
         return seconds + timed(lambda: execute(command_line("sync", copy, run.directory)))
 
     what = f"Import {format_bytes(source.stat().st_size)}"
-    ours, limit = run.interleave(what, {"tsrdb": time_import, "limit: cp plus sync": time_copy}, 5).values()
+    ours, limit = run.interleave(what, {"tsrdb": time_import, "limit: cp plus sync": time_copy}, 7).values()
     run.judge(f"{what} under `ulimit -d 262144`", ours, limit, speed(0.8))
 
     # Once more without the limit, under which a hungry import might make do with less.

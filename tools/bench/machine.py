@@ -7,6 +7,8 @@ import platform
 import re
 import shutil
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -76,9 +78,32 @@ def read_through(path: Path) -> None:
                 pass
 
 
-def require_cached(path: Path) -> None:
-    if (cached := cached_fraction(path)) < 0.99:
-        raise RuntimeError(f"only {cached:.1%} of {path} is in memory; a warm measurement needs more free memory")
+def ensure_cached(path: Path, read: Callable[[Path], object] = read_through) -> None:
+    """Some kernels drop idle pages even while memory is plentiful, so the files may have to be read again."""
+    for _ in range(3):
+        if (cached := cached_fraction(path)) >= 0.999:
+            return
+        read(path)
+    raise RuntimeError(f"only {cached:.1%} of {path} is in memory; a warm measurement needs more free memory")
+
+
+def back_free_memory(size: int) -> None:
+    """Touches and frees the memory that the page cache is about to take.
+
+    A virtual machine may hand free pages back to its host within seconds. Writing to those costs several times what the
+    disk does, and would fall on whichever contender came after a pause.
+    """
+    with mmap.mmap(-1, size + size // 4 + (64 << 20), flags=mmap.MAP_PRIVATE) as memory:
+        with suppress(OSError):  # A kernel without huge pages refuses the hint.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
+
+
+def settle_malloc() -> None:
+    """glibc merges freed blocks only at a later large request, which would charge one contender for another's millions."""
+    libc.malloc.restype = ctypes.c_void_p
+    for _ in range(100):  # Each request sorts 10,000 blocks at most.
+        libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(1 << 16))))
 
 
 def _proc_number(file: str, key: str) -> int:

@@ -85,7 +85,7 @@ def _look_up_in_python(run: Run, count: int) -> None:
     for warm_up in samplers.values():
         warm_up()
     work = f"Random lookup among {count:,}, in Python"
-    lookups = run.interleave(work, samplers, 7, chart=True)
+    lookups = run.interleave(work, samplers, 21, chart=True)
     run.judge(work, lookups[TSRDB.name], lookups[SAFETENSORS.name], speed(2))
 
 
@@ -99,7 +99,7 @@ def _look_up_in_c(run: Run, count: int) -> None:
         "tsrdb (get)": partial(native, "get", store, count),
         "bare mdb_get": partial(native, "lmdb-get", database, count),
     }
-    find, get, bare = run.interleave(work, samplers, 7).values()
+    find, get, bare = run.interleave(work, samplers, 15).values()
     run.judge(f"{work}: the header", find, bare, cost(1.5))
     run.judge(f"{work}: the verified values", get, bare, cost(1.5))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from . import machine
 from .workloads import Scale
 
 Unit = Literal["s", "B"]
@@ -105,6 +106,7 @@ class Run:
 
 def timed(action: Callable[[], object]) -> float:
     """The seconds that `action` takes, with the cycle collector off as in timeit. Freeing its result is not counted."""
+    machine.settle_malloc()
     gc.disable()
     try:
         start = time.perf_counter()

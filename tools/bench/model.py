@@ -6,7 +6,18 @@ from pathlib import Path
 import tsrdb
 
 from . import machine, workloads
-from .contenders import FORMATS, LIMIT, PEERS, SAFETENSORS, TSRDB, load_samplers, peer_loads, save_samplers, time_load
+from .contenders import (
+    FORMATS,
+    LIMIT,
+    PEERS,
+    SAFETENSORS,
+    TSRDB,
+    load_samplers,
+    peer_loads,
+    save_samplers,
+    time_load,
+    warm,
+)
 from .measure import Run, Series, Trial, cost, fastest, size, speed, timed
 from .programs import native
 from .report import format_bytes
@@ -20,13 +31,13 @@ def load(run: Run) -> None:
         each.time_save(model, run.directory)
     work = f"Load and touch {format_bytes(nbytes(model))}"
 
-    warm = run.interleave(f"{work}, warm", load_samplers(model, run.directory, cold=False), 11, chart=True)
-    run.judge(f"{work}, warm, unverified", warm["tsrdb (torch, unverified)"], fastest(peer_loads(warm)), speed(3))
-    run.judge(f"{work}, warm, verified", warm["tsrdb (torch)"], fastest(peer_loads(warm, [SAFETENSORS])), speed(1))
+    loads = run.interleave(f"{work}, warm", load_samplers(model, run.directory, cold=False), 15, chart=True)
+    run.judge(f"{work}, warm, unverified", loads["tsrdb (torch, unverified)"], fastest(peer_loads(loads)), speed(3))
+    run.judge(f"{work}, warm, verified", loads["tsrdb (torch)"], fastest(peer_loads(loads, [SAFETENSORS])), speed(1))
 
     samplers = load_samplers(model, run.directory, cold=True)
     samplers = {name: sampler for name, sampler in samplers.items() if "unverified" not in name}
-    cold = run.interleave(f"{work}, cold", samplers, 5, chart=True)
+    cold = run.interleave(f"{work}, cold", samplers, 9, chart=True)
     run.judge(f"{work}, cold, verified", cold["tsrdb (torch)"], fastest(peer_loads(cold)), speed(1.5))
 
 
@@ -37,8 +48,13 @@ def save(run: Run) -> None:
     tsrdb.save(series, model, collection="step-0")
     written = Series("tsrdb", [], "B")
 
-    def next_checkpoint() -> float:
+    def next_checkpoint(*, cold: bool) -> float:
         workloads.change_one_percent(model)
+        if cold:
+            machine.evict(series)
+            machine.back_free_memory(nbytes(model))
+        else:
+            machine.ensure_cached(series, partial(native, "verify"))
         before = machine.bytes_written()
         seconds = timed(lambda: tsrdb.save(series, model, collection=f"step-{len(written.samples) + 1}"))
         written.samples.append(machine.bytes_written() - before)
@@ -46,8 +62,11 @@ def save(run: Run) -> None:
 
     # A peer's next checkpoint is a whole save, so one trial serves both.
     work = f"Durable save of {format_bytes(nbytes(model))}"
-    samplers = save_samplers(model, run.directory) | {"tsrdb (1% changed)": next_checkpoint}
-    saves = run.interleave(work, samplers, 5, chart=True)
+    samplers = save_samplers(model, run.directory) | {
+        "tsrdb (1% changed)": partial(next_checkpoint, cold=False),
+        "tsrdb (1% changed, cold)": partial(next_checkpoint, cold=True),
+    }
+    saves = run.interleave(work, samplers, 9, chart=True)
     run.judge(work, saves[TSRDB.name], saves[SAFETENSORS.name], speed(1))
     run.judge(work, saves[TSRDB.name], saves[LIMIT.name], speed(0.9))
     best_peer = fastest(saves[peer.name] for peer in PEERS)
@@ -61,8 +80,7 @@ def verify(run: Run) -> None:
     TSRDB.time_save(model, run.directory)
     store = TSRDB.path(run.directory)
     machine.evict(store)
-    native("verify", store)
-    machine.require_cached(store)
+    machine.ensure_cached(store, partial(native, "verify"))
 
     work = f"Verify {format_bytes(nbytes(model))}, warm, in C"
     samplers = {
@@ -78,8 +96,9 @@ def _save_and_load(model: Tensors, directory: Path) -> dict[str, float]:
     store = TSRDB.path(directory)
     with machine.PrivatePeak() as memory:
         samples = {"save": TSRDB.time_save(model, directory)}
-        machine.require_cached(store)
-        samples["verified load"] = time_load(TSRDB.loaders["tsrdb (NumPy)"], store, nbytes(model))
+        loader = TSRDB.loaders["tsrdb (NumPy)"]
+        warm(loader, store, nbytes(model))
+        samples["verified load"] = time_load(loader, store, nbytes(model))
     samples["private memory"] = memory.peak
     machine.remove(store)
     samples[LIMIT.name] = LIMIT.time_save(model, directory)

@@ -60,11 +60,17 @@ def compare(run: Run, library: ctypes.CDLL) -> None:
         "tsrdb": partial(quantize, SYMMETRIC),
         "tsrdb, affine": partial(quantize, AFFINE),
         "torch": partial(quantize_in_torch, values),
+        "limit: reading twice": lambda: (values.sum(), values.sum()),
     }
+    samplers = {name: partial(timed, action) for name, action in contenders.items()}
+    results = run.interleave(work, samplers, 21)
+    run.judge(work, results["tsrdb"], results["torch"], speed(2))
+
+    work += ", torch reusing its memory"
     with memory_recycled():
         for _ in range(3):
             quantize_in_torch(values)
-        results = run.interleave(work, {name: partial(timed, action) for name, action in contenders.items()}, 15)
+        results = run.interleave(work, samplers, 21)
     run.judge(work, results["tsrdb"], results["torch"], speed(2))
 
     work = f"Dequantize to {values.nbytes // MIB} MiB of f32 ({how})"

@@ -1,5 +1,4 @@
 #include <stdio.h>
-#include <time.h>
 
 #include "bench.h"
 
@@ -27,9 +26,7 @@ void die(const char *action, const char *reason) {
 }
 
 double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+    return (double)tsr_now_ns() / 1e9;
 }
 
 uint64_t parse_count(const char *text) {
