@@ -14,8 +14,9 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
-import tsrdb
 import ztensor.numpy
+
+import tsrdb
 
 from . import machine
 from .measure import Sampler, Series, timed

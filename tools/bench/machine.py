@@ -100,7 +100,7 @@ def back_free_memory(size: int) -> None:
 
 
 def settle_malloc() -> None:
-    """glibc merges freed blocks only at a later large request, which would charge one contender for another's millions."""
+    """glibc merges freed blocks only at a later large request, which would charge one contender for another."""
     libc.malloc.restype = ctypes.c_void_p
     for _ in range(100):  # Each request sorts 10,000 blocks at most.
         libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(1 << 16))))

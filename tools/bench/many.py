@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import tsrdb
 import ztensor
+
+import tsrdb
 
 from . import machine, workloads
 from .contenders import FORMATS, LMDB, SAFETENSORS, TSRDB, ZTENSOR, load_samplers, open_lmdb, save_samplers

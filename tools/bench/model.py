@@ -16,6 +16,7 @@ from .contenders import (
     peer_loads,
     save_samplers,
     time_load,
+    touch,
     warm,
 )
 from .measure import Run, Series, Trial, cost, fastest, size, speed, timed
@@ -94,16 +95,23 @@ def verify(run: Run) -> None:
 def _save_and_load(model: Tensors, directory: Path) -> dict[str, float]:
     """One sample of each kind. Only one copy is on disk at a time, so that a large one fits in the page cache."""
     store = TSRDB.path(directory)
-    with machine.PrivatePeak() as memory:
-        samples = {"save": TSRDB.time_save(model, directory)}
-        loader = TSRDB.loaders["tsrdb (NumPy)"]
-        warm(loader, store, nbytes(model))
-        samples["verified load"] = time_load(loader, store, nbytes(model))
-    samples["private memory"] = memory.peak
+    loader = TSRDB.loaders["tsrdb (NumPy)"]
+    samples = {"save": TSRDB.time_save(model, directory)}
+    warm(loader, store, nbytes(model))
+    samples["verified load"] = time_load(loader, store, nbytes(model))
     machine.remove(store)
     samples[LIMIT.name] = LIMIT.time_save(model, directory)
     machine.remove(LIMIT.path(directory))
     return samples
+
+
+def _private_memory(model: Tensors, directory: Path) -> Series:
+    store = TSRDB.path(directory)
+    with machine.PrivatePeak() as memory:
+        tsrdb.save(store, model)
+        touch(tsrdb.load(store).values())
+    machine.remove(store)
+    return size(f"at {format_bytes(nbytes(model))}", memory.peak)
 
 
 def tenfold(run: Run) -> None:
@@ -111,7 +119,7 @@ def tenfold(run: Run) -> None:
     unit = run.scale.size(GIB)
     pool = workloads.random_bytes(unit * 5 // 4)
     models = [workloads.llama(times * unit, pool) for times in (10, 1)]
-    rounds = [[_save_and_load(model, run.directory) for model in models] for _ in range(run.scale.rounds(3))]
+    rounds = [[_save_and_load(model, run.directory) for model in models] for _ in range(run.scale.rounds(5))]
 
     def both_sizes(kind: str) -> list[Series]:
         pair = [
@@ -126,8 +134,8 @@ def tenfold(run: Run) -> None:
         run.judge(f"Ten times the data: {kind}", large, small, cost(11))
     both_sizes(LIMIT.name)
 
-    large, small = both_sizes("private memory")
-    large.unit = small.unit = "B"
+    large, small = (_private_memory(model, run.directory) for model in models)
+    run.trials.append(Trial("Ten times the data: private memory", [large, small]))
     # Checksum lists do grow, and the sampling is coarse. The allowance is under 0.05% of the added payload.
     allowance = size(f"{small.name}, plus 4 MiB", small.median + 4 * MIB)
     run.judge("Ten times the data: private memory", large, allowance, cost(1))
