@@ -677,7 +677,7 @@ TSR_API tsr_status tsr_store_verify(tsr_store *store, const char *collection, co
                                     tsr_error *err);
 
 /** Opens the newest collection that matches an fnmatch pattern (NULL for any) and verifies, reporting those it skips,
- *  among them any that lost tensors in a repair. Returns TSR_ERR_NOT_FOUND if none matches, and TSR_ERR_CORRUPT if all
+ *  among them any that a repair left incomplete. Returns TSR_ERR_NOT_FOUND if none matches, and TSR_ERR_CORRUPT if all
  *  that match were skipped. */
 TSR_API tsr_status tsr_snapshot_open_newest(tsr_store *store, const char *pattern, const tsr_observer *observer,
                                             tsr_snapshot **out, tsr_error *err);
@@ -707,7 +707,7 @@ TSR_API tsr_status tsr_store_drop(tsr_store *store, const char *collection, cons
                                   tsr_gc_result *result, tsr_error *err);
 
 /** Drops, in one commit, all but the newest `keep_last` collections that match an fnmatch pattern, reports each, and
- *  gives space back as tsr_store_drop does. */
+ *  gives space back as tsr_store_drop does. One that a repair left incomplete does not count among those kept. */
 TSR_API tsr_status tsr_store_prune(tsr_store *store, const char *pattern, uint64_t keep_last,
                                    const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err);
 

@@ -171,20 +171,52 @@ tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc
     return finish(&work, status, result);
 }
 
+/* Reads the mark alone: verifying what is kept would cost every save a pass over the whole model. */
+static tsr_status is_incomplete(tsr_txn *txn, const tsr_record *record, bool *incomplete, tsr_error *err) {
+    tsr_manifest manifest;
+    tsr_status status = tsr_manifest_decode(record->encoded, &manifest, err);
+    bool has_meta = manifest.meta.size > 0;
+    tsr_manifest_free(&manifest);
+    *incomplete = false;
+    if (status != TSR_OK || !has_meta)
+        return status;
+    tsr_name name = tsr_name_of(record->name);
+    tsr_snapshot *snap;
+    tsr_meta meta;
+    tsr_error failure;
+    status = tsr_txn_base(txn, name.text, &snap, &failure);
+    if (status == TSR_OK)
+        status = tsr_snapshot_meta(snap, &meta, &failure);
+    *incomplete = status == TSR_OK && tsr_meta_get(&meta, TSR_LOST_KEY, NULL);
+    return status == TSR_ERR_IO || status == TSR_ERR_MEMORY ? tsr_pass(err, &failure) : TSR_OK;
+}
+
+/* A repair that loses something makes an old checkpoint the newest, which must not push out the whole ones. */
+static tsr_status find_oldest_kept(tsr_txn *txn, const char *pattern, uint64_t keep_last, size_t *position,
+                                   tsr_error *err) {
+    for (*position = txn->head.count; *position > 0 && keep_last > 0;) {
+        const tsr_record *record = &txn->head.records[--*position];
+        tsr_name name = tsr_name_of(record->name);
+        if (fnmatch(pattern, name.text, 0) != 0)
+            continue;
+        bool incomplete;
+        TSR_TRY(is_incomplete(txn, record, &incomplete, err));
+        keep_last -= !incomplete;
+    }
+    return TSR_OK;
+}
+
 /* Every match is expected to stay as it is: if a kept one vanished, or a doomed one were saved again, too few would
  * remain. */
 static tsr_status doom_oldest(collector *work, tsr_txn *txn, const char *pattern, uint64_t keep_last, tsr_error *err) {
-    uint64_t matches = 0;
-    for (size_t i = 0; i < txn->head.count; i++) {
-        tsr_name name = tsr_name_of(txn->head.records[i].name);
-        matches += fnmatch(pattern, name.text, 0) == 0;
-    }
+    size_t oldest_kept;
+    TSR_TRY(find_oldest_kept(txn, pattern, keep_last, &oldest_kept, err));
     for (size_t i = 0; i < txn->head.count; i++) {
         tsr_name name = tsr_name_of(txn->head.records[i].name);
         if (fnmatch(pattern, name.text, 0) != 0)
             continue;
         TSR_TRY(tsr_txn_expect(txn, name.text, txn->head.records[i].generation, err));
-        if (matches-- > keep_last)
+        if (i < oldest_kept)
             TSR_TRY(doom(work, txn, name.text, err));
     }
     return TSR_OK;

@@ -24,6 +24,7 @@ typedef struct {
     tsr_snapshot *source; /* Whose headers are staged: its own, or a twin's. */
     tsr_draft *draft, *salvaged;
     uint64_t kept;
+    bool lost_tensor_meta;
 } repairer;
 
 /* Damage is an answer here, not a failure. */
@@ -149,7 +150,7 @@ static tsr_status restore_tensor(void *context, tsr_bytes name, const tsr_header
         tsr_header_set_part(&restored, header->roles[i], &extent);
         if (fate == LOST && header->roles[i] == TSR_ROLE_META) {
             report_fate(work, text.text, "the metadata of tensor", LOST);
-            work->draft->keeps_generation = false;
+            work->lost_tensor_meta = true;
         } else if (fate > worst) {
             worst = fate;
         }
@@ -224,6 +225,7 @@ static tsr_status restage(repairer *work, tsr_error *err) {
     const tsr_manifest *manifest = &work->damaged->manifest;
     work->salvaged = NULL;
     work->kept = 0;
+    work->lost_tensor_meta = false;
     TSR_TRY(tsr_txn_draft(work->txn, manifest->name, &work->draft, err));
     tsr_draft *draft = work->draft;
     tsr_draft_clear(draft);
@@ -239,7 +241,7 @@ static tsr_status restage(repairer *work, tsr_error *err) {
     report_fate(work, NULL, "the metadata", meta_fate);
     if (work->salvaged)
         TSR_TRY(mark_incomplete(work, work->salvaged, work->kept, err));
-    if (work->kept == manifest->tensors && meta_fate != LOST)
+    if (work->kept == manifest->tensors && meta_fate != LOST && !work->lost_tensor_meta)
         return TSR_OK;
     draft->keeps_generation = false;
     return mark_incomplete(work, draft, manifest->tensors - work->kept, err);

@@ -170,3 +170,20 @@ def test_repair_heals_from_a_replica_or_names_what_it_drops(cli, store, new_stor
     assert ("healed" if replica else "dropped", "big") in [(finding["kind"], finding["tensor"]) for finding in findings]
     cli("verify", store)
     assert [row["name"] for row in cli.json("diff", new_store, store)] == ([] if replica else ["big"])
+
+
+@pytest.mark.parametrize("loss", ["payload", "tensor metadata", "collection metadata"])
+def test_an_old_checkpoint_that_repair_left_incomplete_displaces_no_whole_one(cli, new_store, loss):
+    note = noise(100, 9).hex()
+    put(cli, new_store, "w", noise(SIZE, 1), "-c", "step-1")
+    cli("meta", new_store, *(["w"] if loss == "tensor metadata" else []), "-c", "step-1", "--set", f"note={note}")
+    for step in [2, 3]:
+        put(cli, new_store, "w", noise(SIZE, step), "-c", f"step-{step}")
+    damage(new_store, noise(SIZE, 1) if loss == "payload" else note.encode())
+    cli("repair", new_store)
+    assert cli.json("newest", new_store)["name"] == "step-3"
+    cli("prune", new_store, "step-*", "--keep-last", 1)
+    assert collections(cli, new_store) == ["step-3", "step-1"]
+    put(cli, new_store, "w", b"x", "-c", "step-4")
+    cli("prune", new_store, "step-*", "--keep-last", 1)
+    assert collections(cli, new_store) == ["step-4"]
