@@ -42,6 +42,21 @@ static tsr_status sort_name(void *context, const char *name, tsr_error *err) {
     return tsr_table_set(found->debris, tsr_text(name), TSR_NO_BYTES, err);
 }
 
+static tsr_status name_missing(const tsr_store *store, const listing *found, tsr_error *err) {
+    size_t missing = found->used.count - found->used_found;
+    for (size_t i = 0; i < found->used.count; i++) {
+        uint64_t key[2];
+        tsr_path path;
+        memcpy(key, tsr_table_at(&found->used, i).key.data, sizeof key);
+        if (access(tsr_locate(&path, store->path, key[0], (tsr_file_kind)key[1]), F_OK) == 0)
+            continue;
+        if (missing == 1)
+            return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s is missing", path.text);
+        return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s is missing (and %zu more)", path.text, missing - 1);
+    }
+    return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s lacked %zu of the files that HEAD names", store->path, missing);
+}
+
 tsr_status tsr_list_debris(const tsr_store *store, const tsr_head *head, const tsr_table *ignored, tsr_table *debris,
                            tsr_error *err) {
     listing found = {.debris = debris};
@@ -52,8 +67,7 @@ tsr_status tsr_list_debris(const tsr_store *store, const tsr_head *head, const t
     if (status == TSR_OK)
         status = tsr_list_directory(store->path, sort_name, &found, err);
     if (status == TSR_OK && found.used_found < found.used.count)
-        status = TSR_FAIL(err, TSR_ERR_CORRUPT, "%s lacks %zu of the files that HEAD names", store->path,
-                          found.used.count - found.used_found);
+        status = name_missing(store, &found, err);
     tsr_table_clear(&found.used);
     return status;
 }

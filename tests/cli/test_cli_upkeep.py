@@ -145,6 +145,13 @@ def test_a_damaged_index_still_lets_its_collection_be_listed_and_dropped(cli, st
     cli("verify", store)
 
 
+@pytest.mark.parametrize("args", [("info",), ("gc",), ("gc", "--dry-run")])
+def test_upkeep_names_a_missing_file(cli, store, args):
+    (data,) = store.glob("*.data")
+    data.unlink()
+    assert f"{data.name} is missing" in cli(*args, store, status=3).stderr
+
+
 def test_a_store_without_head_is_damaged_not_new(cli, store, model):
     (store / "HEAD").unlink()
     for args in [("ls",), ("verify",), ("gc",), ("import", model)]:
