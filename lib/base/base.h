@@ -127,6 +127,17 @@ static inline void tsr_write_sized(void *theirs, const void *ours, size_t our_si
                tsr_min(our_size, their_size) - sizeof their_size);
 }
 
+/* Refuses, before any work, an output that tsr_write_sized would leave unfilled. NULL passes. */
+static inline tsr_status tsr_check_sized(const void *theirs, size_t our_size, const char *type, tsr_error *err) {
+    size_t their_size = our_size;
+    if (theirs)
+        memcpy(&their_size, theirs, sizeof their_size);
+    if (their_size <= sizeof their_size || their_size > TSR_MAX_STRUCT)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "%s.struct_size is %zu, expected %zu", type, their_size, our_size);
+    return TSR_OK;
+}
+
 #define TSR_READ_SIZED(type, ours, theirs, err) tsr_read_sized((ours), sizeof(type), (theirs), #type, (err))
+#define TSR_CHECK_SIZED(type, theirs, err) tsr_check_sized((theirs), sizeof(type), #type, (err))
 
 #endif

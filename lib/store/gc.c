@@ -16,9 +16,11 @@ typedef struct {
     tsr_gc_result result;
 } collector;
 
-static tsr_status start(collector *work, tsr_store *store, const tsr_gc_options *options, tsr_error *err) {
+static tsr_status start(collector *work, tsr_store *store, const tsr_gc_options *options, const tsr_gc_result *result,
+                        tsr_error *err) {
     *work = (collector){.store = store};
     TSR_NEED(store, err);
+    TSR_TRY(TSR_CHECK_SIZED(tsr_gc_result, result, err));
     TSR_TRY(TSR_READ_SIZED(tsr_gc_options, &work->options, options, err));
     TSR_TRY(TSR_READ_SIZED(tsr_observer, &work->observer, work->options.observer, err));
     uint64_t files;
@@ -121,7 +123,7 @@ static tsr_status estimate(collector *work, const tsr_head *head, tsr_error *err
 
 tsr_status tsr_store_gc(tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err) {
     collector work;
-    TSR_TRY(start(&work, store, options, err));
+    TSR_TRY(start(&work, store, options, result, err));
     if (!work.options.dry_run)
         return finish(&work, collect(&work, PATIENCE_MS, err), result);
     tsr_txn *txn; /* Only to keep the files in place. */
@@ -162,7 +164,7 @@ tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc
     collector work;
     tsr_txn *txn;
     TSR_TRY(tsr_check_collection(&collection, err));
-    TSR_TRY(start(&work, store, options, err));
+    TSR_TRY(start(&work, store, options, result, err));
     TSR_TRY(begin(&work, &txn, err));
     tsr_status status = doom(&work, txn, collection, err);
     if (status == TSR_OK)
@@ -226,7 +228,7 @@ tsr_status tsr_store_prune(tsr_store *store, const char *pattern, uint64_t keep_
                            tsr_gc_result *result, tsr_error *err) {
     TSR_NEED(pattern, err);
     collector work;
-    TSR_TRY(start(&work, store, options, err));
+    TSR_TRY(start(&work, store, options, result, err));
     tsr_status status = TSR_ERR_CONFLICT;
     while (status == TSR_ERR_CONFLICT) {
         tsr_txn *txn;

@@ -218,6 +218,7 @@ static bool add_to_totals(void *context, const tsr_collection_info *collection) 
 
 tsr_status tsr_store_describe(tsr_store *store, tsr_store_info *out, tsr_error *err) {
     TSR_NEED(store && out, err);
+    TSR_TRY(TSR_CHECK_SIZED(tsr_store_info, out, err));
     tsr_head head;
     tsr_usage usage = {0};
     tsr_store_info info = TSR_SIZED(tsr_store_info, .format_version = TSR_FORMAT_VERSION);

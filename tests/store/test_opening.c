@@ -125,6 +125,17 @@ static void structs_of_other_releases_are_understood(void **state) {
     assert_int_equal(older.generation, 77);
 }
 
+static void an_output_without_its_size_is_refused_before_any_work(void **state) {
+    fixture *f = *state;
+    put_noise(f->store, NULL, "w", 1, 10);
+    tsr_gc_result result = {0};
+    FAILS(tsr_store_describe(f->store, &(tsr_store_info){0}, &err), TSR_ERR_ARGUMENT, "struct_size is 0");
+    FAILS(tsr_store_gc(f->store, NULL, &result, &err), TSR_ERR_ARGUMENT, "struct_size is 0");
+    FAILS(tsr_store_drop(f->store, NULL, NULL, &result, &err), TSR_ERR_ARGUMENT, "struct_size is 0");
+    FAILS(tsr_store_prune(f->store, "*", 0, NULL, &result, &err), TSR_ERR_ARGUMENT, "struct_size is 0");
+    assert_string_equal(collections_in(f->store), "main");
+}
+
 static void modes_follow_the_umask(void **state) {
     fixture *f = *state;
     mode_t before = umask(027);
@@ -148,6 +159,7 @@ int main(void) {
         STORE_TEST(later_versions_and_features_are_unsupported_and_not_damage),
         STORE_TEST(later_header_fields_survive_merges),
         STORE_TEST(structs_of_other_releases_are_understood),
+        STORE_TEST(an_output_without_its_size_is_refused_before_any_work),
         STORE_TEST(modes_follow_the_umask),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
