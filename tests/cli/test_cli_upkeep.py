@@ -99,6 +99,19 @@ def test_prune_and_drop_give_space_back(cli, run):
     assert size_of(run) < 2 * SIZE
 
 
+@pytest.mark.parametrize(
+    "line", ["quantize --scheme int8-affine --to q", "gc", "drop -c main", "prune m* --keep-last 0"]
+)
+def test_a_quiet_change_prints_nothing(cli, store, line):
+    done = cli(*line.split()[:1], store, *line.split()[1:], "-q")
+    assert (done.stdout, done.stderr) == (b"", "")
+
+
+def test_quiet_keeps_what_was_asked_for(cli, store):
+    assert b"would drop" in cli("drop", store, "-c", "main", "-q", "--dry-run").stdout
+    assert cli.json("drop", store, "-c", "main", "-q")["findings"][0]["collection"] == "main"
+
+
 def test_gc_rewrites_a_partly_dead_file_but_not_in_a_dry_run(cli, new_store, tmp_path):
     tensors = {name: ("U8", [SIZE], noise(SIZE, name)) for name in "abc"}
     cli("import", new_store, write_safetensors(tmp_path / "m", tensors))

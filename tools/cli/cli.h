@@ -119,6 +119,11 @@ static inline bool cli_given(const cli_call *call, cli_option_id id) {
     return call->options[id].text != NULL;
 }
 
+/* Whether --quiet silences the text that tells what a change did. A dry run has nothing else to give. */
+static inline bool cli_hushed(const cli_call *call) {
+    return cli_given(call, OPT_QUIET) && !cli_given(call, OPT_DRY_RUN);
+}
+
 static inline const char *cli_collection(const cli_call *call) {
     return cli_given(call, OPT_COLLECTION) ? call->options[OPT_COLLECTION].text : CLI_DEFAULT_COLLECTION;
 }
@@ -194,7 +199,8 @@ void tsr_cli_report_commit(const cli_call *call, const cli_change *change, const
 
 /** Prints each finding, as a line or into the JSON array that lies between the last two calls. */
 typedef struct cli_findings {
-    const cli_call *call; /* The rest starts as zero. */
+    const cli_call *call;
+    bool hushed; /* Only warnings are printed, unless as JSON. The rest starts as zero. */
     uint64_t counts[TSR_FINDING_RECOVERED + 1];
 } cli_findings;
 

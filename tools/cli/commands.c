@@ -28,7 +28,7 @@ const cli_option tsr_cli_options[OPT_COUNT] = {
                      "Delete files on a network file system too, which faults readers on other hosts."},
     [OPT_NO_VERIFY] = {"no-verify", 0, CLI_FLAG, NULL, "Read a stored payload without checking it."},
     [OPT_PREFIX] = {"prefix", 0, CLI_STRING, "TEXT", "Put this in front of every name."},
-    [OPT_QUIET] = {"quiet", 'q', CLI_FLAG, NULL, "Print no remarks and no progress bar."},
+    [OPT_QUIET] = {"quiet", 'q', CLI_FLAG, NULL, "Print no remarks, reports or progress bar."},
     [OPT_RAW] = {"raw", 0, CLI_FLAG, NULL, "Show a quantized tensor as it is stored."},
     [OPT_REPLACE] = {"replace", 0, CLI_FLAG, NULL, "Make these tensors the whole collection."},
     [OPT_SCHEME] = {"scheme", 0, CLI_STRING, "SCHEME", "int8-symmetric, int8-affine, int4-symmetric or int4-affine."},

@@ -58,7 +58,7 @@ static void note_tensor(void *context, const tsr_quantize_report *report) {
     sums->bytes_after += report->tied ? 0 : report->bytes_after;
     if (sums->call->json)
         json_tensor(report);
-    else if (report->quantized)
+    else if (report->quantized && !cli_hushed(sums->call))
         print_tensor(sums, report);
 }
 
@@ -71,6 +71,8 @@ static void print_totals(const cli_call *call, const tally *sums) {
         tsr_cli_json_count("bytes_after", after);
         return;
     }
+    if (cli_hushed(call))
+        return;
     uint64_t change = tsr_max(before, after) - tsr_min(before, after);
     tsr_cli_line("quantized %" PRIu64 " of %s into '%s': %s -> %s, %s %s (%.1f%%)", sums->quantized,
                  tsr_cli_counted(sums->tensors, "tensor").text, call->options[OPT_TO].text, tsr_cli_size(before).text,

@@ -13,6 +13,8 @@ static void report_space(const cli_call *call, const tsr_gc_result *result) {
         tsr_cli_json_count("deferred_bytes", result->deferred_bytes);
         return;
     }
+    if (cli_hushed(call))
+        return;
     cli_text line = tsr_cli_format("%s %s", dry_run ? "would free" : "freed", tsr_cli_size(result->freed_bytes).text);
     if (result->dropped > 0)
         line = tsr_cli_format("%s by dropping %s", line.text, tsr_cli_counted(result->dropped, "collection").text);
@@ -28,7 +30,7 @@ static void report_space(const cli_call *call, const tsr_gc_result *result) {
 static tsr_status give_back(cli_call *call, collector collect) {
     tsr_store *store = NULL;
     TSR_TRY(tsr_cli_open_store(call, call->operands[0], CLI_EXISTING, &store));
-    cli_findings findings = {.call = call};
+    cli_findings findings = {.call = call, .hushed = cli_hushed(call)};
     tsr_observer observer = tsr_cli_observer(&findings, "compacting");
     tsr_gc_options options = TSR_SIZED(tsr_gc_options, .observer = &observer, .dry_run = cli_given(call, OPT_DRY_RUN),
                                        .thorough = cli_given(call, OPT_THOROUGH));

@@ -74,7 +74,7 @@ static void print_finding(void *context, const tsr_finding *finding) {
         tsr_cli_json_end();
     } else if (finding->kind == TSR_FINDING_SKIPPED) {
         tsr_cli_warn("%s", finding->message);
-    } else {
+    } else if (!findings->hushed) {
         tsr_cli_line("%s", finding->message);
     }
 }
