@@ -130,6 +130,12 @@ static unsigned preference(const tsr_format *format) {
     return place;
 }
 
+static unsigned rank_of(const tsr_format *format, role kind, form shape) {
+    /* transformers takes a whole file before an index. Under other names an index is the better sign of a model. */
+    unsigned place = kind == ROLE_OTHER ? shape != FORM_INDEX : shape;
+    return (preference(format) * 3 + kind) * 3 + place;
+}
+
 static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
     char *plain = tsr_arena_copy(&dir->arena, file->name, strlen(file->name));
     if (!plain)
@@ -157,21 +163,20 @@ static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
     bool is_vague =
         MATCHES(plain, "*.bin", "*.pb") && file->form == FORM_WHOLE && !is_main && !MATCHES(plain, "adapter_model.bin");
     file->format = is_vague || is_training_state(plain) ? NULL : tsr_format_by_suffix(plain);
-    if (file->format) {
-        /* transformers takes a whole file before an index. Under other names an index is the better sign of a model. */
-        unsigned place = kind == ROLE_OTHER ? file->form != FORM_INDEX : file->form;
-        file->rank = (preference(file->format) * 3 + kind) * 3 + place;
-    }
+    if (file->format)
+        file->rank = rank_of(file->format, kind, file->form);
     return TSR_OK;
 }
 
-/* For a directory where no name helps. */
+/* For a file whose name does not help. An unusual suffix may mean a backup or half a download, so it goes last. */
 static void sniff(file_entry *file) {
+    enum { AFTER_ALL_OTHERS = 1000 };
+    unsigned handicap = MATCHES(file->name, "*.bin", "*.tar") ? 0 : AFTER_ALL_OTHERS;
     tsr_source *scratch = NULL;
     const tsr_file *mapped = NULL;
     if (!is_training_state(file->name) && tsr_source_new(NULL, &scratch, NULL) == TSR_OK &&
         tsr_source_map(scratch, file->path, &mapped, NULL) == TSR_OK && (file->format = tsr_format_by_magic(mapped)))
-        file->rank = preference(file->format);
+        file->rank = rank_of(file->format, ROLE_OTHER, file->form) + handicap;
     tsr_source_close(scratch);
 }
 
@@ -191,23 +196,20 @@ static bool same_set(const file_entry *a, const file_entry *b) {
     return a == b || (a->set && b->set && a->of == b->of && strcmp(a->set, b->set) == 0);
 }
 
-static void count_candidates(folder *dir, const tsr_format *forced) {
-    for (size_t i = 0; i < dir->file_count; i++) {
-        if (forced && dir->files[i].format != forced)
-            dir->files[i].format = NULL;
-        dir->candidates += dir->files[i].format != NULL;
-    }
+static bool is_candidate(file_entry *file, const tsr_format *forced) {
+    if (forced && file->format != forced)
+        file->format = NULL;
+    return file->format != NULL;
 }
 
 static tsr_status open_folder(folder *dir, const char *path, const tsr_format *forced, tsr_error *err) {
     TSR_TRY(list_entries(dir, path, err));
-    for (size_t i = 0; i < dir->file_count; i++)
-        TSR_TRY(classify(dir, &dir->files[i], err));
-    count_candidates(dir, forced);
-    if (dir->candidates == 0) {
-        for (size_t i = 0; i < dir->file_count; i++)
-            sniff(&dir->files[i]);
-        count_candidates(dir, forced);
+    for (size_t i = 0; i < dir->file_count; i++) {
+        file_entry *file = &dir->files[i];
+        TSR_TRY(classify(dir, file, err));
+        if (!is_candidate(file, forced))
+            sniff(file);
+        dir->candidates += is_candidate(file, forced);
     }
     /* A set of shards counts with its whole size, which its first member carries. */
     for (size_t i = 0; i < dir->file_count; i++)

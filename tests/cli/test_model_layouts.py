@@ -203,6 +203,23 @@ def test_training_state_and_hidden_files_are_not_the_model(imported, folder):
     assert imported(folder)[0] == {"a": "model"}
 
 
+@pytest.mark.parametrize("name", ["open_clip_pytorch_model.bin", "checkpoint.pth.tar"])
+def test_weights_with_a_vague_suffix_are_not_hidden_by_a_lesser_file(imported, folder, name):
+    weights(folder / name, a="model")
+    gguf(folder / "small.gguf", "lesser")
+    tensors, remarks = imported(folder)
+    assert tensors == {"a": "model"}
+    assert f"took {name}; left out small.gguf" in remarks
+
+
+def test_weights_with_an_unusual_suffix_come_last_but_are_named(imported, folder):
+    weights(folder / "model.safetensors.bak", a="backup")
+    gguf(folder / "small.gguf", "model")
+    tensors, remarks = imported(folder)
+    assert tensors == {"w": "model"}
+    assert "left out model.safetensors.bak" in remarks
+
+
 def test_a_variant_serves_when_it_is_all_there_is(imported, folder):
     weights(folder / "model.fp16-00001-of-00001.safetensors", a="half")
     index(folder / "model.safetensors.index.fp16.json", a="model.fp16-00001-of-00001.safetensors")
