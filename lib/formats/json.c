@@ -55,7 +55,7 @@ tsr_status tsr_json_string(tsr_cursor *cursor, const char *field, tsr_arena *are
     size_t size = 0, most = tsr_cursor_left(cursor) - 1;
     while (size < most && start[size] >= ' ' && start[size] != '"' && start[size] != '\\')
         size++;
-    if (size < most && start[size] == '"' && tsr_text_is_utf8((const char *)start, size)) {
+    if (size < most && start[size] == '"' && tsr_is_utf8((const char *)start, size)) {
         *out = (tsr_text){size > 0 ? (const char *)start : "", size};
         cursor->pos += size + 2;
         return TSR_OK;

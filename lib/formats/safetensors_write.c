@@ -262,7 +262,7 @@ static file_name shard_name(const writer *self, uint32_t shard) {
 }
 
 static tsr_status write_index(writer *self) {
-    if (!tsr_text_is_utf8(self->job->file_name, strlen(self->job->file_name)))
+    if (!tsr_is_utf8(self->job->file_name, strlen(self->job->file_name)))
         return TSR_FAIL(self->err, TSR_ERR_ARGUMENT, "an index cannot name files whose names are not UTF-8");
     TSR_TRY(join(self, self->job->file_name, ".index.json"));
     TSR_TRY(tsr_export_create(self->job, self->key.data, &self->output, self->err));

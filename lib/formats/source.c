@@ -17,7 +17,7 @@ tsr_status tsr_source_new(const tsr_source_options *options, tsr_source **out, t
     if (known.format)
         TSR_TRY(tsr_format_parse(known.format, false, &forced, err));
     known.prefix = known.prefix ? known.prefix : "";
-    if (!tsr_text_is_utf8(known.prefix, strlen(known.prefix)))
+    if (!tsr_is_utf8(known.prefix, strlen(known.prefix)))
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the prefix is not UTF-8");
 
     tsr_source *source = malloc(sizeof *source);
@@ -126,7 +126,7 @@ static const char *objection(const tsr_bytes *name, const tsr_entry *entry) {
         return "its name is longer than " NUMBER_TEXT(TSR_MAX_NAME) " bytes";
     if (strlen(name->data) != name->size)
         return "its name holds a NUL";
-    if (!tsr_text_is_utf8(name->data, name->size))
+    if (!tsr_is_utf8(name->data, name->size))
         return "its name is not UTF-8";
     return entry->rank > TSR_MAX_RANK ? "it has more than " NUMBER_TEXT(TSR_MAX_RANK) " axes" : NULL;
 }
@@ -296,7 +296,7 @@ tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const c
     if (owner == TSR_META_LAST_TENSOR && source->latest == 0)
         return TSR_OK;
     key_size = key_size ? key_size : strlen(key);
-    if (memchr(key, '\0', key_size) || !tsr_text_is_utf8(key, key_size)) {
+    if (memchr(key, '\0', key_size) || !tsr_is_utf8(key, key_size)) {
         source->name.size = 0;
         TSR_TRY(tsr_bytes_append(&source->name, key, tsr_min(key_size, TSR_MAX_NAME), err));
         return refuse_or_skip(source, "this metadata key is not UTF-8, or holds a NUL", err);

@@ -101,20 +101,6 @@ tsr_shape_text tsr_describe_shape(uint32_t rank, const uint64_t *shape) {
     return out;
 }
 
-bool tsr_text_is_utf8(const char *text, size_t size) {
-    unsigned owed = 0; /* Continuation bytes, of which the next must lie between `low` and `high`. */
-    uint8_t low = 0, high = 0;
-    for (size_t i = 0; i < size; i++) {
-        uint8_t byte = (uint8_t)text[i];
-        if (owed > 0 ? byte < low || byte > high : byte >= 0x80 && (byte < 0xC2 || byte > 0xF4))
-            return false;
-        owed = owed > 0 ? owed - 1 : (unsigned)(byte >= 0xC2) + (byte >= 0xE0) + (byte >= 0xF0);
-        low = byte == 0xE0 ? 0xA0 : byte == 0xF0 ? 0x90 : 0x80;
-        high = byte == 0xED ? 0x9F : byte == 0xF4 ? 0x8F : 0xBF;
-    }
-    return owed == 0;
-}
-
 bool tsr_has_suffix(const char *text, const char *suffix) {
     size_t size = strlen(text), suffix_size = strlen(suffix);
     return size >= suffix_size && strcasecmp(text + size - suffix_size, suffix) == 0;

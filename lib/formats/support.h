@@ -46,9 +46,6 @@ typedef struct {
 /* "[2, 3]" */
 tsr_shape_text tsr_describe_shape(uint32_t rank, const uint64_t *shape);
 
-/* Well-formed UTF-8, in which NUL is allowed. */
-bool tsr_text_is_utf8(const char *text, size_t size);
-
 /* Ignores case. */
 bool tsr_has_suffix(const char *text, const char *suffix);
 

@@ -123,10 +123,10 @@ static bool needs_hex(const tsr_value *value) {
     for (uint64_t i = 0; value->is_array && i < value->count; i++) {
         size_t size = 0;
         const char *string = tsr_value_string_at(value, i, &size);
-        if (!tsr_text_is_utf8(string, size))
+        if (!tsr_is_utf8(string, size))
             return true;
     }
-    return !value->is_array && !tsr_text_is_utf8(value->data, value->size);
+    return !value->is_array && !tsr_is_utf8(value->data, value->size);
 }
 
 tsr_status tsr_value_to_text(const tsr_value *value, tsr_value_label *label, tsr_bytes *text, tsr_error *err) {

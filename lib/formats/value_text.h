@@ -18,7 +18,7 @@ tsr_status tsr_value_from_text(tsr_text label, tsr_text text, tsr_bytes *storage
 
 /* Whether a value is one UTF-8 string, and so needs no label. */
 static inline bool tsr_value_is_text(const tsr_value *value) {
-    return value->type == TSR_VALUE_STRING && !value->is_array && tsr_text_is_utf8(value->data, value->size);
+    return value->type == TSR_VALUE_STRING && !value->is_array && tsr_is_utf8(value->data, value->size);
 }
 
 /* The bytes of one number or bool, or 0 for another type. */

@@ -1,6 +1,5 @@
 /* The changes that take no payload: removing, renaming and tying tensors, metadata, and whole collections. */
 #include "store/txn.h"
-#include "tensor/tensor.h"
 
 /* A tensor as the transaction sees it, copied so that it outlasts further staging. */
 typedef struct {

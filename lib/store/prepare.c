@@ -1,6 +1,5 @@
 /* Handing staged work to another transaction, in a token. docs/format.md gives the bytes. */
 #include "store/txn.h"
-#include "tensor/tensor.h"
 
 enum { CREATES = 1, CLEARED = 2, DROPPED = 4, EXPECTS = 8, ALL_FLAGS = 15 };
 static const char magic[8] = "TSRTOKEN";

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "store/lock.h"
-#include "tensor/tensor.h"
 
 /* What a directory without a readable HEAD holds. */
 typedef struct {

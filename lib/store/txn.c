@@ -3,8 +3,6 @@
 
 #include <unistd.h>
 
-#include "tensor/tensor.h"
-
 #define REPORT_EVERY (4 * TSR_MIB)
 
 typedef struct {

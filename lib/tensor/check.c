@@ -236,27 +236,3 @@ tsr_status tsr_tensor_check(const tsr_tensor *given, const char *name, bool head
     TSR_TRY(tsr_tensor_check_layout(given, name, header_only, out, err));
     return out->tensor.quant ? tsr_quant_check_values(&out->quant, name, err) : TSR_OK;
 }
-
-/* ---- Names ---- */
-
-bool tsr_is_utf8(const char *text, size_t size) {
-    static const uint32_t shortest[] = {0, 0x80, 0x800, 0x10000}; /* The first code point that needs each length. */
-    const uint8_t *bytes = (const uint8_t *)text;
-    for (size_t at = 0; at < size;) {
-        uint32_t lead = bytes[at++];
-        if (lead < 0x80)
-            continue;
-        size_t tail = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : 1;
-        if (lead < 0xC0 || lead >= 0xF8 || tail > size - at)
-            return false;
-        uint32_t point = lead & (0x3FU >> tail);
-        for (size_t end = at + tail; at < end; at++) {
-            if ((bytes[at] & 0xC0) != 0x80)
-                return false;
-            point = point << 6 | (bytes[at] & 0x3F);
-        }
-        if (point < shortest[tail] || point > 0x10FFFF || (point >= 0xD800 && point <= 0xDFFF))
-            return false;
-    }
-    return true;
-}

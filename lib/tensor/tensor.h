@@ -36,7 +36,4 @@ uint64_t tsr_value_count(uint32_t rank, const uint64_t *shape);
  * bounded size that split no unit. */
 tsr_status tsr_tensor_stream(const tsr_tensor *tensor, tsr_sink sink, tsr_error *err);
 
-/* Whether `text` is well-formed UTF-8. */
-bool tsr_is_utf8(const char *text, size_t size);
-
 #endif

@@ -222,9 +222,9 @@ static void utf8_is_judged_as_the_unicode_standard_does(void **state) {
     const char *good[] = {"\x7f", "\xc2\x80", "\xe0\xa0\x80", "\xed\x9f\xbf", "\xf0\x90\x80\x80", "\xf4\x8f\xbf\xbf"};
     const char *bad[] = {"\x80", "\xc1\xbf", "\xe0\x9f\xbf", "\xed\xa0\x80", "\xf0\x8f\xbf\xbf", "\xf4\x90\x80\x80"};
     for (size_t i = 0; i < TSR_COUNT_OF(good); i++) {
-        assert_true(tsr_text_is_utf8(good[i], strlen(good[i])));
-        assert_int_equal(tsr_text_is_utf8(good[i], strlen(good[i]) - 1), i == 0);
-        assert_false(tsr_text_is_utf8(bad[i], strlen(bad[i])));
+        assert_true(tsr_is_utf8(good[i], strlen(good[i])));
+        assert_int_equal(tsr_is_utf8(good[i], strlen(good[i]) - 1), i == 0);
+        assert_false(tsr_is_utf8(bad[i], strlen(bad[i])));
     }
 }
 

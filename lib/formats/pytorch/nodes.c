@@ -35,7 +35,7 @@ static bool write_string(tsr_node_writer *json, const void *text, size_t size) {
         json->status = pass_limit(json);
     if (json->status != TSR_OK)
         return true;
-    if (!tsr_text_is_utf8(text, size))
+    if (!tsr_is_utf8(text, size))
         return false;
     json->status = tsr_json_write_string((tsr_sink){append, json}, text, size, json->err);
     return true;

@@ -42,7 +42,7 @@ static bool to_value(tsr_cbor_item *item, tsr_value *out) {
 static tsr_status append_scalar(tsr_cbor_item *item, tsr_bytes *json, bool *possible, tsr_error *err) {
     if (item->kind == TSR_CBOR_NULL)
         return tsr_bytes_append(json, "null", strlen("null"), err);
-    if (item->kind == TSR_CBOR_TEXT && tsr_text_is_utf8(item->text.data, item->text.size))
+    if (item->kind == TSR_CBOR_TEXT && tsr_is_utf8(item->text.data, item->text.size))
         return tsr_json_write_string(tsr_bytes_sink(json), item->text.data, item->text.size, err);
     tsr_value value;
     *possible &= to_value(item, &value) && tsr_value_width(value.type) > 0 && isfinite(item->real);
@@ -133,7 +133,7 @@ typedef struct {
 
 /* Text that is not UTF-8 goes as bytes. */
 static tsr_status put_text(const tsr_cbor_writer *writer, tsr_text text) {
-    return tsr_cbor_put_string(writer, tsr_text_is_utf8(text.data, text.size) ? TSR_CBOR_TEXT : TSR_CBOR_BYTES, text);
+    return tsr_cbor_put_string(writer, tsr_is_utf8(text.data, text.size) ? TSR_CBOR_TEXT : TSR_CBOR_BYTES, text);
 }
 
 static bool fits_depth(json_t *node, unsigned depth) {
