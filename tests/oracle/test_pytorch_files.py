@@ -209,6 +209,15 @@ def test_what_has_no_values_fails_by_name_unless_skipped(imported, save):
     assert "left out 'words.0': it holds strings" in imported.remarks
 
 
+def test_a_scale_of_zero_fails_by_name_unless_skipped(imported, save):
+    pruned = torch.tensor([[1.0, -2.0], [0.0, 0.0]])
+    scales, zeros = pruned.abs().amax(1) / 127, torch.zeros(2, dtype=torch.int64)
+    path = save({"q": torch.quantize_per_channel(pruned, scales, zeros, 0, torch.qint8), "x": torch.ones(1)})
+    assert imported.refusal(path).startswith("pytorch: cannot take 'q': it has a scale that is not finite and positive")
+    assert imported(path, "--skip-unsupported") == {"x": of_tensor(torch.ones(1))}
+    assert "left out 'q'" in imported.remarks
+
+
 # ---- Structure ----
 
 

@@ -246,6 +246,13 @@ static tsr_status read_quantizer(const place *at, tsr_py quantizer, const storag
     return read_channels(at, zeros, quant->count, &quant->zero_dtype, &quant->zero_points);
 }
 
+/* PyTorch takes any scale, such as the 0 that a channel of zeros gives, and a store does not. */
+static bool has_unusable_scale(const storage_view *view, const tsr_quant *quant) {
+    const tsr_tensor header = TSR_SIZED(tsr_tensor, .dtype = view->dtype, .rank = view->rank, .shape = view->shape,
+                                        .size = view->size, .quant = quant);
+    return tsr_header_check(&header, "", NULL) == TSR_ERR_SCALE;
+}
+
 /* ---- Tensors ------------------------------------------------------------------------------------------------- */
 
 static uint64_t mix(uint64_t hash, const void *data, size_t size) {
@@ -282,6 +289,9 @@ tsr_status tsr_torch_add_tensor(tsr_checkpoint *checkpoint, tsr_py value, const 
     uint64_t block[TSR_MAX_RANK] = {0};
     if (rebuilds(value, "qtensor")) {
         TSR_TRY(read_quantizer(&at, tsr_py_arg(value, ARG_QUANTIZER), &view, block, &quant));
+        if (has_unusable_scale(&view, &quant))
+            return tsr_source_unsupported(checkpoint->source, name->data, name->size, checkpoint->err,
+                                          "it has a scale that is not finite and positive");
         entry.quant = &quant;
     }
     entry.tie = tie_of(&view, entry.quant ? value.node : NULL);
