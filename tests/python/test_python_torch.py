@@ -75,6 +75,19 @@ def test_views_flags_and_plain_torch_values_come_back(store):
     assert_same(tsrdb.load(store)["negated"], -(base.numpy() + 1))
 
 
+@pytest.mark.parametrize("kept", [0, 4 * 4095])
+@pytest.mark.parametrize("index", [np.s_[:], np.s_[1:], np.s_[:, 63]])
+def test_a_tensor_whose_storage_was_freed_is_refused(store, kept, index):
+    part = torch.ones(64, 64)[index]
+    part.untyped_storage().resize_(kept)
+    with pytest.raises(TypeError, match=r"state\['w'\].*freed"):
+        tsrdb.save(store, {"w": part})
+    with pytest.raises(TypeError, match="freed"):
+        tsrdb.CheckpointManager(store).save(1, [part], background=True)
+    with pytest.raises(TypeError, match="freed"), tsrdb.transaction(store) as txn:
+        txn.put("w", part)
+
+
 def test_dtypes_that_numpy_lacks_come_back(store):
     raw = torch.arange(24, dtype=torch.uint8).reshape(3, 8)
     names = ["bits16", "bits1x8", "bits2x4", "bits4x2", "bits8", "complex32", "float4_e2m1fn_x2"]

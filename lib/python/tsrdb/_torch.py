@@ -21,7 +21,7 @@ _TO_TORCH: dict[str, torch.dtype] = {
     name: getattr(torch, row.torch) for name, row in DTYPES.items() if row.torch and hasattr(torch, row.torch)
 }
 _FROM_TORCH = {dtype: name for name, dtype in _TO_TORCH.items()}
-_SUB_BYTE = {"quint4x2", "quint2x4"}
+_SUB_BYTE = {"quint4x2": 4, "quint2x4": 2}  # Bits per value.
 _QUANTIZED = {"qint8", "quint8", "qint32", *_SUB_BYTE}
 
 # The DLPack types of the dtypes that every supported torch takes that way. The others travel as integers.
@@ -118,6 +118,18 @@ def dtype_of(header: _core.View) -> torch.dtype | None:
 # ---- Into a store ----
 
 
+def _outruns_storage(tensor: torch.Tensor) -> bool:
+    """FSDP and offloading libraries shrink a storage under its tensors, and reading one of those would crash."""
+    if not (tensor.is_cpu or tensor.is_cuda) or not tensor.numel():
+        return False
+    if tensor.is_contiguous():
+        span = tensor.numel()
+    else:
+        span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    bits = _SUB_BYTE.get(_FROM_TORCH[tensor.dtype], 8 * tensor.element_size())
+    return (int(tensor.storage_offset()) + span) * bits > 8 * tensor.untyped_storage().nbytes()
+
+
 def why_unsupported(tensor: torch.Tensor) -> str | None:
     kind = type(tensor)
     if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -130,6 +142,8 @@ def why_unsupported(tensor: torch.Tensor) -> str | None:
         return f"a store has no dtype for {tensor.dtype}"
     if _FROM_TORCH[tensor.dtype] in _SUB_BYTE and not tensor.is_contiguous():
         return f"a {tensor.dtype} tensor must be contiguous"
+    if _outruns_storage(tensor):
+        return "its storage has been freed, as FSDP does between uses; save the module's state_dict()"
     return None
 
 
