@@ -91,3 +91,14 @@ def test_exit_waits_for_a_background_save_and_shows_its_failure(store, python):
     python(script, store)
     assert_same(tsrdb.CheckpointManager(store).restore(), (7, [np.ones(9)]))
     assert "in the background" in python(script, store / "HEAD").stderr
+
+
+def test_a_forked_worker_that_ends_shows_its_background_failure(store, python):
+    script = """
+import multiprocessing, sys, tsrdb
+def work():
+    tsrdb.CheckpointManager(sys.argv[1]).save(7, {}, background=True)
+multiprocessing.get_context("fork").Process(target=work).start()
+"""
+    store.write_text("not a store")
+    assert "in the background" in python(script, store).stderr

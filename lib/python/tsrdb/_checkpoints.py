@@ -1,10 +1,8 @@
 """Numbered checkpoints of a training run."""
 
-import atexit
 import operator
 import os
 import re
-import sys
 import threading
 import warnings
 from collections.abc import Mapping
@@ -13,7 +11,7 @@ from typing import Any, Self
 from tsrdb import _core, _store
 from tsrdb._errors import NotFoundError
 from tsrdb._frameworks import Device, Framework, FrameworkName
-from tsrdb._progress import Progress, reporting
+from tsrdb._progress import Progress, log_remarks, reporting
 from tsrdb._snapshot import StrPath
 from tsrdb._state import Contents, open_verified, rebuild, take_apart
 
@@ -75,7 +73,6 @@ class CheckpointManager:
         arguments = (contents.detached(), collection, progress, finished)
         threading.Thread(target=self._write_in_background, args=arguments, name="tsrdb-save", daemon=False).start()
         self._process, self._finished = os.getpid(), finished
-        atexit.register(self._show_failure)
 
     def _write(self, contents: Contents, collection: str, progress: Progress) -> None:
         with reporting(progress, "saving") as report:
@@ -91,13 +88,10 @@ class CheckpointManager:
         except BaseException as error:
             error.add_note(f"while saving {collection!r} to {self._path} in the background")
             self._failure = error
+            # The process may end, without running exit handlers, before any call can raise it.
+            log_remarks([f"could not save {collection!r} to {self._path} in the background: {error!r}"])
         finally:
             finished.set()
-
-    def _show_failure(self) -> None:
-        """At exit, when there is no caller left to raise it to."""
-        if self._failure is not None and self._process == os.getpid():
-            sys.excepthook(type(self._failure), self._failure, self._failure.__traceback__)
 
     def wait(self) -> None:
         """Waits until the background save, if there is one, is durable. Raises its failure, once."""
@@ -105,7 +99,6 @@ class CheckpointManager:
             return
         self._finished.wait()
         failure, self._finished, self._failure = self._failure, None, None
-        atexit.unregister(self._show_failure)
         if failure is not None:
             raise failure
 
