@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
@@ -309,6 +310,17 @@ def test_a_pickled_snapshot_never_shows_another_generation(store, monkeypatch):
     stale = pickle.loads(pickled)
     with pytest.raises(tsrdb.ConflictError, match="generation"):
         stale.get("w")
+
+
+def test_a_pickled_snapshot_never_shows_a_store_that_took_its_place(store):
+    tsrdb.save(store, {"w": noise(3, 1)})
+    snapshot = tsrdb.open(store)
+    earlier = pickle.dumps(snapshot)
+    for pickled, replacement in ((lambda: pickle.dumps(snapshot), noise(3, 2)), (lambda: earlier, noise(4))):
+        shutil.rmtree(store)
+        assert tsrdb.save(store, {"w": replacement}) == snapshot.generation
+        with pytest.raises(tsrdb.ConflictError, match="another store"):
+            pickle.loads(pickled()).get("w")
 
 
 def test_the_extension_leaks_no_object_and_no_mapping(store):
