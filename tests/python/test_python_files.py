@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import errno
+import io
 
 import gguf
 import numpy as np
@@ -112,6 +114,21 @@ def test_a_torch_export_never_drops_scales(store, tmp_path):
 
     tsrdb.export_file(store, tmp_path / "out.pt", dequantize=True)
     np.testing.assert_allclose(torch.load(tmp_path / "out.pt")["w"], noise((2, 64)), atol=0.02)
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_a_torch_export_that_is_cut_short_raises_the_cause_and_leaves_no_file(store, tmp_path, monkeypatch, failure):
+    class FailsOnPayloads(io.FileIO):
+        def write(self, data):
+            if len(data) > 1 << 16:
+                raise failure
+            return super().write(data)
+
+    tsrdb.save(store, {"w": noise(1 << 18)})
+    monkeypatch.setattr("tsrdb._files.open", FailsOnPayloads, raising=False)
+    with pytest.raises(type(failure)):
+        tsrdb.export_file(store, tmp_path / "out.pt")
+    assert [file.name for file in tmp_path.iterdir()] == [store.name]
 
 
 def test_copy_prune_and_verify(store, tmp_path):

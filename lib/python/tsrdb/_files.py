@@ -91,7 +91,13 @@ def _write_torch(state: Any, file: str) -> None:
     temporary = os.path.join(directory, f".tsrdb-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as stream:
-            torch.save(state, stream)
+            try:
+                torch.save(state, stream)
+            except RuntimeError as error:
+                # After Ctrl-C or a failed write, torch fails again in ending the archive, which hides the cause.
+                if isinstance(error.__context__, KeyboardInterrupt | SystemExit | OSError):
+                    raise error.__context__ from None
+                raise
         _sync(temporary)
         os.replace(temporary, file)
     finally:
