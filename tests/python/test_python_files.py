@@ -182,3 +182,13 @@ def test_moving_from_safetensors_is_a_change_of_import(tmp_path, framework, thei
     assert_same(use("old-file", theirs, ours, tsrdb.safe_open), expected)
     with pytest.raises(TypeError, match="'step'"):
         ours.save_file({"step": 1}, tmp_path / "store")
+
+
+@pytest.mark.parametrize("index", [None, (0, None), [2, 0], (..., [1]), torch.tensor([True, False, True])])
+def test_a_safetensors_slice_takes_any_index_of_torchs(store, tmp_path, index):
+    file = tmp_path / "old.safetensors"
+    safetensors.torch.save_file({"w": torch.from_numpy(noise((3, 4)))}, file)
+    tsrdb.import_files(store, file)
+    for path in (store, file):
+        found = tsrdb.safe_open(path, "pt").get_slice("w")[index]
+        assert_same(found, safetensors.safe_open(file, "pt").get_slice("w")[index])

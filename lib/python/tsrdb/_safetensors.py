@@ -10,14 +10,14 @@ from tsrdb._files import open_source
 from tsrdb._frameworks import Device, Framework
 from tsrdb._snapshot import StrPath
 from tsrdb._state import save
-from tsrdb._view import Index, ranges_of
+from tsrdb._view import ranges_of
 
 _FRAMEWORKS = {"pt": "torch", "pytorch": "torch", "np": "numpy"}
 _DTYPE_NAMES = {"f8_e4m3fn": "F8_E4M3", "f4_e2m1": "F4"}  # The others are ours in upper case.
 
 
 class Slice:
-    """What safe_open.get_slice() gives. Indexing it reads and verifies only that part of the tensor."""
+    """What safe_open.get_slice() gives. Integers and slices read and verify only that part of the tensor."""
 
     def __init__(self, view: _core.View, framework: Framework, stored: bool) -> None:
         self._view, self._framework, self._stored = view, framework, stored
@@ -28,8 +28,11 @@ class Slice:
     def get_dtype(self) -> str:
         return _DTYPE_NAMES.get(self._view.dtype, self._view.dtype.upper())
 
-    def __getitem__(self, index: Index) -> Any:
-        ranges = ranges_of(index, len(self._view.shape))
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            ranges = ranges_of(index, len(self._view.shape))
+        except TypeError:  # Safetensors takes whatever torch does: None, lists, masks. Those need the whole tensor.
+            return self[()][index]
         borrowable = self._stored and all(step >= 0 for _, _, step in ranges)
         return self._framework.adopt(
             self._view.slice(ranges).copy_on_write() if borrowable else self._view.copy(ranges)
