@@ -387,6 +387,10 @@ def test_progress_counts_bytes_and_can_cancel(store, capsys):
     tsrdb.save(store, state, progress=lambda *report: reports.append(report))
     assert reports == sorted(reports) and reports[-1] == (8 << 20, 8 << 20)
 
+    reports.clear()
+    tsrdb.copy(store, store.with_name("whole"), progress=lambda *report: reports.append(report))
+    assert {total for _, total in reports} == {8 << 20} and reports[-1] == (8 << 20, 8 << 20)
+
     tsrdb.load(store)
     assert capsys.readouterr() == ("", "")
     tsrdb.load(store, progress=True)

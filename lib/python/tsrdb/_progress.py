@@ -56,6 +56,11 @@ def reporting(progress: Progress, label: str) -> Iterator[Callback | None]:
         yield None
 
 
+def with_total(progress: Callback | None, total: int) -> Callback | None:
+    """For a transaction, which counts the bytes that it has been given but cannot know how many will come."""
+    return (lambda done, _: progress(min(done, total), total)) if progress else None
+
+
 def log_remarks(remarks: Iterable[str]) -> None:
     for remark in remarks:
         import logging  # Slow to import, and seldom needed.

@@ -12,7 +12,7 @@ import numpy as np
 from tsrdb import _core, _metadata, _tensors
 from tsrdb._errors import UnsupportedError
 from tsrdb._frameworks import Device, Framework, FrameworkName
-from tsrdb._progress import Callback, Progress, reporting
+from tsrdb._progress import Callback, Progress, reporting, with_total
 from tsrdb._snapshot import StrPath
 from tsrdb._structure import Decoder, Encoder
 
@@ -37,8 +37,7 @@ class Contents:
     def commit(self, path: StrPath, collection: str, progress: Callback | None = None) -> int:
         """Makes these the whole contents of the collection."""
         total = sum(map(_tensors.payload_size, self.tensors.values())) if progress else 0
-        report = (lambda done, _: progress(min(done, total), total)) if progress else None
-        with closing(_core.Store(os.fsencode(path), True).begin(report)) as txn:
+        with closing(_core.Store(os.fsencode(path), True).begin(with_total(progress, total))) as txn:
             txn.clear(collection)
             self.put(txn, collection)
             if progress:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tsrdb import _core
 from tsrdb._errors import CorruptionError
-from tsrdb._progress import Progress, log_remarks, reporting
+from tsrdb._progress import Progress, log_remarks, reporting, with_total
 from tsrdb._snapshot import StrPath
 
 Findings = list[tuple[int, str | None, str]]
@@ -69,8 +69,11 @@ def copy(
     """
     source = _core.Store(os.fsencode(path)).snapshot(collection, True)
     store = _core.Store(os.fsencode(destination), True)
-    with reporting(progress, "copying") as report, closing(store.begin(report)) as txn:
+    total = Collection(*source.info()).nbytes
+    with reporting(progress, "copying") as report, closing(store.begin(with_total(report, total))) as txn:
         txn.copy_collection(collection if to is None else to, source)
+        if report:
+            report(total, total)
         return txn.commit()
 
 
