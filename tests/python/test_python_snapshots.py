@@ -213,6 +213,13 @@ def test_metadata_keeps_its_types(store):
         tsrdb.save(store, {}, metadata={"tsrdb.structure": "1"})
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ">f8", ">i4"])
+def test_metadata_takes_narrow_and_big_endian_numbers(store, dtype):
+    numbers = np.array([1, 3], dtype)
+    tsrdb.save(store, {}, metadata={"one": numbers[0], "vector": numbers})
+    assert tsrdb.open(store).metadata == {"one": 1, "vector": [1, 3]}
+
+
 def test_a_reader_can_wait_for_a_change_and_refresh(store):
     tsrdb.save(store, {"w": noise(4, 1)})
     old = tsrdb.open(store)

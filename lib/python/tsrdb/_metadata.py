@@ -39,8 +39,11 @@ def encode(key: str, value: object) -> Value:
         return Value(_BYTES, False, 0, value)
     if isinstance(value, bool | int | float | np.generic | np.ndarray):
         numbers = np.asarray(value)
-        if numbers.ndim <= 1 and numbers.dtype in _NUMBER_TYPES:
-            return Value(_NUMBER_TYPES[numbers.dtype], numbers.ndim == 1, numbers.size, numbers.tobytes())
+        dtype = numbers.dtype if numbers.dtype.isnative else numbers.dtype.newbyteorder("=")
+        if dtype not in _NUMBER_TYPES and np.can_cast(dtype, np.float32):  # Such as float16 and bfloat16.
+            dtype = np.dtype(np.float32)
+        if numbers.ndim <= 1 and dtype in _NUMBER_TYPES:
+            return Value(_NUMBER_TYPES[dtype], numbers.ndim == 1, numbers.size, numbers.astype(dtype).tobytes())
     try:
         return json_value(value)
     except (TypeError, ValueError) as error:
