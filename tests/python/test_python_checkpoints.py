@@ -44,6 +44,8 @@ def test_a_new_run_has_nothing_to_restore_and_creates_nothing(store):
         manager.save(-1, {})
     with pytest.raises(ValueError, match="keep_last"):
         tsrdb.CheckpointManager(store, keep_last=0)
+    with pytest.raises(TypeError, match="keep_last"):
+        tsrdb.CheckpointManager(store, keep_last=2.0)
 
 
 def test_restore_skips_damage_with_a_warning_and_never_passes_it_off_as_a_new_run(store):

@@ -3,7 +3,7 @@
 import os
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, SupportsIndex
 
 from tsrdb import _core
 from tsrdb._errors import CorruptionError
@@ -31,6 +31,8 @@ class Collection:
 
 
 def check_count(name: str, value: int, least: int = 0) -> int:
+    if not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} must be an integer, found {value!r}")
     if not least <= value < 2**63:
         raise ValueError(f"{name} must be at least {least}, and fit in 63 bits, found {value}")
     return value
