@@ -1,15 +1,15 @@
 """Four worker processes run one language model, and hold its weights once between them.
 
-Usage: python shared_model.py STORE. If there is no such store, the model is imported from the Hugging Face Hub.
+Usage: python shared_model.py STORE. If the store holds no model, one is imported from the Hugging Face Hub.
 """
 
 import multiprocessing
-import os
 import sys
-from multiprocessing.queues import Queue
+from multiprocessing.queues import SimpleQueue
 from multiprocessing.synchronize import Barrier
 
 import torch
+from torch.multiprocessing.spawn import start_processes
 
 import tsrdb
 from tsrdb.transformers import import_pretrained, load_pretrained
@@ -32,7 +32,7 @@ def memory_behind(tensors: list[torch.Tensor]) -> int:
     return total
 
 
-def serve(store: str, together: Barrier, shares: "Queue[int]") -> None:
+def serve(_rank: int, store: str, together: Barrier, shares: "SimpleQueue[int]") -> None:
     torch.set_num_threads(1)
     model = load_pretrained(store)
     with torch.inference_mode():
@@ -43,13 +43,15 @@ def serve(store: str, together: Barrier, shares: "Queue[int]") -> None:
 
 
 def main(store: str) -> None:
-    if not os.path.exists(store):
+    try:
+        tsrdb.open(store).close()
+    except tsrdb.NotFoundError:  # No store, or the empty one that an interrupted import leaves.
         import_pretrained(store, MODEL, progress=True)
-    context = multiprocessing.get_context("fork")  # Each worker opens the store itself, so "spawn" shares just as well.
-    together, shares = context.Barrier(WORKERS, timeout=300), context.Queue()
-    for _ in range(WORKERS):
-        context.Process(target=serve, args=(store, together, shares)).start()
-    held = sum(shares.get(timeout=300) for _ in range(WORKERS))
+    method = "fork"  # Each worker opens the store itself, so "spawn" shares just as well.
+    context = multiprocessing.get_context(method)
+    together, shares = context.Barrier(WORKERS), context.SimpleQueue()
+    start_processes(serve, (store, together, shares), WORKERS, start_method=method)  # type: ignore[no-untyped-call]
+    held = sum(shares.get() for _ in range(WORKERS))
     weights = next(collection.nbytes for collection in tsrdb.collections(store) if collection.name == "main")
     print(f"{WORKERS} workers hold {held / 2**20:.1f} MiB, {held / weights:.3f} times one copy of the weights")
 

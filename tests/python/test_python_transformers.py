@@ -46,6 +46,13 @@ def test_a_model_directory_loads_from_the_store_alone(store, tmp_path):
         assert torch.equal(logits, original(TOKENS).logits)
 
 
+def test_the_example_ends_with_the_error_of_a_worker_that_fails(store, repository):
+    tsrdb.save(store, {"w": torch.ones(1)})
+    example = repository / "docs/examples/shared_model.py"
+    done = subprocess.run([sys.executable, example, store], capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "config.json" in done.stderr.strip().splitlines()[-1]
+
+
 @pytest.fixture(scope="module")
 def pretrained(tmp_path_factory):
     store = tmp_path_factory.mktemp("pretrained") / "model.tsr"
