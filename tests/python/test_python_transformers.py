@@ -35,8 +35,11 @@ def test_a_model_directory_loads_from_the_store_alone(store, tmp_path):
 
     import_pretrained(store, tmp_path / "model")
     assert_borrowed_and_equal(load_pretrained(store), original, store)
+    assert_borrowed_and_equal(load_pretrained(store, model_class=transformers.AutoModelForCausalLM), original, store)
     import_pretrained(store, tmp_path / "model", "half", cast="bf16")
     assert load_pretrained(store, "half").dtype == torch.bfloat16
+    for option in ("dtype", "torch_dtype"):
+        assert load_pretrained(store, **{option: torch.float16}).dtype == torch.float16
 
     tsrdb.save(store, original.state_dict(), "bare")
     with pytest.raises(tsrdb.NotFoundError, match="config="):

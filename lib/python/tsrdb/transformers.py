@@ -2,9 +2,11 @@
 
 import json
 import os
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
 from tsrdb import _metadata
@@ -53,7 +55,12 @@ def _parsed(value: Any) -> dict[str, Any]:
     return dict(json.loads(value) if isinstance(value, str) else value)
 
 
-def _architecture(config: Any) -> Any:
+def _own_class(model_class: Any, config: Any) -> Any:
+    if hasattr(model_class, "from_config"):  # An Auto class, whose from_pretrained() insists on a directory.
+        with torch.device("meta"):
+            return type(model_class.from_config(deepcopy(config)))
+    if model_class is not None:
+        return model_class
     for name in config.architectures or []:
         found = getattr(transformers, name, None)
         if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
@@ -73,8 +80,8 @@ def load_pretrained(
     """Builds a model whose weights are the store's own pages, shared with every other process that does the same.
 
     `config` is a configuration, a directory or a Hub name; by default, what import_pretrained() stored. `model_class`
-    is a model's own class, by default the configuration's architecture. The options go to its from_pretrained(); a
-    `dtype` other than the stored one makes a copy.
+    is a model's own class or an Auto class, by default the configuration's architecture. The options go to its
+    from_pretrained(); a `dtype` other than the stored one makes a copy.
     """
     snapshot = open_verified(path, collection, verify)
     metadata = _metadata.public(snapshot.metadata())
@@ -89,7 +96,8 @@ def load_pretrained(
         options["generation_config"] = transformers.GenerationConfig.from_dict(_parsed(metadata[_GENERATION_CONFIG]))
 
     weights = rebuild(snapshot, Framework("torch", dequantize=True))
-    if "dtype" not in options:  # Rather than the configuration's, which would copy weights that were cast on import.
+    if options.get("dtype") is None and options.get("torch_dtype") is None:  # The second is the older name.
+        # Rather than the configuration's, which would copy weights that were cast on import.
         dtypes = [tensor.dtype for tensor in sorted(weights.values(), key=lambda tensor: -tensor.numel())]
         options["dtype"] = next((dtype for dtype in dtypes if dtype.is_floating_point and dtype.itemsize > 1), "auto")
-    return (model_class or _architecture(config)).from_pretrained(None, config=config, state_dict=weights, **options)
+    return _own_class(model_class, config).from_pretrained(None, config=config, state_dict=weights, **options)
