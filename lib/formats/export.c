@@ -263,6 +263,7 @@ tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_opt
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_export needs a snapshot and a path");
     exporter self = {.snap = snap, .job.file_name = tsr_base_name(path)};
     TSR_TRY(TSR_READ_SIZED(tsr_export_options, &self.options, options, err));
+    TSR_TRY(TSR_CHECK_SIZED(tsr_export_result, result, err));
     self.job.shard_size = self.options.shard_size;
 
     tsr_error scratch; /* A skipped tensor's refusal must not reach the caller's, which is only for failures. */

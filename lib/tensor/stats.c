@@ -230,8 +230,9 @@ static tsr_status fill_histogram(scan *s, const tsr_stats *stats, const tsr_stat
 
 tsr_status tsr_view_stats(tsr_view *view, const tsr_range *ranges, size_t count, const tsr_stats_options *options,
                           tsr_stats *out, tsr_error *err) {
-    if (!out || out->struct_size <= sizeof out->struct_size)
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_view_stats needs an output whose struct_size is set");
+    if (!out)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_view_stats needs an output");
+    TSR_TRY(TSR_CHECK_SIZED(tsr_stats, out, err));
     tsr_stats_options settings;
     TSR_TRY(TSR_READ_SIZED(tsr_stats_options, &settings, options, err));
     bool binned = settings.histogram && settings.bins > 0;

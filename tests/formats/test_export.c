@@ -108,6 +108,14 @@ static void safetensors_brings_back_parameters_ties_places_and_typed_metadata(vo
     assert_same_as_main(w);
 }
 
+static void a_result_without_its_size_is_refused_before_any_work(void **state) {
+    workshop *w = *state;
+    store_all_that_safetensors_cannot_say(w);
+    tsr_export_result result = {0};
+    assert_int_equal(tsr_export(w->snap, "out/model.safetensors", NULL, &result, &w->err), TSR_ERR_ARGUMENT);
+    assert_int_equal(count_files("out"), 0);
+}
+
 static void shards_bring_back_the_same(void **state) {
     workshop *w = *state;
     store_all_that_safetensors_cannot_say(w);
@@ -236,6 +244,7 @@ static void any_failed_allocation_is_reported_and_survived(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         WORKSHOP_TEST(safetensors_brings_back_parameters_ties_places_and_typed_metadata),
+        WORKSHOP_TEST(a_result_without_its_size_is_refused_before_any_work),
         WORKSHOP_TEST(shards_bring_back_the_same),
         WORKSHOP_TEST(notes_that_another_tool_made_stale_change_no_tensor),
         WORKSHOP_TEST(what_a_format_cannot_hold_is_refused_with_the_way_out),
