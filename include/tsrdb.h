@@ -335,8 +335,7 @@ typedef struct tsr_view tsr_view;
 
 /** Makes a view of memory that is not in a store, so that it can be sliced, converted and printed. The description is
  *  copied; the values and quantization arrays are not, and must last until `release(context)`, which may be NULL and is
- *  not called after a failure. With NULL data the view holds only a header. Fails as tsr_txn_put does for a bad tensor.
- */
+ *  not called after a failure. With NULL data the view holds only a header. Refuses what tsr_txn_put would. */
 TSR_API tsr_status tsr_view_wrap(const tsr_tensor *tensor, const char *name, void (*release)(void *context),
                                  void *context, tsr_view **out, tsr_error *err);
 
@@ -349,8 +348,7 @@ TSR_API void tsr_view_release(tsr_view *view);
 /** The view's name, borrowed from it. */
 TSR_API const char *tsr_view_name(const tsr_view *view);
 
-/** The view's description, borrowed from it. In a header-only view, scales and zero points are NULL unless per tensor.
- */
+/** The view's description, borrowed from it. A header-only view has scales and zero points only if per tensor. */
 TSR_API const tsr_tensor *tsr_view_tensor(const tsr_view *view);
 
 /** Borrows a slice of any view, verifying only the blocks that it touches. With no ranges, that is all of the view,
@@ -368,8 +366,7 @@ TSR_API tsr_status tsr_view_slice_shape(const tsr_view *view, const tsr_range *r
 TSR_API tsr_status tsr_view_copy(tsr_view *view, const tsr_range *ranges, size_t count, void *out, size_t capacity,
                                  tsr_error *err);
 
-/** Like tsr_view_copy, but hands the bytes to `sink` in pieces, in bounded memory. All are verified before the first.
- */
+/** Like tsr_view_copy, but hands the bytes to `sink` in pieces, in bounded memory, after verifying them all. */
 TSR_API tsr_status tsr_view_stream(tsr_view *view, const tsr_range *ranges, size_t count, tsr_sink sink,
                                    tsr_error *err);
 
@@ -414,7 +411,7 @@ TSR_API void tsr_view_evict(const tsr_view *view);
 /** A verified view of the same stored values that the caller may write to, by casting away const. Writes reach neither
  *  the store nor any other view. Pages are shared until written; only where a further mapping cannot be had or would
  *  outweigh a small tensor are the bytes copied. The result stands alone, like a wrapped view: it has no metadata or
- * tie, and that of a slice no quantization. */
+ *  tie, and that of a slice no quantization. */
 TSR_API tsr_status tsr_view_copy_on_write(tsr_view *view, tsr_view **out, tsr_error *err);
 
 typedef enum tsr_difference {
@@ -438,8 +435,7 @@ typedef struct tsr_store_options {
     size_t struct_size;
     bool create;        /* Make the store, and any parent directories, if the path is absent or an empty directory. */
     bool allow_damaged; /* Open even if HEAD is unreadable, in order to repair it. */
-    bool collect_on_network; /* Delete dead files on a network file system too, where that faults other hosts' readers.
-                              */
+    bool collect_on_network; /* Delete dead files on a network file system too, though other hosts' readers fault. */
 } tsr_store_options;
 
 /** Opens a store. The handle holds no lock or descriptor, and each call on it sees the latest commit.
@@ -507,6 +503,9 @@ TSR_API void tsr_snapshot_close(tsr_snapshot *snap);
 /** The snapshot's name, generation and counts, unmeasured, and borrowed from it. */
 TSR_API const tsr_collection_info *tsr_snapshot_info(const tsr_snapshot *snap);
 
+/** The id of the snapshot's store, as in tsr_store_info. It tells the store from a new one at the same path. */
+TSR_API uint64_t tsr_snapshot_store_id(const tsr_snapshot *snap);
+
 /** The collection's metadata, verified, and borrowed from `snap`. */
 TSR_API tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_error *err);
 
@@ -528,8 +527,7 @@ TSR_API void tsr_iter_close(tsr_iter *iter);
 /** Whether the collection has been changed or dropped since `snap`. Usually one small read. */
 TSR_API tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err);
 
-/** Waits for such a change, for ever if `timeout_ms` is negative. `progress`, which may be NULL, can cancel the wait.
- */
+/** Waits for such a change, for ever if `timeout_ms` is negative. `progress`, unless NULL, can cancel it. */
 TSR_API tsr_status tsr_snapshot_wait(tsr_snapshot *snap, int64_t timeout_ms, const tsr_progress *progress,
                                      bool *changed, tsr_error *err);
 
@@ -598,15 +596,14 @@ TSR_API tsr_status tsr_txn_copy_collection(tsr_txn *txn, const char *collection,
 /** Removes a tensor. Returns TSR_ERR_NOT_FOUND. */
 TSR_API tsr_status tsr_txn_remove(tsr_txn *txn, const char *collection, const char *name, tsr_error *err);
 
-/* The next three edit a tensor. If it was stored before this transaction, the commit expects its collection unchanged.
- */
+/* The next three edit a tensor. If it was committed earlier, the commit expects its collection unchanged. */
 
 /** Renames a tensor. Returns TSR_ERR_NOT_FOUND, or TSR_ERR_EXISTS if `to` is taken. */
 TSR_API tsr_status tsr_txn_rename(tsr_txn *txn, const char *collection, const char *from, const char *to,
                                   tsr_error *err);
 
 /** Makes `name` a second name of `target`, with a copy of its metadata, so that frameworks load the two as one tensor.
- * A later put to either unties it. Returns TSR_ERR_NOT_FOUND. */
+ *  A later put to either unties it. Returns TSR_ERR_NOT_FOUND. */
 TSR_API tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, const char *target,
                                tsr_error *err);
 

@@ -126,6 +126,10 @@ const tsr_collection_info *tsr_snapshot_info(const tsr_snapshot *snap) {
     return &snap->info;
 }
 
+uint64_t tsr_snapshot_store_id(const tsr_snapshot *snap) {
+    return snap->store_id;
+}
+
 tsr_status tsr_snapshot_lookup(tsr_snapshot *snap, tsr_bytes key, tsr_bytes *value, tsr_error *err) {
     *value = (tsr_bytes){0};
     for (size_t i = 0; i < snap->manifest.layer_count && !value->data; i++) {

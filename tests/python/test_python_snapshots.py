@@ -323,7 +323,7 @@ def test_a_pickled_snapshot_never_shows_a_store_that_took_its_place(store):
     tsrdb.save(store, {"w": noise(3, 1)})
     snapshot = tsrdb.open(store)
     earlier = pickle.dumps(snapshot)
-    for pickled, replacement in ((lambda: pickle.dumps(snapshot), noise(3, 2)), (lambda: earlier, noise(4))):
+    for pickled, replacement in ((lambda: pickle.dumps(snapshot), noise(3, 2)), (lambda: earlier, noise(3, 3))):
         shutil.rmtree(store)
         assert tsrdb.save(store, {"w": replacement}) == snapshot.generation
         with pytest.raises(tsrdb.ConflictError, match="another store"):

@@ -29,6 +29,10 @@ static PyObject *snapshot_info(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return tsr_py_collection_info(tsr_snapshot_info(snapshot_of(self)));
 }
 
+static PyObject *snapshot_store_id(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLongLong(tsr_snapshot_store_id(snapshot_of(self)));
+}
+
 static PyObject *snapshot_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
     tsr_meta meta;
     tsr_error err;
@@ -228,6 +232,7 @@ static PyMethodDef methods[] = {
     {"metadata", snapshot_metadata, METH_NOARGS, NULL},
     {"names", snapshot_names, METH_NOARGS, NULL},
     {"refresh", snapshot_refresh, METH_NOARGS, NULL},
+    {"store_id", snapshot_store_id, METH_NOARGS, NULL},
     {"verify", snapshot_verify, METH_O, NULL},
     {"wait", snapshot_wait, METH_O, NULL},
     {NULL, NULL, 0, NULL},

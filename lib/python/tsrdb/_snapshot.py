@@ -111,26 +111,19 @@ class Snapshot(Mapping[str, Any]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        info = self._native.info()  # Raises if closed.
-        try:
-            current = not self.changed()  # Unlike the generation, this tells a store from a new one at the same path.
-        except (Error, OSError):
-            current = False
-        return {
-            **vars(self),
-            "_native": info if current else None,
-            "_framework": (self._framework.name, self._framework.device),
-        }
+        store_id = self._native.store_id()  # Raises if closed.
+        return {**vars(self), "_native": store_id, "_framework": (self._framework.name, self._framework.device)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A failure waits for the first use: raised here, it would kill a worker before it could report anything."""
         vars(self).update(state, _framework=Framework(*state["_framework"]))
         try:
             self._native = _core.Store(os.fsencode(self._path)).snapshot(self._collection, self._verify)
-            found = self._native.info()
-            if found != state["_native"]:
-                other = "another store" if found[1] == self._generation else found[1]
-                raise ConflictError(f"expected generation {self._generation}, found {other}")
+            if self._native.store_id() != state["_native"]:
+                raise ConflictError("another store has taken its place")
+            found = self._native.info()[1]
+            if found != self._generation:
+                raise ConflictError(f"expected generation {self._generation}, found {found}")
         except (Error, OSError) as error:
             kind = ConflictError if isinstance(error, NotFoundError) else type(error)  # Not to pass for a missing key.
             self._disable(kind, f"cannot reopen the snapshot of {self._collection!r} in {self._path}: {error}")
