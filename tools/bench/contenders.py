@@ -184,7 +184,12 @@ def time_load(load: Loader, path: Path, size: int) -> float:
 
 def warm(load: Loader, path: Path, size: int) -> None:
     """Lets the loader bring in what it will, in its own way, and then reads the rest."""
-    machine.ensure_cached(path, lambda _: (time_load(load, path, size), machine.read_through(path)))
+
+    def read(path: Path) -> None:
+        time_load(load, path, size)
+        machine.read_through(path)
+
+    machine.ensure_cached(path, read)
 
 
 def save_samplers(tensors: Tensors, directory: Path) -> dict[str, Sampler]:
