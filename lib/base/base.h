@@ -121,8 +121,7 @@ static inline tsr_status tsr_reserve(void *items, size_t *capacity, size_t neede
 enum { TSR_MAX_STRUCT = 1024 };
 
 /* Copies a caller's sized struct, or NULL, into ours. Fields that an older caller lacks become zero; a newer caller may
- * not set fields that we lack. A new field must start past the old sizeof: an older caller's padding may hold anything.
- */
+ * not set fields that we lack. A new field must start past the old sizeof: the old padding may hold anything. */
 static inline tsr_status tsr_read_sized(void *ours, size_t our_size, const void *theirs, const char *type,
                                         tsr_error *err) {
     size_t their_size = 0;

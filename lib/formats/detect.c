@@ -53,6 +53,9 @@ tsr_status tsr_format_parse(const char *name, bool for_writing, const tsr_format
     *out = tsr_format_find(name);
     if (!*out)
         tsr_fail(err, TSR_ERR_ARGUMENT, "there is no format '%s'", name);
+    else if (for_writing && strcmp(name, "pytorch") == 0)
+        tsr_fail(err, TSR_ERR_ARGUMENT,
+                 "the format pytorch can only be read here, but Python's tsrdb.export_file writes it");
     else if (for_writing && !(*out)->write)
         tsr_fail(err, TSR_ERR_ARGUMENT, "the format %s can only be read", name);
     else

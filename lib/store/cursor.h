@@ -22,8 +22,7 @@ typedef struct {
     tsr_index_cursor layers[TSR_MAX_LAYERS];
 } tsr_cursor;
 
-/* The prefix has at most TSR_MAX_NAME bytes, and applies to the layers. The cursor needs closing even after a failure.
- */
+/* The prefix has at most TSR_MAX_NAME bytes, and applies to the layers. Close the cursor even after a failure. */
 tsr_status tsr_cursor_open(tsr_cursor *cursor, tsr_stack stack, tsr_bytes prefix, tsr_error *err);
 
 /* A name with its header, or with no bytes for a tombstone. At the end the name has NULL data. */

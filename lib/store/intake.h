@@ -1,8 +1,7 @@
 /* Takes in the bytes of one part, and stores them only if the store has no equal ones.
  *
  * The likeliest equals, the parts of the same name in other collections, are compared as the bytes arrive, so nothing
- * is written until they differ. Equals under other names are found by checksum afterwards, and the copy is taken back.
- */
+ * is written until they differ. Equals under other names are found by checksum afterwards, and the copy is undone. */
 #ifndef TSR_INTAKE_H
 #define TSR_INTAKE_H
 

@@ -1,5 +1,4 @@
-/* What the fuzzers of the store's own records share. Each mends its input's checksum, to get at the parser behind it.
- */
+/* What the fuzzers of the store's records share. Where there is a checksum they mend it, to reach the parser. */
 #ifndef PROOF_FUZZ_H
 #define PROOF_FUZZ_H
 

@@ -96,7 +96,8 @@ def reserved(snapshot: _core.Snapshot) -> dict[str, Entry]:
 
 def refuse_if_incomplete(snapshot: _core.Snapshot, entries: Mapping[str, Entry]) -> None:
     if LOST in entries:
+        count = decode(entries[LOST])
+        what = f"{count} of its tensors" if count else "metadata"
         raise CorruptionError(
-            f"collection {snapshot.info()[0]!r} lost {decode(entries[LOST])} of its tensors in a repair; "
-            "tsrdb.load(..., partial=True) gives the rest"
+            f"collection {snapshot.info()[0]!r} lost {what} in a repair; tsrdb.load(..., partial=True) gives the rest"
         )
