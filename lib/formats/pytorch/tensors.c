@@ -247,10 +247,12 @@ static tsr_status read_quantizer(const place *at, tsr_py quantizer, const storag
 }
 
 /* PyTorch takes any scale, such as the 0 that a channel of zeros gives, and a store does not. */
-static bool has_unusable_scale(const storage_view *view, const tsr_quant *quant) {
+static tsr_status judge_scales(const storage_view *view, const tsr_quant *quant, bool *usable, tsr_error *err) {
     const tsr_tensor header = TSR_SIZED(tsr_tensor, .dtype = view->dtype, .rank = view->rank, .shape = view->shape,
                                         .size = view->size, .quant = quant);
-    return tsr_header_check(&header, "", NULL) == TSR_ERR_SCALE;
+    tsr_status status = tsr_header_check(&header, "", NULL);
+    *usable = status != TSR_ERR_SCALE;
+    return status == TSR_ERR_MEMORY ? tsr_out_of_memory(err) : TSR_OK;
 }
 
 /* ---- Tensors ------------------------------------------------------------------------------------------------- */
@@ -289,7 +291,9 @@ tsr_status tsr_torch_add_tensor(tsr_checkpoint *checkpoint, tsr_py value, const 
     uint64_t block[TSR_MAX_RANK] = {0};
     if (rebuilds(value, "qtensor")) {
         TSR_TRY(read_quantizer(&at, tsr_py_arg(value, ARG_QUANTIZER), &view, block, &quant));
-        if (has_unusable_scale(&view, &quant))
+        bool usable;
+        TSR_TRY(judge_scales(&view, &quant, &usable, checkpoint->err));
+        if (!usable)
             return tsr_source_unsupported(checkpoint->source, name->data, name->size, checkpoint->err,
                                           "it has a scale that is not finite and positive");
         entry.quant = &quant;
