@@ -60,11 +60,18 @@ static uint8_t *map_privately(const tsr_data_file *file, uint64_t offset, uint64
 struct tsr_private_map {
     uint8_t *map;
     size_t size;
-    atomic_uchar *claimed; /* A bit for each aligned offset; only the pages in use take memory. */
+    atomic_uchar *claimed; /* A bit for each slot; only the pages in use take memory. */
 };
 
+/* A small payload goes by its aligned offset. Large ones have slots close together, so as not to touch a page each. */
+static uint64_t slot_of(const tsr_private_map *private_map, const tsr_extent *payload) {
+    if (payload->size >= MIN_OWN_MAPPING)
+        return payload->offset / MIN_OWN_MAPPING;
+    return private_map->size / MIN_OWN_MAPPING + payload->offset / TSR_ALIGNMENT;
+}
+
 static size_t claimed_size(const tsr_private_map *private_map) {
-    return private_map->size / TSR_ALIGNMENT / 8 + 1;
+    return slot_of(private_map, &(tsr_extent){.offset = private_map->size}) / 8 + 1;
 }
 
 void tsr_private_map_free(tsr_private_map *private_map) {
@@ -112,13 +119,13 @@ static void free_private_memory(void *context) {
     free(memory);
 }
 
-static uint8_t *claim(tsr_snapshot_file *holder, uint64_t payload_offset, uint64_t offset) {
+static uint8_t *claim(tsr_snapshot_file *holder, const tsr_extent *payload, uint64_t offset) {
     tsr_private_map *private_map = private_map_of(holder);
-    uint64_t slot = payload_offset / TSR_ALIGNMENT;
-    unsigned char bit = (unsigned char)(1U << slot % 8);
-    if (!private_map || !private_map->map || atomic_fetch_or(&private_map->claimed[slot / 8], bit) & bit)
+    if (!private_map || !private_map->map)
         return NULL;
-    return private_map->map + offset;
+    uint64_t slot = slot_of(private_map, payload);
+    unsigned char bit = (unsigned char)(1U << slot % 8);
+    return atomic_fetch_or(&private_map->claimed[slot / 8], bit) & bit ? NULL : private_map->map + offset;
 }
 
 static uint8_t *map_again(private_memory *memory, const tsr_data_file *file, uint64_t offset, uint64_t size) {
@@ -148,7 +155,7 @@ static tsr_status wrap_privately(private_memory *memory, tsr_view **out, tsr_err
     tsr_snapshot_file *holder;
     uint64_t offset, size;
     if (tsr_stored_span(memory->source, &holder, &offset, &size)) {
-        uint8_t *lowest = claim(holder, tsr_stored(memory->source)->payload.offset, offset);
+        uint8_t *lowest = claim(holder, &tsr_stored(memory->source)->payload, offset);
         if (!lowest)
             lowest = map_again(memory, holder->file, offset, size);
         if (!lowest && !(lowest = copy_out(memory, holder->file, offset, size)))
