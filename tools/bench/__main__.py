@@ -1,21 +1,19 @@
 """Times tsrdb beside its peers and the machine's limits. Needs an idle machine and 15 GiB of disk."""
 
 import argparse
-import gc
 import json
-import os
 import sys
 import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
 
-import torch
-
 from . import chart, history, importing, machine, many, model, quant, report
-from .measure import Run
+from .measure import Run, run_alone
 from .programs import BIN, cli
 from .workloads import Scale
 
@@ -30,7 +28,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     "space": history.space,
     "commits": history.commits,
     "collections": history.collections,
-    "quant": quant.kernels,  # Last, since it leaves malloc with fixed thresholds.
+    "quant": quant.kernels,
 }
 
 
@@ -59,13 +57,15 @@ def run_section(name: str, run: Run, parent: Path) -> bool:
     print(f"{name}: ", end="", file=sys.stderr, flush=True)
     start = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="tsrdb-bench-", dir=parent) as directory:
-        run.directory = Path(directory)
         try:
-            SECTIONS[name](run)
+            # The state that one section leaves malloc in can halve or double a contender's time in the next.
+            with ProcessPoolExecutor(1, get_context("spawn")) as child:
+                part = child.submit(run_alone, SECTIONS[name], Run(run.scale, Path(directory))).result()
         except Exception:
             traceback.print_exc()
             return False
-    gc.collect()
+    run.rows += part.rows
+    run.trials += part.trials
     machine.sync(parent)
     print(f"{time.monotonic() - start:.0f} s", file=sys.stderr)
     return True
@@ -75,13 +75,11 @@ def main() -> int:
     arguments = parse_arguments()
     parent, output = arguments.directory.resolve(), arguments.output
     output.mkdir(parents=True, exist_ok=True)
-    threads = int(os.environ.get("TSRDB_THREADS") or machine.cores())
-    torch.set_num_threads(threads)
 
     run = Run(Scale(arguments.quick), parent)
     failed = [name for name in arguments.sections or SECTIONS if not run_section(name, run, parent)]
 
-    hardware = f"{machine.describe(parent)}; {threads} threads."
+    hardware = f"{machine.describe(parent)}; {machine.threads()} threads."
     peers = (f"{name} {version(name)}" for name in ("safetensors", "ztensor", "torch", "gguf", "lmdb", "numpy"))
     software = ", ".join([cli("--version").splitlines()[0], f"Python {sys.version.split()[0]}", *peers]) + "."
     caveat = "A quick run: these figures mean nothing. " if arguments.quick else ""

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import torch
+
 from . import machine
 from .workloads import Scale
 
@@ -102,6 +104,13 @@ class Run:
 
     def judge(self, work: str, ours: Series, peer: Series, target: Target) -> None:
         self.rows.append(Row(work, ours, peer, target))
+
+
+def run_alone(section: Callable[[Run], None], run: Run) -> Run:
+    """All that a section's own process does."""
+    torch.set_num_threads(machine.threads())
+    section(run)
+    return run
 
 
 def timed(action: Callable[[], object]) -> float:

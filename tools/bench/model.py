@@ -1,8 +1,6 @@
 """Sections on a Llama-shaped model."""
 
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import tsrdb
@@ -107,27 +105,21 @@ def _save_and_load(model: Tensors, directory: Path) -> dict[str, float]:
     return samples
 
 
-def _windowed_models(unit: int) -> list[Tensors]:
-    pool = workloads.random_bytes(unit * 5 // 4)
-    return [workloads.llama(times * unit, pool) for times in (10, 1)]
-
-
-def _private_memory(unit: int, directory: Path) -> list[Series]:
-    """For a new process: a heap that other sections have used grows and shrinks by more than this measures."""
-    store, peaks = TSRDB.path(directory), []
-    for model in _windowed_models(unit):
-        with machine.PrivatePeak() as memory:
-            tsrdb.save(store, model)
-            touch(tsrdb.load(store).values())
-        machine.remove(store)
-        peaks.append(size(f"at {format_bytes(nbytes(model))}", memory.peak))
-    return peaks
+def _private_memory(model: Tensors, directory: Path) -> Series:
+    store = TSRDB.path(directory)
+    with machine.PrivatePeak() as memory:
+        tsrdb.save(store, model)
+        touch(tsrdb.load(store).values())
+    machine.remove(store)
+    return size(f"at {format_bytes(nbytes(model))}", memory.peak)
 
 
 def tenfold(run: Run) -> None:
     """10 GiB against 1 GiB, in time and private memory. Needs 13 GiB of free memory."""
     unit = run.scale.size(GIB)
-    models = _windowed_models(unit)
+    pool = workloads.random_bytes(unit * 5 // 4)
+    models = [workloads.llama(times * unit, pool) for times in (10, 1)]
+    peaks = [_private_memory(model, run.directory) for model in models]
     rounds = [[_save_and_load(model, run.directory) for model in models] for _ in range(run.scale.rounds(5))]
 
     def both_sizes(kind: str) -> list[Series]:
@@ -143,9 +135,8 @@ def tenfold(run: Run) -> None:
         run.judge(f"Ten times the data: {kind}", large, small, cost(11))
     both_sizes(LIMIT.name)
 
-    with ProcessPoolExecutor(1, get_context("spawn")) as child:
-        large, small = child.submit(_private_memory, unit, run.directory).result()
-    run.trials.append(Trial("Ten times the data: private memory", [large, small]))
+    large, small = peaks
+    run.trials.append(Trial("Ten times the data: private memory", peaks))
     # Checksum lists do grow, and the sampling is coarse. The allowance is under 0.05% of the added payload.
     allowance = size(f"{small.name}, plus 4 MiB", small.median + 4 * MIB)
     run.judge("Ten times the data: private memory", large, allowance, cost(1))

@@ -38,12 +38,6 @@ def memory_recycled() -> Iterator[None]:
         mallopt(M_TRIM_THRESHOLD, 128 << 10)
 
 
-def timed_afresh(action: Callable[[], object]) -> float:
-    """As in a new process, where malloc has no touched pages to give torch for its output."""
-    ctypes.CDLL(None).malloc_trim(0)
-    return timed(action)
-
-
 def quantize_in_torch(values: torch.Tensor) -> torch.Tensor:
     low, high = torch.aminmax(values)
     return torch.quantize_per_tensor(values, max(-float(low), float(high)) / 127, 0, torch.qint8)
@@ -68,14 +62,15 @@ def compare(run: Run, library: ctypes.CDLL) -> None:
         "torch": partial(quantize_in_torch, values),
         "limit: reading twice": lambda: (values.sum(), values.sum()),
     }
-    results = run.interleave(work, {name: partial(timed_afresh, action) for name, action in contenders.items()}, 21)
+    samplers = {name: partial(timed, action) for name, action in contenders.items()}
+    results = run.interleave(work, samplers, 21)
     run.judge(work, results["tsrdb"], results["torch"], speed(2))
 
     work += ", torch reusing its memory"
     with memory_recycled():
         for _ in range(3):
             quantize_in_torch(values)
-        results = run.interleave(work, {name: partial(timed, action) for name, action in contenders.items()}, 21)
+        results = run.interleave(work, samplers, 21)
     run.judge(work, results["tsrdb"], results["torch"], speed(2))
 
     work = f"Dequantize to {values.nbytes // MIB} MiB of f32 ({how})"
