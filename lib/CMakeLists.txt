@@ -20,7 +20,7 @@ function(tsrdb_library name)
   endforeach()
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS base/*.c tensor/*.c quant/*.c store/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c os/*.c tensor/*.c quant/*.c inspect/*.c store/*/*.c)
 tsrdb_library(tsrdb SOURCES ${sources} LINK PkgConfig::LMDB PkgConfig::XXHASH Threads::Threads m)
 
 # Not every build of xxHash has the entry points that pick the CPU's widest vectors.

@@ -2,8 +2,8 @@
 #include <dirent.h>
 
 #include "model.h"
-#include "store/cursor.h"
-#include "store/files.h"
+#include "os/file.h"
+#include "store/read/stack.h"
 
 #define WRONG(err, ...) TSR_FAIL(err, WRONG_ANSWER, __VA_ARGS__)
 

@@ -4,8 +4,8 @@
 
 #include "image.h"
 #include "model.h"
-#include "store/files.h"
-#include "store/snapshot.h"
+#include "os/file.h"
+#include "store/read/snapshot.h"
 
 enum { PAGE = 4096, SEGMENT = 128 << 10, MOST_SHARERS = 3 };
 

@@ -2,7 +2,7 @@
 #ifndef PROOF_FUZZ_H
 #define PROOF_FUZZ_H
 
-#include "tensor/codec.h"
+#include "base/codec.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

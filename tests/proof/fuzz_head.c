@@ -1,7 +1,7 @@
 /* The input is HEAD from its count of collections on, and then a whole HEAD. */
+#include "base/hash.h"
 #include "fuzz.h"
-#include "store/hash.h"
-#include "store/head.h"
+#include "store/format/head.h"
 
 enum { CHECKSUM_AT = 8, LENGTH_AT = 16, PREFIX_WORDS_AFTER_VERSION = 4 };
 

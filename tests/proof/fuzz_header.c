@@ -1,7 +1,7 @@
 /* The input is a tensor's header, and then its metadata. */
 #include "fuzz.h"
-#include "tensor/header.h"
-#include "tensor/meta.h"
+#include "store/format/header.h"
+#include "store/format/meta.h"
 
 /* Whatever decodes must encode to something that decodes to the same. */
 static void check_round_trip(const tsr_header *header) {

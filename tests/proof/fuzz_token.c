@@ -1,9 +1,9 @@
 /* The input changes a true token, which is then adopted and committed: its first byte says how many bytes to cut from
  * the end, and the rest are XORed over it, from the version on. */
+#include "base/hash.h"
 #include "fuzz.h"
 #include "image.h"
 #include "model.h"
-#include "store/hash.h"
 
 enum { MAGIC_SIZE = 8 };
 

@@ -1,6 +1,6 @@
 /* Random edits, copies and upkeep against a plain model, with snapshots held open across it all. */
 #include "model.h"
-#include "store/snapshot.h"
+#include "store/read/snapshot.h"
 
 enum { HELD = 4, STORES = 2 };
 

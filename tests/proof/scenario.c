@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "store/files.h"
-#include "store/snapshot.h"
+#include "os/file.h"
+#include "store/read/snapshot.h"
 
 enum { BLOCK = 256 << 10, DEEP = 140 };
 

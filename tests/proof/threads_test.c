@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "base/parallel.h"
+#include "base/threads.h"
 #include "swaps.h"
 
 enum { BIG = 5 << 20, HEADERS = 300 };

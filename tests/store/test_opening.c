@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/stored_view.h"
-#include "store/txn.h"
+#include "store/read/stored_view.h"
+#include "store/write/txn.h"
 
 #include "fixture.h"
 

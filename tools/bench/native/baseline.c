@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/parallel.h"
+#include "base/threads.h"
 #include "bench.h"
 
 /* LMDB's own bytes for each entry of a leaf page. */

@@ -1,0 +1,86 @@
+/* A tensor's header, as an index holds it. docs/format.md gives the bytes. */
+#ifndef TSR_HEADER_H
+#define TSR_HEADER_H
+
+#include "base/codec.h"
+
+enum { TSR_MAX_HEADER = 4096, TSR_MAX_PARTS = 8, TSR_HASH_XXH3_64 = 1 };
+
+typedef enum { TSR_ROLE_PAYLOAD, TSR_ROLE_SCALES, TSR_ROLE_ZERO_POINTS, TSR_ROLE_META } tsr_role;
+
+/* A run of checksummed bytes in a data file. If it has several blocks, a list of their checksums follows it. */
+typedef struct {
+    uint64_t size; /* 0 stands for no extent. */
+    uint64_t file, offset;
+    uint64_t digest;      /* Of the only block, or else of the list. */
+    uint64_t first_block; /* The first block's checksum: rules out equal contents without touching the data file. */
+    uint32_t hash, block_shift;
+} tsr_extent;
+
+static inline uint64_t tsr_extent_blocks(const tsr_extent *extent) {
+    return tsr_ceil_div(extent->size, (uint64_t)1 << extent->block_shift);
+}
+
+static inline uint64_t tsr_extent_list_offset(const tsr_extent *extent) {
+    return extent->offset + tsr_align_up(extent->size, sizeof(uint64_t));
+}
+
+static inline uint64_t tsr_extent_end(const tsr_extent *extent) {
+    uint64_t blocks = tsr_extent_blocks(extent);
+    return blocks > 1 ? tsr_extent_list_offset(extent) + blocks * sizeof(uint64_t) : extent->offset + extent->size;
+}
+
+/* The room that an extent takes in its file. */
+static inline uint64_t tsr_extent_footprint(const tsr_extent *extent) {
+    return tsr_align_up(tsr_extent_end(extent) - extent->offset, TSR_ALIGNMENT);
+}
+
+static inline bool tsr_extent_same_checksums(const tsr_extent *a, const tsr_extent *b) {
+    return a->size == b->size && a->digest == b->digest && a->hash == b->hash && a->block_shift == b->block_shift;
+}
+
+void tsr_put_extent(tsr_encoder *out, const tsr_extent *extent);
+tsr_extent tsr_take_extent(tsr_decoder *in);
+
+/* What a writer needs in order to move, count and merge a header, even one from a later release. */
+typedef struct {
+    uint32_t dtype, rank;
+    uint32_t part_count;
+    uint32_t roles[TSR_MAX_PARTS];
+    tsr_extent parts[TSR_MAX_PARTS];
+    tsr_bytes fields; /* Still encoded, and borrowed. */
+    uint64_t shape[TSR_MAX_RANK];
+} tsr_header;
+
+/* Returns false if the bytes are malformed. */
+bool tsr_header_decode(tsr_bytes encoded, tsr_header *out);
+void tsr_header_encode(tsr_encoder *out, const tsr_header *header);
+
+/* NULL if the header has no such part. */
+const tsr_extent *tsr_header_part(const tsr_header *header, uint32_t role);
+
+/* Sets a part, or removes it if the extent is empty. Returns false if there is no room. */
+bool tsr_header_set_part(tsr_header *header, uint32_t role, const tsr_extent *extent);
+
+/* What a header's fields say. */
+typedef struct {
+    bool quantized, sharded;
+    tsr_quant quant;            /* Without its pointers. */
+    uint64_t scale, zero_point; /* The bits of a lone scale and zero point, which need no part. */
+    uint64_t tie_group;
+    uint64_t size; /* Of the payload. */
+    uint64_t block[TSR_MAX_RANK], global_shape[TSR_MAX_RANK], offset[TSR_MAX_RANK];
+} tsr_header_details;
+
+/* Checks that a header describes a sound tensor. Returns TSR_ERR_CORRUPT, or TSR_ERR_UNSUPPORTED for a later one. */
+tsr_status tsr_header_explain(const tsr_header *header, const char *name, tsr_header_details *out, tsr_error *err);
+
+/* Encodes the fields of a checked tensor. */
+void tsr_header_put_fields(tsr_encoder *out, const tsr_tensor *tensor);
+
+uint64_t tsr_header_tie_group(const tsr_header *header);
+
+/* Encodes a header's fields again, with another tie group, or with none for 0. */
+void tsr_header_put_retied_fields(tsr_encoder *out, const tsr_header *header, uint64_t tie_group);
+
+#endif

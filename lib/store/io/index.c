@@ -1,0 +1,358 @@
+#include "store/io/index.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "os/file.h"
+
+enum { MIN_RANGE_RECORD = 10 };
+
+typedef struct {
+    uint64_t offset, size, digest;
+} page_range;
+
+typedef struct {
+    tsr_bytes first_key;
+    uint64_t entries;
+    page_range pages;
+    atomic_bool verified;
+} segment;
+
+struct tsr_index {
+    atomic_size_t references;
+    MDB_env *env;
+    MDB_dbi dbi;
+    int fd;
+    _Atomic(MDB_txn *) spare_txn; /* A transaction serves one thread at a time, and a new one costs an allocation. */
+    uint8_t *trailer;
+    uint64_t pages_size;
+    tsr_index_origin origin;
+    segment *segments;
+    size_t segment_count;
+    atomic_size_t unverified;
+    char path[];
+};
+
+tsr_bytes tsr_tensor_key(tsr_key *key, tsr_bytes name) {
+    key->data[0] = TSR_KEY_TENSOR;
+    memcpy(key->data + 1, name.data, name.size);
+    key->size = 1 + name.size;
+    return tsr_bytes_of(key->data, key->size);
+}
+
+tsr_bytes tsr_content_key(tsr_key *key, uint64_t size, uint64_t digest) {
+    tsr_encoder out = tsr_encoder_into(key->data, sizeof key->data);
+    tsr_put_number(&out, TSR_KEY_CONTENT);
+    tsr_put_word(&out, digest);
+    tsr_put_number(&out, size);
+    key->size = out.size;
+    return tsr_encoded(&out);
+}
+
+tsr_status tsr_lmdb_status(int code, const char *action, const char *path, tsr_error *err) {
+    if (code == MDB_SUCCESS)
+        return TSR_OK;
+    if (code == ENOENT)
+        return tsr_missing(path, err);
+    if (code > 0)
+        return tsr_fail_system(err, code, action, path);
+    tsr_status status = code == MDB_VERSION_MISMATCH ? TSR_ERR_UNSUPPORTED : TSR_ERR_CORRUPT;
+    return TSR_FAIL(err, status, "cannot %s %s: %s", action, path, mdb_strerror(code));
+}
+
+int tsr_lmdb_open(const char *path, unsigned flags, size_t map_size, MDB_env **env) {
+    *env = NULL;
+    int fd = -1, code = mdb_env_create(env);
+    if (code == MDB_SUCCESS)
+        code = mdb_env_set_mapsize(*env, map_size);
+    if (code == MDB_SUCCESS)
+        code = mdb_env_open(*env, path, TSR_LMDB_FLAGS | flags, 0666);
+    if (code == MDB_SUCCESS)
+        code = mdb_env_get_fd(*env, &fd);
+    if (code == MDB_SUCCESS && fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
+        code = errno;
+    return code;
+}
+
+/* Reads rather than maps, so that a failing disk or a cut file is an error and not a signal. */
+static tsr_status check_pages(const tsr_index *index, const page_range *range, tsr_error *err) {
+    uint8_t *pages = malloc(range->size + 1);
+    if (!pages)
+        return tsr_out_of_memory(err);
+    tsr_status status = tsr_read_at(index->fd, pages, range->size, range->offset, index->path, err);
+    uint64_t found = status == TSR_OK ? tsr_hash(pages, range->size) : range->digest;
+    free(pages);
+    if (found != range->digest)
+        return TSR_FAIL(err, TSR_ERR_CORRUPT,
+                        "%s is damaged: bytes %" PRIu64 " to %" PRIu64 " have checksum %016" PRIx64
+                        ", expected %016" PRIx64,
+                        index->path, range->offset, range->offset + range->size, found, range->digest);
+    return status;
+}
+
+static tsr_status check_segment(tsr_index *index, size_t number, tsr_error *err) {
+    segment *it = &index->segments[number];
+    if (atomic_load_explicit(&it->verified, memory_order_relaxed))
+        return TSR_OK;
+    TSR_TRY(check_pages(index, &it->pages, err));
+    if (!atomic_exchange(&it->verified, true))
+        atomic_fetch_sub(&index->unverified, 1);
+    return TSR_OK;
+}
+
+/* Fills in the layer's digest if it is `unknown`, and otherwise demands it. */
+static tsr_status read_trailer(tsr_index *index, tsr_layer *layer, bool unknown, tsr_bytes *trailer, tsr_error *err) {
+    uint64_t footer[2] = {UINT64_MAX, 0}, end = layer->size - TSR_INDEX_FOOTER;
+    if (layer->size >= TSR_INDEX_FOOTER)
+        TSR_TRY(tsr_read_at(index->fd, footer, sizeof footer, end, index->path, err));
+    if (unknown)
+        layer->digest = footer[1];
+    if (footer[0] >= end || footer[1] != layer->digest)
+        return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s is damaged: it does not end as HEAD says", index->path);
+    index->pages_size = footer[0];
+    size_t size = end - footer[0];
+    if (!(index->trailer = malloc(size)))
+        return tsr_out_of_memory(err);
+    TSR_TRY(tsr_read_at(index->fd, index->trailer, size, footer[0], index->path, err));
+    uint64_t found = tsr_hash(index->trailer, size);
+    if (found != layer->digest)
+        return TSR_FAIL(err, TSR_ERR_CORRUPT,
+                        "%s is damaged: its trailer has checksum %016" PRIx64 ", expected %016" PRIx64, index->path,
+                        found, layer->digest);
+    *trailer = tsr_bytes_of(index->trailer, size);
+    return TSR_OK;
+}
+
+static page_range take_range(tsr_decoder *in, uint64_t limit) {
+    page_range range;
+    range.offset = tsr_take_at_most(in, limit);
+    range.size = tsr_take_at_most(in, limit - range.offset);
+    range.digest = tsr_take_word(in);
+    return range;
+}
+
+/* Parses the trailer, and checks the pages that any lookup may need. */
+static tsr_status apply_trailer(tsr_index *index, tsr_bytes trailer, tsr_error *err) {
+    tsr_decoder in = tsr_decode(trailer);
+    index->origin.store_id = tsr_take_word(&in);
+    index->origin.generation = tsr_take_number(&in);
+    index->origin.entries = tsr_take_number(&in);
+    index->origin.manifest = tsr_take_bytes(&in);
+
+    index->segment_count = tsr_take_at_most(&in, in.left / MIN_RANGE_RECORD);
+    if (!(index->segments = calloc(index->segment_count + 1, sizeof *index->segments)))
+        return tsr_out_of_memory(err);
+    for (segment *it = index->segments; it < index->segments + index->segment_count; it++) {
+        it->first_key = tsr_take_bytes(&in);
+        it->entries = tsr_take_number(&in);
+        it->pages = take_range(&in, index->pages_size);
+    }
+    atomic_init(&index->unverified, index->segment_count);
+    tsr_require(&in, index->segment_count > 0);
+
+    for (uint64_t left = tsr_take_at_most(&in, in.left / MIN_RANGE_RECORD); left > 0; left--) {
+        page_range interior = take_range(&in, index->pages_size);
+        if (!in.failed)
+            TSR_TRY(check_pages(index, &interior, err));
+    }
+    tsr_bytes later_fields;
+    return tsr_take_later_fields(&in, index->path, &later_fields, err);
+}
+
+static tsr_status start_lmdb(tsr_index *index, tsr_error *err) {
+    MDB_txn *txn = NULL;
+    int code = tsr_lmdb_open(index->path, MDB_RDONLY, index->pages_size, &index->env);
+    if (code == MDB_SUCCESS)
+        code = mdb_txn_begin(index->env, NULL, MDB_RDONLY, &txn);
+    if (code == MDB_SUCCESS) {
+        atomic_init(&index->spare_txn, txn);
+        code = mdb_dbi_open(txn, NULL, 0, &index->dbi);
+    }
+    if (code == MDB_SUCCESS)
+        code = mdb_env_get_fd(index->env, &index->fd);
+    return tsr_lmdb_status(code, "open", index->path, err);
+}
+
+/* With `unknown`, the layer has only its id, and gets the rest from the file. */
+static tsr_status open_index(const char *directory, tsr_layer *layer, bool unknown, tsr_index **out, tsr_error *err) {
+    *out = NULL;
+    tsr_path path;
+    size_t path_size = strlen(tsr_locate(&path, directory, layer->id, TSR_INDEX_FILE)) + 1;
+    tsr_index *index = calloc(1, sizeof *index + path_size);
+    if (!index)
+        return tsr_out_of_memory(err);
+    atomic_init(&index->references, 1);
+    memcpy(index->path, path.text, path_size);
+
+    int fd;
+    uint64_t size;
+    tsr_bytes trailer = {0};
+    tsr_status status = tsr_open_existing(index->path, &fd, &size, err);
+    index->fd = fd;
+    if (unknown)
+        layer->size = size;
+    if (status == TSR_OK && size != layer->size)
+        status = tsr_wrong_size(index->path, size, layer->size, err);
+    if (status == TSR_OK)
+        status = read_trailer(index, layer, unknown, &trailer, err);
+    if (status == TSR_OK)
+        status = apply_trailer(index, trailer, err);
+    if (fd >= 0)
+        close(fd);
+    if (status == TSR_OK)
+        status = start_lmdb(index, err);
+    if (status == TSR_OK)
+        *out = index;
+    else
+        tsr_index_release(index);
+    return status;
+}
+
+tsr_status tsr_index_open(const char *directory, const tsr_layer *layer, tsr_index **out, tsr_error *err) {
+    tsr_layer expected = *layer;
+    return open_index(directory, &expected, false, out, err);
+}
+
+tsr_status tsr_index_identify(const char *directory, uint64_t id, tsr_index_origin *origin, tsr_manifest *manifest,
+                              tsr_error *err) {
+    *manifest = (tsr_manifest){0};
+    tsr_layer layer = {.id = id};
+    tsr_index *index;
+    TSR_TRY(open_index(directory, &layer, true, &index, err));
+    *origin = index->origin;
+    origin->manifest = TSR_NO_BYTES;
+    layer.entries = origin->entries;
+    tsr_status status = tsr_manifest_decode(index->origin.manifest, manifest, err);
+    if (status == TSR_OK && manifest->layer_count == TSR_MAX_LAYERS)
+        status = TSR_FAIL(err, TSR_ERR_CORRUPT, "%s is damaged: it stands on too many others", index->path);
+    if (status == TSR_OK)
+        tsr_manifest_push(manifest, &layer);
+    tsr_index_release(index);
+    return status;
+}
+
+tsr_index *tsr_index_retain(tsr_index *index) {
+    atomic_fetch_add(&index->references, 1);
+    return index;
+}
+
+void tsr_index_release(tsr_index *index) {
+    if (!index || atomic_fetch_sub(&index->references, 1) != 1)
+        return;
+    MDB_txn *spare = atomic_load(&index->spare_txn);
+    if (spare)
+        mdb_txn_abort(spare);
+    if (index->env)
+        mdb_env_close(index->env);
+    free(index->segments);
+    free(index->trailer);
+    free(index);
+}
+
+tsr_status tsr_index_verify(tsr_index *index, tsr_error *err) {
+    for (size_t i = 0; i < index->segment_count; i++)
+        TSR_TRY(check_segment(index, i, err));
+    return TSR_OK;
+}
+
+static size_t segment_of(const tsr_index *index, tsr_bytes key) {
+    size_t low = 0;
+    for (size_t high = index->segment_count; high - low > 1;) {
+        size_t middle = low + (high - low) / 2;
+        if (tsr_bytes_compare(index->segments[middle].first_key, key) <= 0)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static int borrow_txn(tsr_index *index, MDB_txn **txn) {
+    *txn = atomic_exchange(&index->spare_txn, NULL);
+    return *txn ? MDB_SUCCESS : mdb_txn_begin(index->env, NULL, MDB_RDONLY, txn);
+}
+
+static void return_txn(tsr_index *index, MDB_txn *txn) {
+    MDB_txn *displaced = txn ? atomic_exchange(&index->spare_txn, txn) : NULL;
+    if (displaced)
+        mdb_txn_abort(displaced);
+}
+
+tsr_status tsr_index_get(tsr_index *index, tsr_bytes key, tsr_bytes *value, tsr_error *err) {
+    *value = (tsr_bytes){0};
+    if (atomic_load_explicit(&index->unverified, memory_order_relaxed) > 0)
+        TSR_TRY(check_segment(index, segment_of(index, key), err));
+    MDB_txn *txn;
+    MDB_val wanted = tsr_lmdb_value(key), found;
+    int code = borrow_txn(index, &txn);
+    if (code == MDB_SUCCESS)
+        code = mdb_get(txn, index->dbi, &wanted, &found);
+    return_txn(index, txn);
+    if (code == MDB_SUCCESS)
+        *value = tsr_lmdb_bytes(found);
+    return code == MDB_NOTFOUND ? TSR_OK : tsr_lmdb_status(code, "read", index->path, err);
+}
+
+static tsr_status move_cursor(tsr_index_cursor *cursor, MDB_val key, MDB_cursor_op how, tsr_error *err) {
+    MDB_val value;
+    int code = mdb_cursor_get(cursor->cursor, &key, &value, how);
+    cursor->entry = code == MDB_SUCCESS ? (tsr_entry){tsr_lmdb_bytes(key), tsr_lmdb_bytes(value)} : (tsr_entry){0};
+    return code == MDB_NOTFOUND ? TSR_OK : tsr_lmdb_status(code, "read", cursor->index->path, err);
+}
+
+static tsr_status open_cursor(tsr_index *index, tsr_bytes key, tsr_index_cursor *out, tsr_error *err) {
+    *out = (tsr_index_cursor){.index = index};
+    int code = borrow_txn(index, &out->txn);
+    if (code == MDB_SUCCESS)
+        code = mdb_cursor_open(out->txn, index->dbi, &out->cursor);
+    TSR_TRY(tsr_lmdb_status(code, "read", index->path, err));
+    return move_cursor(out, tsr_lmdb_value(key), key.size ? MDB_SET_RANGE : MDB_FIRST, err);
+}
+
+tsr_status tsr_index_seek(tsr_index *index, tsr_bytes prefix, tsr_index_cursor *out, tsr_error *err) {
+    *out = (tsr_index_cursor){0};
+    size_t first = segment_of(index, prefix);
+    for (size_t i = first; i < index->segment_count; i++) {
+        TSR_TRY(check_segment(index, i, err));
+        if (i > first && !tsr_bytes_start_with(index->segments[i].first_key, prefix))
+            break;
+    }
+    return open_cursor(index, prefix, out, err);
+}
+
+tsr_status tsr_index_step(tsr_index_cursor *cursor, tsr_error *err) {
+    return move_cursor(cursor, (MDB_val){0}, MDB_NEXT, err);
+}
+
+void tsr_index_cursor_close(tsr_index_cursor *cursor) {
+    if (cursor->cursor)
+        mdb_cursor_close(cursor->cursor);
+    return_txn(cursor->index, cursor->txn);
+    *cursor = (tsr_index_cursor){0};
+}
+
+static tsr_status visit_segment(tsr_index *index, const segment *it, tsr_entry_visitor visit, void *context,
+                                tsr_error *err) {
+    tsr_index_cursor cursor;
+    tsr_status status = open_cursor(index, it->first_key, &cursor, err);
+    for (uint64_t left = it->entries; status == TSR_OK && left > 0 && cursor.entry.key.data; left--) {
+        status = visit(context, cursor.entry, err);
+        if (status == TSR_OK && left > 1) /* The last step would enter the next segment. */
+            status = tsr_index_step(&cursor, err);
+    }
+    tsr_index_cursor_close(&cursor);
+    return status;
+}
+
+tsr_status tsr_index_salvage(tsr_index *index, tsr_entry_visitor visit, void *context, tsr_error *err) {
+    for (size_t i = 0; i < index->segment_count; i++) {
+        tsr_error failure;
+        if (check_segment(index, i, &failure) == TSR_OK)
+            TSR_TRY(visit_segment(index, &index->segments[i], visit, context, err));
+        else if (failure.status != TSR_ERR_CORRUPT)
+            return tsr_pass(err, &failure);
+    }
+    return TSR_OK;
+}

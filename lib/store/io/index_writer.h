@@ -1,0 +1,29 @@
+/* Writes a new index, in one pass over sorted entries. */
+#ifndef TSR_INDEX_BUILD_H
+#define TSR_INDEX_BUILD_H
+
+#include "os/file.h"
+#include "store/io/index.h"
+
+typedef struct {
+    uint64_t id;
+    int fd;
+    MDB_env *env;
+    MDB_txn *txn;
+    MDB_cursor *cursor;
+    tsr_path path;
+} tsr_index_builder;
+
+/* `entry_bytes` bounds the keys and values to come. The builder needs closing even after a failure. */
+tsr_status tsr_index_start(tsr_index_builder *builder, const char *directory, uint64_t entry_bytes, tsr_error *err);
+
+/* Keys must rise. */
+tsr_status tsr_index_append(tsr_index_builder *builder, tsr_bytes key, tsr_bytes value, tsr_error *err);
+
+/* Writes the trailer and syncs the file. */
+tsr_status tsr_index_finish(tsr_index_builder *builder, const tsr_index_origin *origin, tsr_layer *out, tsr_error *err);
+
+/* Unlinks the file unless it was finished. */
+void tsr_index_builder_close(tsr_index_builder *builder);
+
+#endif

@@ -1,0 +1,219 @@
+#include "store/read/snapshot.h"
+
+#include "os/file.h"
+#include "store/format/meta.h"
+
+enum { MAX_POLL_MS = 20 };
+
+static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mode *mode, tsr_error *err) {
+    const tsr_layer *layer = &snap->manifest.layers[depth];
+    const tsr_snapshot *previous = mode->previous;
+    for (size_t i = 0; previous && i < previous->manifest.layer_count; i++) {
+        if (previous->layers[i] && memcmp(&previous->manifest.layers[i], layer, sizeof *layer) == 0) {
+            snap->layers[depth] = tsr_index_retain(previous->layers[i]);
+            return TSR_OK;
+        }
+    }
+    tsr_error failure;
+    tsr_status status = tsr_index_open(snap->store->path, layer, &snap->layers[depth], &failure);
+    return status == TSR_OK || (status == TSR_ERR_CORRUPT && mode->tolerate_damage) ? TSR_OK : tsr_pass(err, &failure);
+}
+
+static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snapshot *previous, tsr_error *err) {
+    const tsr_file_use *use = &snap->manifest.files[position];
+    const tsr_file_use *known = previous ? tsr_manifest_file(&previous->manifest, use->id) : NULL;
+    tsr_data_file *file = known ? previous->files[known - previous->manifest.files].file : NULL;
+    if (!file || tsr_data_file_check(file, NULL) != TSR_OK)
+        return tsr_data_file_open(snap->store->path, use->id, use->size, &snap->files[position].file, err);
+    snap->files[position].file = tsr_data_file_retain(file);
+    return TSR_OK;
+}
+
+tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_record *record, tsr_load_mode mode,
+                             tsr_snapshot **out, tsr_error *err) {
+    *out = NULL;
+    tsr_manifest manifest;
+    tsr_status status = tsr_manifest_decode(record->encoded, &manifest, err);
+    tsr_snapshot *snap = status == TSR_OK ? calloc(1, sizeof *snap + manifest.file_count * sizeof *snap->files) : NULL;
+    if (!snap) {
+        tsr_manifest_free(&manifest);
+        return status == TSR_OK ? tsr_out_of_memory(err) : status;
+    }
+    atomic_init(&snap->references, 1);
+    atomic_init(&snap->seen_head, head->checksum);
+    snap->store = tsr_store_retain(store);
+    snap->store_id = head->store_id;
+    snap->skip_verify = mode.skip_verify;
+    snap->manifest = manifest;
+    snap->info = tsr_manifest_info(&snap->manifest);
+    for (size_t i = 0; status == TSR_OK && i < manifest.layer_count; i++)
+        status = open_layer(snap, i, &mode, err);
+    for (size_t i = 0; status == TSR_OK && i < manifest.file_count && !mode.indexes_only; i++)
+        status = open_file(snap, i, mode.previous, err);
+    if (status == TSR_OK)
+        *out = snap;
+    else
+        tsr_snapshot_close(snap);
+    return status;
+}
+
+static bool lacks_files(const tsr_snapshot *snap) {
+    for (size_t i = 0; i < snap->manifest.layer_count; i++)
+        if (!snap->layers[i])
+            return true;
+    for (size_t i = 0; i < snap->manifest.file_count; i++)
+        if (snap->files[i].file && snap->files[i].file->missing)
+            return true;
+    return false;
+}
+
+tsr_status tsr_snapshot_load_latest(tsr_store *store, const char *collection, tsr_load_mode mode, tsr_snapshot **out,
+                                    tsr_error *err) {
+    for (;;) {
+        *out = NULL;
+        tsr_head head;
+        TSR_TRY(tsr_head_read(store->path, &head, err));
+        const tsr_record *record = tsr_head_find(&head, collection);
+        tsr_error failure;
+        tsr_status status = record ? tsr_snapshot_load(store, &head, record, mode, out, &failure)
+                                   : tsr_no_collection(store, collection, &failure);
+        bool suspect = status == TSR_ERR_CORRUPT || (*out && lacks_files(*out));
+        bool overtaken = suspect && tsr_head_has_moved(store, &head);
+        tsr_head_free(&head);
+        if (!overtaken)
+            return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
+        tsr_snapshot_close(*out);
+    }
+}
+
+tsr_status tsr_snapshot_open(tsr_store *store, const char *collection, const tsr_snapshot_options *options,
+                             tsr_snapshot **out, tsr_error *err) {
+    TSR_NEED_OUT(out, err);
+    TSR_NEED(store, err);
+    tsr_snapshot_options chosen;
+    TSR_TRY(TSR_READ_SIZED(tsr_snapshot_options, &chosen, options, err));
+    TSR_TRY(tsr_check_collection(&collection, err));
+    return tsr_snapshot_load_latest(store, collection, (tsr_load_mode){.skip_verify = chosen.skip_verify}, out, err);
+}
+
+tsr_status tsr_snapshot_refresh(tsr_snapshot *snap, tsr_snapshot **out, tsr_error *err) {
+    TSR_NEED_OUT(out, err);
+    TSR_NEED(snap, err);
+    tsr_load_mode mode = {.previous = snap, .skip_verify = snap->skip_verify};
+    return tsr_snapshot_load_latest(snap->store, snap->manifest.name, mode, out, err);
+}
+
+tsr_snapshot *tsr_snapshot_retain(tsr_snapshot *snap) {
+    atomic_fetch_add_explicit(&snap->references, 1, memory_order_relaxed);
+    return snap;
+}
+
+void tsr_snapshot_close(tsr_snapshot *snap) {
+    if (!snap || atomic_fetch_sub(&snap->references, 1) != 1)
+        return;
+    for (size_t i = 0; i < snap->manifest.layer_count; i++)
+        tsr_index_release(snap->layers[i]);
+    for (size_t i = 0; i < snap->manifest.file_count; i++) {
+        tsr_private_map_free(atomic_load(&snap->files[i].private_map));
+        tsr_data_file_release(snap->files[i].file);
+    }
+    tsr_manifest_free(&snap->manifest);
+    tsr_store_close(snap->store);
+    free(snap);
+}
+
+const tsr_collection_info *tsr_snapshot_info(const tsr_snapshot *snap) {
+    return &snap->info;
+}
+
+uint64_t tsr_snapshot_store_id(const tsr_snapshot *snap) {
+    return snap->store_id;
+}
+
+tsr_status tsr_snapshot_lookup(tsr_snapshot *snap, tsr_bytes key, tsr_bytes *value, tsr_error *err) {
+    *value = (tsr_bytes){0};
+    for (size_t i = 0; i < snap->manifest.layer_count && !value->data; i++) {
+        if (!snap->layers[i])
+            return TSR_FAIL(err, TSR_ERR_CORRUPT, "an index of collection '%s' is damaged", snap->manifest.name);
+        TSR_TRY(tsr_index_get(snap->layers[i], key, value, err));
+    }
+    return TSR_OK;
+}
+
+tsr_status tsr_snapshot_header(tsr_snapshot *snap, tsr_bytes name, tsr_bytes *header, tsr_error *err) {
+    tsr_key key;
+    *header = (tsr_bytes){0};
+    return name.size > TSR_MAX_NAME ? TSR_OK : tsr_snapshot_lookup(snap, tsr_tensor_key(&key, name), header, err);
+}
+
+tsr_status tsr_snapshot_file_of(tsr_snapshot *snap, const tsr_extent *extent, tsr_snapshot_file **out, tsr_error *err) {
+    const tsr_file_use *use = tsr_manifest_file(&snap->manifest, extent->file);
+    if (!use)
+        return TSR_FAIL(err, TSR_ERR_CORRUPT, "HEAD does not list data file %016" PRIx64, extent->file);
+    *out = &snap->files[use - snap->manifest.files];
+    return TSR_OK;
+}
+
+tsr_status tsr_snapshot_read_meta(tsr_snapshot *snap, const tsr_extent *extent, tsr_meta *out, tsr_error *err) {
+    *out = (tsr_meta){0};
+    if (!extent || extent->size == 0)
+        return TSR_OK;
+    tsr_snapshot_file *holder;
+    const uint8_t *encoded;
+    TSR_TRY(tsr_snapshot_file_of(snap, extent, &holder, err));
+    TSR_TRY(tsr_extent_read(holder->file, extent, &encoded, err));
+    if (!tsr_meta_open(tsr_bytes_of(encoded, extent->size), out))
+        return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s holds malformed metadata", holder->file->path);
+    return TSR_OK;
+}
+
+tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_error *err) {
+    TSR_NEED(snap && out, err);
+    return tsr_blame(snap, NULL, tsr_snapshot_read_meta(snap, &snap->manifest.meta, out, err), err);
+}
+
+tsr_status tsr_read_header(tsr_entry entry, tsr_header *out, tsr_error *err) {
+    if (entry.key.size <= TSR_MAX_NAME && tsr_header_decode(entry.value, out))
+        return TSR_OK;
+    return TSR_FAIL(err, TSR_ERR_CORRUPT, "the header of '%.*s' is malformed", (int)entry.key.size,
+                    (const char *)entry.key.data);
+}
+
+tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status status, tsr_error *err) {
+    if (status != TSR_ERR_CORRUPT || !err)
+        return status;
+    if (name)
+        return TSR_FAIL(err, status, "tensor '%s' of collection '%s' is damaged: %s", name, snap->manifest.name,
+                        err->message);
+    return TSR_FAIL(err, status, "the metadata of collection '%s' is damaged: %s", snap->manifest.name, err->message);
+}
+
+tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err) {
+    TSR_NEED(snap && changed, err);
+    *changed = false;
+    uint64_t checksum = 0;
+    if (tsr_head_peek(snap->store->path, &checksum, NULL) == TSR_OK && checksum == atomic_load(&snap->seen_head))
+        return TSR_OK;
+    tsr_head head;
+    TSR_TRY(tsr_head_read(snap->store->path, &head, err));
+    const tsr_record *record = tsr_head_find(&head, snap->manifest.name);
+    *changed = !record || record->generation != snap->manifest.generation || head.store_id != snap->store_id;
+    if (!*changed)
+        atomic_store(&snap->seen_head, head.checksum);
+    tsr_head_free(&head);
+    return TSR_OK;
+}
+
+/* Polls, because inotify runs out of instances long before readers do and misses other hosts' commits. */
+tsr_status tsr_snapshot_wait(tsr_snapshot *snap, int64_t timeout_ms, const tsr_progress *progress, bool *changed,
+                             tsr_error *err) {
+    int64_t start = tsr_now_ms();
+    for (uint64_t pause = 1;; pause = tsr_min(pause * 2, MAX_POLL_MS)) {
+        TSR_TRY(tsr_snapshot_changed(snap, changed, err));
+        int64_t left = timeout_ms < 0 ? MAX_POLL_MS : timeout_ms - (tsr_now_ms() - start);
+        if (*changed || left < 0 || timeout_ms == 0)
+            return TSR_OK;
+        TSR_TRY(tsr_report(progress, 0, 0, err));
+        tsr_sleep_ms((int64_t)tsr_min(pause, (uint64_t)left + 1));
+    }
+}

@@ -1,0 +1,28 @@
+/* The view of a whole tensor in a snapshot. */
+#ifndef TSR_STORED_VIEW_H
+#define TSR_STORED_VIEW_H
+
+#include "store/read/snapshot.h"
+#include "tensor/view.h"
+
+typedef struct {
+    tsr_view view;
+    tsr_snapshot *snap;
+    tsr_bytes header; /* Encoded, in one of the snapshot's indexes. */
+    tsr_extent payload;
+    uint64_t tie_group, scale, zero_point;
+    tsr_quant quant;
+    tsr_shard shard;
+    uint64_t space[]; /* The shape, the block and the shard's arrays, then the name. */
+} tsr_stored_view;
+
+/* The stored tensor behind a view or a slice, or NULL if it is wrapped memory. */
+const tsr_stored_view *tsr_stored(const tsr_view *view);
+
+/* Decodes the view's header again. */
+void tsr_stored_header(const tsr_stored_view *stored, tsr_header *out);
+
+/* Where a stored view's bytes lie, from the lowest to the highest. Returns false if it has none that can be reached. */
+bool tsr_stored_span(const tsr_view *view, tsr_snapshot_file **holder, uint64_t *offset, uint64_t *size);
+
+#endif

@@ -1,0 +1,244 @@
+/* Giving space back: gc, and dropping and pruning collections. */
+#include <fnmatch.h>
+
+#include "store/read/usage.h"
+#include "store/write/compact.h"
+#include "store/write/sweep.h"
+
+enum { PATIENCE_MS = 5000 };
+
+typedef struct {
+    tsr_store *store;
+    tsr_gc_options options;
+    tsr_observer observer;
+    tsr_table doomed; /* The names of the collections to drop. */
+    uint64_t size_before;
+    tsr_gc_result result;
+} collector;
+
+static tsr_status start(collector *work, tsr_store *store, const tsr_gc_options *options, const tsr_gc_result *result,
+                        tsr_error *err) {
+    *work = (collector){.store = store};
+    TSR_NEED(store, err);
+    TSR_TRY(TSR_CHECK_SIZED(tsr_gc_result, result, err));
+    TSR_TRY(TSR_READ_SIZED(tsr_gc_options, &work->options, options, err));
+    TSR_TRY(TSR_READ_SIZED(tsr_observer, &work->observer, work->options.observer, err));
+    uint64_t files;
+    return tsr_measure_directory(store, &files, &work->size_before, err);
+}
+
+static tsr_status finish(collector *work, tsr_status status, tsr_gc_result *result) {
+    uint64_t files, size_after;
+    if (status == TSR_OK && !work->options.dry_run &&
+        tsr_measure_directory(work->store, &files, &size_after, NULL) == TSR_OK)
+        work->result.freed_bytes = work->size_before - tsr_min(size_after, work->size_before);
+    tsr_write_sized(result, &work->result, sizeof work->result);
+    tsr_table_clear(&work->doomed);
+    return status;
+}
+
+static tsr_status begin(collector *work, tsr_txn **out, tsr_error *err) {
+    return tsr_txn_begin(work->store, &TSR_SIZED(tsr_txn_options, .progress = work->observer.progress), out, err);
+}
+
+static tsr_status evacuate_collection(tsr_txn *txn, const tsr_record *record, const tsr_table *victims,
+                                      tsr_error *err) {
+    tsr_name name = tsr_name_of(record->name);
+    tsr_snapshot *snap;
+    TSR_TRY(tsr_txn_base(txn, name.text, &snap, err));
+    bool affected = false;
+    for (size_t i = 0; snap && i < snap->manifest.file_count; i++) {
+        tsr_data_file *file = snap->files[i].file;
+        if (tsr_table_get(victims, TSR_BYTES_OF(file->id), NULL)) {
+            affected = true;
+            TSR_TRY(tsr_txn_know_file(txn, file->id, file->expected_size, file, err));
+        }
+    }
+    if (!affected)
+        return TSR_OK;
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, name.text, &draft, err));
+    draft->keeps_generation = draft->flatten = true;
+    draft->only_over = snap->manifest.layers[0].id;
+    return tsr_relocate(txn, draft, tsr_whole_stack(snap), snap->manifest.meta, victims, err);
+}
+
+static tsr_status evacuate(collector *work, tsr_txn *txn, const tsr_table *victims, tsr_error *err) {
+    for (size_t i = txn->head.count; i-- > 0;)
+        TSR_TRY(evacuate_collection(txn, &txn->head.records[i], victims, err));
+    work->result.moved_bytes = txn->bytes_taken;
+    return tsr_txn_commit(txn, NULL, err);
+}
+
+/* Sets `checked` once HEAD and every index are known to be sound. */
+static tsr_status compact_store(collector *work, bool *checked, tsr_error *err) {
+    tsr_txn *txn;
+    TSR_TRY(begin(work, &txn, err));
+    tsr_usage usage;
+    tsr_usage_query query = {.thorough = work->options.thorough, .progress = &work->observer.progress};
+    tsr_status status = tsr_measure_usage(work->store, &txn->head, query, &usage, err);
+    *checked = status == TSR_OK;
+    if (status == TSR_OK && usage.victims.count > 0)
+        status = evacuate(work, txn, &usage.victims, err);
+    tsr_usage_free(&usage);
+    tsr_txn_close(txn);
+    return status;
+}
+
+static tsr_status measure_deferred(collector *work, tsr_error *err) {
+    tsr_head head;
+    TSR_TRY(tsr_head_read(work->store->path, &head, err));
+    /* If this fails, another writer has just swept. */
+    tsr_measure_debris(work->store, &head, NULL, &work->result.deferred_bytes, NULL);
+    tsr_head_free(&head);
+    return TSR_OK;
+}
+
+static tsr_status collect(collector *work, int64_t patience_ms, tsr_error *err) {
+    const tsr_progress *progress = &work->observer.progress;
+    if (!work->store->collect_on_network && tsr_is_on_network(work->store->path))
+        return measure_deferred(work, err); /* Moving bytes out of files that must stay would only grow the store. */
+    bool checked = false;
+    tsr_status status = compact_store(work, &checked, err);
+    if (status != TSR_OK) {
+        if (checked && status == TSR_ERR_IO) /* On a full disk, this may make room for the next try. */
+            tsr_sweep_when_alone(work->store, 0, NULL, NULL);
+        return status;
+    }
+    TSR_TRY(tsr_sweep_when_alone(work->store, patience_ms, progress, err));
+    return measure_deferred(work, err);
+}
+
+static tsr_status estimate(collector *work, const tsr_head *head, tsr_error *err) {
+    tsr_usage usage;
+    tsr_usage_query query = {&work->doomed, work->options.thorough, &work->observer.progress};
+    tsr_status status = tsr_measure_usage(work->store, head, query, &usage, err);
+    if (status == TSR_OK)
+        status = tsr_measure_debris(work->store, head, &work->doomed, &work->result.freed_bytes, err);
+    work->result.freed_bytes += usage.dead_in_victims;
+    work->result.moved_bytes = usage.live_in_victims;
+    tsr_usage_free(&usage);
+    return status;
+}
+
+tsr_status tsr_store_gc(tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err) {
+    collector work;
+    TSR_TRY(start(&work, store, options, result, err));
+    if (!work.options.dry_run)
+        return finish(&work, collect(&work, PATIENCE_MS, err), result);
+    tsr_txn *txn; /* Only to keep the files in place. */
+    tsr_status status = begin(&work, &txn, err);
+    if (status == TSR_OK)
+        status = estimate(&work, &txn->head, err);
+    tsr_txn_close(txn);
+    return finish(&work, status, result);
+}
+
+static tsr_status doom(collector *work, tsr_txn *txn, const char *collection, tsr_error *err) {
+    TSR_TRY(tsr_txn_drop(txn, collection, err));
+    return tsr_table_set(&work->doomed, tsr_text(collection), TSR_NO_BYTES, err);
+}
+
+static void report_drops(collector *work) {
+    work->result.dropped = work->doomed.count;
+    for (size_t i = 0; i < work->doomed.count; i++) {
+        const char *name = (const char *)tsr_table_at(&work->doomed, i).key.data;
+        tsr_notify(&work->observer, (tsr_finding){.kind = TSR_FINDING_DROPPED, .collection = name},
+                   "%s collection '%s'", work->options.dry_run ? "would drop" : "dropped", name);
+    }
+}
+
+static tsr_status drop_doomed(collector *work, tsr_txn *txn, tsr_error *err) {
+    if (!work->options.dry_run)
+        TSR_TRY(tsr_txn_commit(txn, NULL, err));
+    report_drops(work);
+    tsr_error failure;
+    if ((work->options.dry_run ? estimate(work, &txn->head, &failure) : collect(work, 0, &failure)) != TSR_OK)
+        tsr_notify(&work->observer, (tsr_finding){.kind = TSR_FINDING_SKIPPED}, "not all space is given back: %s",
+                   failure.message);
+    return TSR_OK;
+}
+
+tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc_options *options,
+                          tsr_gc_result *result, tsr_error *err) {
+    collector work;
+    tsr_txn *txn;
+    TSR_TRY(tsr_check_collection(&collection, err));
+    TSR_TRY(start(&work, store, options, result, err));
+    TSR_TRY(begin(&work, &txn, err));
+    tsr_status status = doom(&work, txn, collection, err);
+    if (status == TSR_OK)
+        status = drop_doomed(&work, txn, err);
+    tsr_txn_close(txn);
+    return finish(&work, status, result);
+}
+
+/* Reads the mark alone: verifying what is kept would cost every save a pass over the whole model. */
+static tsr_status is_incomplete(tsr_txn *txn, const tsr_record *record, bool *incomplete, tsr_error *err) {
+    tsr_manifest manifest;
+    tsr_status status = tsr_manifest_decode(record->encoded, &manifest, err);
+    bool has_meta = manifest.meta.size > 0;
+    tsr_manifest_free(&manifest);
+    *incomplete = false;
+    if (status != TSR_OK || !has_meta)
+        return status;
+    tsr_name name = tsr_name_of(record->name);
+    tsr_snapshot *snap;
+    tsr_meta meta;
+    tsr_error failure;
+    status = tsr_txn_base(txn, name.text, &snap, &failure);
+    if (status == TSR_OK)
+        status = tsr_snapshot_meta(snap, &meta, &failure);
+    *incomplete = status == TSR_OK && tsr_meta_get(&meta, TSR_LOST_KEY, NULL);
+    return status == TSR_ERR_IO || status == TSR_ERR_MEMORY ? tsr_pass(err, &failure) : TSR_OK;
+}
+
+/* A repair that loses something makes an old checkpoint the newest, which must not push out the whole ones. */
+static tsr_status find_oldest_kept(tsr_txn *txn, const char *pattern, uint64_t keep_last, size_t *position,
+                                   tsr_error *err) {
+    for (*position = txn->head.count; *position > 0 && keep_last > 0;) {
+        const tsr_record *record = &txn->head.records[--*position];
+        tsr_name name = tsr_name_of(record->name);
+        if (fnmatch(pattern, name.text, 0) != 0)
+            continue;
+        bool incomplete;
+        TSR_TRY(is_incomplete(txn, record, &incomplete, err));
+        keep_last -= !incomplete;
+    }
+    return TSR_OK;
+}
+
+/* Every match is expected to stay as it is: if a kept one vanished, or a doomed one were saved again, too few would
+ * remain. */
+static tsr_status doom_oldest(collector *work, tsr_txn *txn, const char *pattern, uint64_t keep_last, tsr_error *err) {
+    size_t oldest_kept;
+    TSR_TRY(find_oldest_kept(txn, pattern, keep_last, &oldest_kept, err));
+    for (size_t i = 0; i < txn->head.count; i++) {
+        tsr_name name = tsr_name_of(txn->head.records[i].name);
+        if (fnmatch(pattern, name.text, 0) != 0)
+            continue;
+        TSR_TRY(tsr_txn_expect(txn, name.text, txn->head.records[i].generation, err));
+        if (i < oldest_kept)
+            TSR_TRY(doom(work, txn, name.text, err));
+    }
+    return TSR_OK;
+}
+
+tsr_status tsr_store_prune(tsr_store *store, const char *pattern, uint64_t keep_last, const tsr_gc_options *options,
+                           tsr_gc_result *result, tsr_error *err) {
+    TSR_NEED(pattern, err);
+    collector work;
+    TSR_TRY(start(&work, store, options, result, err));
+    tsr_status status = TSR_ERR_CONFLICT;
+    while (status == TSR_ERR_CONFLICT) {
+        tsr_txn *txn;
+        tsr_table_clear(&work.doomed);
+        status = begin(&work, &txn, err);
+        if (status == TSR_OK)
+            status = doom_oldest(&work, txn, pattern, keep_last, err);
+        if (status == TSR_OK)
+            status = drop_doomed(&work, txn, err);
+        tsr_txn_close(txn);
+    }
+    return finish(&work, status, result);
+}

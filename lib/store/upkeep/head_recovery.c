@@ -1,0 +1,173 @@
+#include "store/upkeep/head_recovery.h"
+
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "store/io/index.h"
+#include "store/io/lock.h"
+#include "store/write/sweep.h"
+
+#define DAMAGED_DIRECTORY "damaged"
+
+/* The copy gets its name only when it is whole, since a later repair trusts that name. */
+static tsr_status copy_file(const char *from, const char *directory, const char *to, tsr_error *err) {
+    int source, copy;
+    uint64_t size, id;
+    tsr_path partial;
+    TSR_TRY(tsr_new_id(&id, err));
+    TSR_TRY(tsr_open_existing(from, &source, &size, err));
+    tsr_status status = tsr_create_new(tsr_locate(&partial, directory, id, TSR_DATA_FILE), &copy, err);
+    for (ssize_t sent = 1; status == TSR_OK && sent != 0;)
+        if ((sent = sendfile(copy, source, NULL, 64 * TSR_MIB)) < 0 && errno != EINTR)
+            status = tsr_fail_system(err, errno, "copy", from);
+    if (status == TSR_OK)
+        status = tsr_sync_file(copy, to, err);
+    if (status == TSR_OK && rename(partial.text, to) != 0)
+        status = tsr_fail_system(err, errno, "create", to);
+    if (copy >= 0 && status != TSR_OK)
+        unlink(partial.text);
+    if (copy >= 0)
+        close(copy);
+    close(source);
+    return status;
+}
+
+tsr_status tsr_set_aside(const tsr_store *store, const char *name, const tsr_observer *observer, tsr_error *err) {
+    tsr_path from, directory, to;
+    uint64_t size, kept;
+    TSR_TRY(tsr_size_of_file(tsr_join(&from, store->path, name), &size, err));
+    if (size == 0)
+        return TSR_OK;
+    if (mkdir(tsr_join(&directory, store->path, DAMAGED_DIRECTORY), 0777) != 0 && errno != EEXIST)
+        return tsr_fail_system(err, errno, "create", directory.text);
+    tsr_join(&to, directory.text, name);
+    if (strcmp(name, TSR_HEAD_FILE) == 0)
+        unlink(to.text); /* The only name that different files have had. */
+    TSR_TRY(tsr_size_of_file(to.text, &kept, err));
+    if (kept == size)
+        return tsr_sync_directory(directory.text, err); /* Whoever put it there may have died before this. */
+    if (link(from.text, to.text) != 0)
+        TSR_TRY(copy_file(from.text, directory.text, to.text, err));
+    TSR_TRY(tsr_sync_directory(directory.text, err));
+    tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_SET_ASIDE, .file = name}, "set aside %s", to.text);
+    return TSR_OK;
+}
+
+typedef struct {
+    const tsr_store *store;
+    tsr_head head;
+    tsr_table newest; /* A collection's name to the generation of its newest index, then that index's manifest. */
+} reconstruction;
+
+static tsr_status consider(reconstruction *work, const tsr_index_origin *origin, const tsr_manifest *manifest,
+                           tsr_error *err) {
+    if (origin->generation >= work->head.generation) {
+        work->head.generation = origin->generation;
+        work->head.store_id = origin->store_id;
+    }
+    uint64_t known = 0;
+    if (tsr_table_read(&work->newest, tsr_text(manifest->name), &known, sizeof known) && known >= origin->generation)
+        return TSR_OK;
+    tsr_encoder value = {0};
+    tsr_put_word(&value, origin->generation);
+    tsr_manifest_encode(&value, manifest);
+    tsr_status status = tsr_encoder_status(&value, err);
+    if (status == TSR_OK)
+        status = tsr_table_set(&work->newest, tsr_text(manifest->name), tsr_encoded(&value), err);
+    free(value.data);
+    return status;
+}
+
+static tsr_status read_index(void *context, const char *name, tsr_error *err) {
+    reconstruction *work = context;
+    uint64_t id;
+    tsr_file_kind kind;
+    if (!tsr_parse_file_name(name, &id, &kind) || kind != TSR_INDEX_FILE)
+        return TSR_OK;
+    tsr_index_origin origin;
+    tsr_manifest manifest;
+    tsr_status status = tsr_index_identify(work->store->path, id, &origin, &manifest, err);
+    if (status == TSR_OK)
+        status = consider(work, &origin, &manifest, err);
+    tsr_manifest_free(&manifest);
+    return status == TSR_ERR_CORRUPT ? TSR_OK : status;
+}
+
+/* What a HEAD does not reach may be what the true one did, if it was rebuilt or names files that are not here. */
+static tsr_status set_aside_unreached(reconstruction *work, bool rebuilt, const tsr_observer *observer,
+                                      tsr_error *err) {
+    tsr_table unreached = {0};
+    tsr_status status = tsr_list_debris(work->store, &work->head, NULL, &unreached, err);
+    bool doubtful = rebuilt || status == TSR_ERR_CORRUPT;
+    if (status == TSR_ERR_CORRUPT)
+        status = TSR_OK; /* Missing files are dealt with next. */
+    for (size_t i = 0; status == TSR_OK && doubtful && i < unreached.count; i++)
+        status = tsr_set_aside(work->store, (const char *)tsr_table_at(&unreached, i).key.data, observer, err);
+    tsr_table_clear(&unreached);
+    return status;
+}
+
+static tsr_status rebuild(reconstruction *work, const tsr_observer *observer, tsr_error *err) {
+    tsr_head *head = &work->head;
+    TSR_TRY(tsr_new_id(&head->store_id, err));
+    TSR_TRY(tsr_list_directory(work->store->path, read_index, work, err));
+    if (!(head->records = malloc((work->newest.count + 1) * sizeof *head->records)))
+        return tsr_out_of_memory(err);
+    for (size_t i = 0; i < work->newest.count; i++) {
+        tsr_bytes value = tsr_table_at(&work->newest, i).value;
+        tsr_record_of(tsr_bytes_of(value.data + sizeof(uint64_t), value.size - sizeof(uint64_t)),
+                      &head->records[head->count++]);
+    }
+    head->generation++;
+    TSR_TRY(set_aside_unreached(work, true, observer, err));
+    TSR_TRY(tsr_head_publish(work->store->path, head, err));
+    tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_RECOVERED, .file = TSR_HEAD_FILE},
+               "rebuilt HEAD from the indexes, with %zu collections; it may not be the state that was last committed",
+               head->count);
+    for (size_t i = 0; i < head->count; i++) {
+        tsr_name name = tsr_name_of(head->records[i].name);
+        tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_RECOVERED, .collection = name.text},
+                   "recovered collection '%s' at generation %" PRIu64 ", which may not be its latest", name.text,
+                   head->records[i].generation);
+    }
+    return TSR_OK;
+}
+
+static tsr_status rescue(reconstruction *work, const tsr_observer *observer, tsr_error *err) {
+    const char *directory = work->store->path;
+    tsr_error fault;
+    tsr_status status = tsr_head_check_copies(directory, &fault);
+    bool damaged = status == TSR_ERR_CORRUPT;
+    if (damaged) {
+        tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_DAMAGED, .file = TSR_HEAD_FILE}, "%s", fault.message);
+        TSR_TRY(tsr_set_aside(work->store, TSR_HEAD_FILE, observer, err));
+    } else if (status != TSR_OK) {
+        return tsr_pass(err, &fault);
+    }
+    status = tsr_head_read(directory, &work->head, err);
+    if (status != TSR_OK)
+        return status == TSR_ERR_CORRUPT ? rebuild(work, observer, err) : status;
+    TSR_TRY(tsr_head_check_writable(&work->head, directory, err));
+    TSR_TRY(set_aside_unreached(work, false, observer, err));
+    if (!damaged)
+        return TSR_OK;
+    TSR_TRY(tsr_head_publish(directory, &work->head, err));
+    tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_HEALED, .file = TSR_HEAD_FILE},
+               "healed HEAD from its other copy");
+    return TSR_OK;
+}
+
+tsr_status tsr_rescue_head(const tsr_store *store, const tsr_observer *observer, tsr_error *err) {
+    tsr_lock lock;
+    TSR_TRY(tsr_lock_join(&lock, store->path, &observer->progress, err));
+    reconstruction work = {.store = store};
+    tsr_status status = tsr_lock_publish(&lock, &observer->progress, err);
+    if (status == TSR_OK)
+        status = rescue(&work, observer, err);
+    tsr_lock_release(&lock);
+    tsr_head_free(&work.head);
+    tsr_table_clear(&work.newest);
+    return status;
+}

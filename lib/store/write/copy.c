@@ -1,0 +1,91 @@
+#include "store/write/copy.h"
+
+#include <sys/stat.h>
+
+#include "store/format/meta.h"
+#include "store/read/stack.h"
+#include "store/read/stored_view.h"
+
+/* Ids do not tell, since a copy of a store has the same ones. Nor does the path, since the file may be unlinked. */
+static bool is_ours(const tsr_txn *txn, const tsr_data_file *file) {
+    if (tsr_data_file_check(file, NULL) != TSR_OK)
+        return false;
+    const tsr_data_file *known = tsr_txn_mapped_file(txn, file->id);
+    if (known)
+        return known->inode == file->inode && known->device == file->device;
+    tsr_path path;
+    struct stat facts;
+    return stat(tsr_locate(&path, txn->store->path, file->id, TSR_DATA_FILE), &facts) == 0 &&
+           facts.st_ino == file->inode && facts.st_dev == file->device;
+}
+
+tsr_status tsr_bring_extent(tsr_txn *txn, tsr_purpose purpose, tsr_data_file *file, const tsr_extent *extent,
+                            tsr_extent *out, tsr_error *err) {
+    if (!is_ours(txn, file))
+        return tsr_take_in_extent(txn, &purpose, file, extent, out, err);
+    *out = *extent;
+    TSR_TRY(tsr_txn_know_file(txn, file->id, file->size, file, err));
+    return tsr_txn_advance(txn, extent->size, err);
+}
+
+static tsr_status copy_header(tsr_txn *txn, tsr_draft *draft, const char *name, tsr_snapshot *source,
+                              const tsr_header *header, tsr_error *err) {
+    tsr_header copy = *header;
+    for (uint32_t i = 0; i < header->part_count; i++) {
+        tsr_snapshot_file *holder;
+        TSR_TRY(tsr_snapshot_file_of(source, &header->parts[i], &holder, err));
+        tsr_purpose purpose = {draft->name.text, name, header->roles[i]};
+        TSR_TRY(tsr_bring_extent(txn, purpose, holder->file, &header->parts[i], &copy.parts[i], err));
+    }
+    return tsr_draft_stage(draft, tsr_text(name), &copy, err);
+}
+
+tsr_status tsr_txn_copy(tsr_txn *txn, const char *collection, const char *name, tsr_view *view, tsr_error *err) {
+    TSR_NEED(txn && view, err);
+    const tsr_stored_view *stored = tsr_stored(view);
+    if (!stored || view->tensor.whole)
+        return tsr_txn_put(txn, collection, name, &view->tensor, err);
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    TSR_TRY(tsr_check_tensor_name(name, err));
+    tsr_header header;
+    tsr_stored_header(stored, &header);
+    uint8_t storage[TSR_MAX_HEADER];
+    tsr_encoder untied = tsr_encoder_into(storage, sizeof storage);
+    if (strcmp(name, view->name) != 0) {
+        tsr_header_put_retied_fields(&untied, &header, 0);
+        header.fields = tsr_encoded(&untied);
+    }
+    tsr_status status = copy_header(txn, draft, name, stored->snap, &header, err);
+    return tsr_txn_settle(txn, tsr_blame(stored->snap, view->name, status, err));
+}
+
+typedef struct {
+    tsr_txn *txn;
+    tsr_draft *draft;
+    tsr_snapshot *source;
+} collection_copy;
+
+static tsr_status copy_tensor(void *context, tsr_bytes name, const tsr_header *header, tsr_error *err) {
+    collection_copy *copy = context;
+    tsr_name text = tsr_name_of(name);
+    return tsr_blame(copy->source, text.text, copy_header(copy->txn, copy->draft, text.text, copy->source, header, err),
+                     err);
+}
+
+tsr_status tsr_txn_copy_collection(tsr_txn *txn, const char *collection, tsr_snapshot *source, tsr_error *err) {
+    TSR_NEED(txn && source, err);
+    collection_copy copy = {.txn = txn, .source = source};
+    tsr_meta meta;
+    TSR_TRY(tsr_txn_draft(txn, collection, &copy.draft, err));
+    TSR_TRY(tsr_snapshot_meta(source, &meta, err));
+    tsr_draft_clear(copy.draft);
+    tsr_status status = tsr_stack_walk(tsr_whole_stack(source), copy_tensor, &copy, err);
+    for (size_t i = 0; status == TSR_OK && i < meta.count; i++) {
+        tsr_entry entry = tsr_meta_entry(&meta, i);
+        status = tsr_table_set(&copy.draft->meta, entry.key, entry.value, err);
+    }
+    if (status != TSR_OK)
+        txn->state = TSR_TXN_FAILED; /* Half a copy must never be committed. */
+    return status;
+}

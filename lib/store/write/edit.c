@@ -1,0 +1,181 @@
+/* The changes that take no payload: removing, renaming and tying tensors, metadata, and whole collections. */
+#include "store/write/txn.h"
+
+/* A tensor as the transaction sees it, copied so that it outlasts further staging. */
+typedef struct {
+    bool exists;
+    uint64_t generation; /* Of the collection that it was read from, or 0 if the transaction staged it. */
+    tsr_header header;
+    uint8_t storage[TSR_MAX_HEADER];
+} current_tensor;
+
+static tsr_status look_up(tsr_txn *txn, tsr_draft *draft, const char *name, current_tensor *out, tsr_error *err) {
+    TSR_NEED(name, err);
+    tsr_entry entry = {.key = tsr_text(name)};
+    tsr_snapshot *base = NULL;
+    if (!tsr_table_get(&draft->tensors, entry.key, &entry.value) && !draft->cleared)
+        TSR_TRY(tsr_txn_base(txn, draft->name.text, &base, err));
+    if (base)
+        TSR_TRY(tsr_snapshot_header(base, entry.key, &entry.value, err));
+    out->generation = base ? base->manifest.generation : 0;
+    out->exists = entry.value.size > 0;
+    if (!out->exists)
+        return TSR_OK;
+    TSR_TRY(tsr_read_header(entry, &out->header, err));
+    out->header.fields.data = memcpy(out->storage, out->header.fields.data, out->header.fields.size);
+    return base ? tsr_txn_know_parts(txn, base, &out->header, err) : TSR_OK;
+}
+
+static tsr_status fetch(tsr_txn *txn, const char *collection, const char *name, tsr_draft **draft, current_tensor *out,
+                        tsr_error *err) {
+    TSR_TRY(tsr_txn_draft(txn, collection, draft, err));
+    TSR_TRY(look_up(txn, *draft, name, out, err));
+    return out->exists ? TSR_OK : tsr_no_tensor((*draft)->name.text, name, err);
+}
+
+/* Writing back a header that was read from the store would undo another writer's put, so that must be a conflict. */
+static tsr_status stage_edited(tsr_draft *draft, const char *name, const current_tensor *tensor, tsr_error *err) {
+    if (tensor->generation)
+        TSR_TRY(tsr_draft_expect(draft, tensor->generation, err));
+    return tsr_draft_stage(draft, tsr_text(name), &tensor->header, err);
+}
+
+tsr_status tsr_txn_remove(tsr_txn *txn, const char *collection, const char *name, tsr_error *err) {
+    tsr_draft *draft;
+    current_tensor tensor;
+    TSR_TRY(fetch(txn, collection, name, &draft, &tensor, err));
+    return tsr_table_set(&draft->tensors, tsr_text(name), TSR_NO_BYTES, err);
+}
+
+tsr_status tsr_txn_rename(tsr_txn *txn, const char *collection, const char *from, const char *to, tsr_error *err) {
+    tsr_draft *draft;
+    current_tensor tensor, taken;
+    TSR_TRY(fetch(txn, collection, from, &draft, &tensor, err));
+    TSR_TRY(tsr_check_tensor_name(to, err));
+    TSR_TRY(look_up(txn, draft, to, &taken, err));
+    if (taken.exists)
+        return TSR_FAIL(err, TSR_ERR_EXISTS, "collection '%s' already has a tensor '%s'", draft->name.text, to);
+    TSR_TRY(stage_edited(draft, to, &tensor, err));
+    return tsr_txn_settle(txn, tsr_table_set(&draft->tensors, tsr_text(from), TSR_NO_BYTES, err));
+}
+
+tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, const char *target, tsr_error *err) {
+    tsr_draft *draft;
+    current_tensor tensor;
+    TSR_TRY(fetch(txn, collection, target, &draft, &tensor, err));
+    TSR_TRY(tsr_check_tensor_name(name, err));
+    if (strcmp(name, target) == 0)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tensor '%s' cannot be tied to itself", name);
+    uint8_t storage[TSR_MAX_HEADER];
+    tsr_encoder fields = tsr_encoder_into(storage, sizeof storage);
+    uint64_t group = tsr_header_tie_group(&tensor.header);
+    if (group == 0) {
+        TSR_TRY(tsr_new_id(&group, err));
+        tsr_header_put_retied_fields(&fields, &tensor.header, group);
+        TSR_TRY(tsr_encoder_status(&fields, err));
+        tensor.header.fields = tsr_encoded(&fields);
+        TSR_TRY(stage_edited(draft, target, &tensor, err));
+    }
+    return tsr_txn_settle(txn, stage_edited(draft, name, &tensor, err));
+}
+
+/* `copy`, which the caller frees, holds the bytes if they are not mapped. */
+static tsr_status read_meta(tsr_txn *txn, const tsr_extent *extent, uint8_t **copy, tsr_meta *out, tsr_error *err) {
+    const uint8_t *encoded = NULL;
+    if (extent->size > 0 && extent->file == txn->writer.spool.id) {
+        if (!(encoded = *copy = malloc(extent->size)))
+            return tsr_out_of_memory(err);
+        TSR_TRY(tsr_spool_read(&txn->writer.spool, extent->offset, *copy, extent->size, err));
+    } else if (extent->size > 0) {
+        tsr_data_file *file;
+        TSR_TRY(tsr_txn_map_file(txn, extent->file, &file, err));
+        TSR_TRY(tsr_extent_read(file, extent, &encoded, err));
+    }
+    if (!tsr_meta_open(tsr_bytes_of(encoded, extent->size), out))
+        return TSR_FAIL(err, TSR_ERR_CORRUPT, "data file %016" PRIx64 " holds malformed metadata", extent->file);
+    return TSR_OK;
+}
+
+tsr_status tsr_txn_edit_meta(tsr_txn *txn, tsr_purpose purpose, const tsr_entry *edits, size_t count,
+                             tsr_extent *extent, tsr_error *err) {
+    uint8_t *copy = NULL;
+    tsr_meta before;
+    tsr_encoder after = {0};
+    tsr_status status = read_meta(txn, extent, &copy, &before, err);
+    if (status == TSR_OK) {
+        tsr_meta_encode(&after, &before, edits, count);
+        status = tsr_encoder_status(&after, err);
+    }
+    if (status == TSR_OK)
+        status = tsr_take_in(txn, purpose, tsr_encoded(&after), extent, err);
+    free(after.data);
+    free(copy);
+    return status;
+}
+
+static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const char *name, tsr_entry edit,
+                                   tsr_error *err) {
+    tsr_draft *draft;
+    current_tensor tensor;
+    TSR_TRY(fetch(txn, collection, name, &draft, &tensor, err));
+    const tsr_extent *old = tsr_header_part(&tensor.header, TSR_ROLE_META);
+    tsr_extent extent = old ? *old : (tsr_extent){0};
+    tsr_purpose purpose = {draft->name.text, name, TSR_ROLE_META};
+    TSR_TRY(tsr_txn_settle(txn, tsr_txn_edit_meta(txn, purpose, &edit, 1, &extent, err)));
+    if (!tsr_header_set_part(&tensor.header, TSR_ROLE_META, &extent))
+        return TSR_FAIL(err, TSR_ERR_LIMIT, "tensor '%s' has no room for metadata", name);
+    return stage_edited(draft, name, &tensor, err);
+}
+
+static tsr_status edit_collection_meta(tsr_txn *txn, const char *collection, tsr_entry edit, tsr_error *err) {
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    TSR_TRY(tsr_table_set(&draft->meta, edit.key, edit.value, err));
+    if (edit.value.size > 0)
+        tsr_draft_create(draft);
+    return TSR_OK;
+}
+
+tsr_status tsr_txn_set_meta(tsr_txn *txn, const char *collection, const char *tensor, const char *key,
+                            const tsr_value *value, tsr_error *err) {
+    TSR_NEED(txn && key, err);
+    if (!tsr_is_utf8(key, strlen(key)))
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the metadata key '%s' is not UTF-8", key);
+    tsr_encoder encoded = {0};
+    tsr_status status = value ? tsr_value_encode(&encoded, key, value, err) : TSR_OK;
+    tsr_entry edit = {tsr_text(key), tsr_encoded(&encoded)};
+    if (status == TSR_OK)
+        status = tensor ? edit_tensor_meta(txn, collection, tensor, edit, err)
+                        : edit_collection_meta(txn, collection, edit, err);
+    free(encoded.data);
+    return status;
+}
+
+tsr_status tsr_txn_create(tsr_txn *txn, const char *collection, tsr_error *err) {
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    tsr_draft_create(draft);
+    return TSR_OK;
+}
+
+tsr_status tsr_txn_clear(tsr_txn *txn, const char *collection, tsr_error *err) {
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    tsr_draft_clear(draft);
+    return TSR_OK;
+}
+
+tsr_status tsr_txn_drop(tsr_txn *txn, const char *collection, tsr_error *err) {
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    if (draft->dropped || (!draft->creates && !tsr_head_find(&txn->head, draft->name.text)))
+        return tsr_no_collection(txn->store, draft->name.text, err);
+    tsr_draft_drop(draft);
+    return TSR_OK;
+}
+
+tsr_status tsr_txn_expect(tsr_txn *txn, const char *collection, uint64_t generation, tsr_error *err) {
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    return tsr_draft_expect(draft, generation, err);
+}

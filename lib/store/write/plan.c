@@ -1,0 +1,213 @@
+#include "store/write/plan.h"
+
+#include <time.h>
+
+#include "store/io/index_writer.h"
+
+/* An index is absorbed if it is tiny, or at most a few times as long as all above it. So a stack grows in depth as the
+ * logarithm of its commits, and a header is rewritten about as often. */
+enum { ALWAYS_MERGED = 128, MERGE_RATIO = 4 };
+
+static tsr_status base_of(tsr_txn *txn, const tsr_plan *plan, tsr_snapshot **out, tsr_error *err) {
+    *out = NULL;
+    return plan->draft->cleared ? TSR_OK : tsr_txn_base(txn, plan->draft->name.text, out, err);
+}
+
+tsr_status tsr_plan_meta(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
+    tsr_draft *draft = plan->draft;
+    if (draft->meta.count == 0)
+        return TSR_OK;
+    tsr_snapshot *base;
+    TSR_TRY(base_of(txn, plan, &base, err));
+    if (base && !draft->replaces_meta && base->manifest.meta.size > 0) {
+        draft->meta_extent = base->manifest.meta;
+        TSR_TRY(tsr_txn_know_parts(txn, base, &(tsr_header){.part_count = 1, .parts = {draft->meta_extent}}, err));
+    }
+    draft->replaces_meta = true;
+    tsr_entry *edits;
+    TSR_TRY(tsr_table_sorted(&draft->meta, &edits, err));
+    tsr_purpose purpose = {.collection = draft->name.text, .role = TSR_ROLE_META};
+    tsr_status status = tsr_txn_edit_meta(txn, purpose, edits, draft->meta.count, &draft->meta_extent, err);
+    free(edits);
+    return status;
+}
+
+/* `sign` is 1 or, wrapped around, -1. */
+static tsr_status count_extent(const tsr_txn *txn, tsr_manifest *manifest, const tsr_extent *extent, uint64_t sign,
+                               tsr_error *err) {
+    if (extent->size == 0)
+        return TSR_OK;
+    size_t at = tsr_manifest_file_position(manifest, extent->file);
+    if (at == manifest->file_count || manifest->files[at].id != extent->file) {
+        tsr_file_use use = {.id = extent->file};
+        if (sign != 1 || !tsr_txn_file_size(txn, use.id, &use.size))
+            return TSR_FAIL(err, TSR_ERR_CORRUPT, "HEAD does not list data file %016" PRIx64, use.id);
+        TSR_TRY(tsr_reserve(&manifest->files, &manifest->file_capacity, manifest->file_count + 1, sizeof use, err));
+        memmove(manifest->files + at + 1, manifest->files + at, (manifest->file_count++ - at) * sizeof use);
+        manifest->files[at] = use;
+    }
+    manifest->files[at].used += sign * tsr_extent_footprint(extent);
+    return TSR_OK;
+}
+
+static tsr_status count_tensor(const tsr_txn *txn, tsr_manifest *manifest, tsr_entry entry, uint64_t sign,
+                               tsr_error *err) {
+    if (entry.value.size == 0)
+        return TSR_OK;
+    tsr_header header;
+    TSR_TRY(tsr_read_header(entry, &header, err));
+    const tsr_extent *payload = tsr_header_part(&header, TSR_ROLE_PAYLOAD);
+    manifest->tensors += sign;
+    manifest->logical_bytes += sign * (payload ? payload->size : 0);
+    manifest->contents += sign * tsr_contents_term(entry.key, &header);
+    for (uint32_t i = 0; i < header.part_count; i++)
+        TSR_TRY(count_extent(txn, manifest, &header.parts[i], sign, err));
+    return TSR_OK;
+}
+
+static tsr_status start_manifest(tsr_plan *plan, tsr_error *err) {
+    tsr_manifest *manifest = &plan->manifest;
+    tsr_manifest_free(manifest);
+    if (plan->record)
+        TSR_TRY(tsr_manifest_decode(plan->record->encoded, manifest, err));
+    if (!plan->record || plan->draft->cleared) {
+        tsr_manifest_free(manifest);
+        *manifest = (tsr_manifest){.generation = manifest->generation, .modified = manifest->modified};
+        memcpy(manifest->name, plan->draft->name.text, sizeof manifest->name);
+    }
+    return TSR_OK;
+}
+
+static size_t merge_depth(const tsr_plan *plan) {
+    const tsr_manifest *manifest = &plan->manifest;
+    if (plan->draft->flatten || manifest->layer_count == TSR_MAX_LAYERS)
+        return manifest->layer_count;
+    size_t depth = 0;
+    for (uint64_t merged = plan->draft->tensors.count;
+         depth < manifest->layer_count &&
+         manifest->layers[depth].entries <= tsr_max(ALWAYS_MERGED, MERGE_RATIO * merged);)
+        merged += manifest->layers[depth++].entries;
+    return depth;
+}
+
+tsr_status tsr_plan_tally(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
+    const tsr_draft *draft = plan->draft;
+    tsr_manifest *manifest = &plan->manifest;
+    tsr_snapshot *base;
+    TSR_TRY(base_of(txn, plan, &base, err));
+    TSR_TRY(start_manifest(plan, err));
+    free(plan->staged);
+    TSR_TRY(tsr_table_sorted(&draft->tensors, &plan->staged, err));
+    for (size_t i = 0; i < draft->tensors.count; i++) {
+        tsr_entry old = {.key = plan->staged[i].key};
+        if (base)
+            TSR_TRY(tsr_snapshot_header(base, old.key, &old.value, err));
+        TSR_TRY(count_tensor(txn, manifest, old, -(uint64_t)1, err));
+        TSR_TRY(count_tensor(txn, manifest, plan->staged[i], 1, err));
+    }
+    if (draft->replaces_meta) {
+        TSR_TRY(count_extent(txn, manifest, &manifest->meta, -(uint64_t)1, err));
+        manifest->meta = draft->meta_extent;
+        TSR_TRY(count_extent(txn, manifest, &manifest->meta, 1, err));
+    }
+    tsr_manifest_forget_unused(manifest);
+    if (!plan->outdated)
+        plan->depth = merge_depth(plan);
+    plan->outdated = false;
+    return TSR_OK;
+}
+
+tsr_status tsr_plan_stack(tsr_txn *txn, const tsr_plan *plan, tsr_stack *out, tsr_error *err) {
+    *out = (tsr_stack){.depth = plan->depth, .staged = plan->staged, .staged_count = plan->draft->tensors.count};
+    return base_of(txn, plan, &out->snap, err);
+}
+
+typedef struct {
+    tsr_index_builder builder;
+    tsr_table contents; /* Content keys, which sort after every name. */
+    uint64_t entries;
+} new_index;
+
+static tsr_status append_entry(new_index *index, tsr_entry entry, tsr_error *err) {
+    tsr_header header;
+    header.part_count = 0;
+    if (entry.value.size > 0)
+        TSR_TRY(tsr_read_header(entry, &header, err));
+    tsr_key key;
+    for (const tsr_extent *part = header.parts; part < header.parts + header.part_count; part++) {
+        if (part->size < TSR_MIN_CONTENT_KEYED)
+            continue;
+        uint8_t storage[sizeof *part * 2];
+        tsr_encoder encoded = tsr_encoder_into(storage, sizeof storage);
+        tsr_put_extent(&encoded, part);
+        TSR_TRY(tsr_table_set(&index->contents, tsr_content_key(&key, part->size, part->digest), tsr_encoded(&encoded),
+                              err));
+    }
+    index->entries++;
+    return tsr_index_append(&index->builder, tsr_tensor_key(&key, entry.key), entry.value, err);
+}
+
+static tsr_status append_all(new_index *index, tsr_stack stack, bool keep_tombstones, tsr_error *err) {
+    tsr_cursor cursor;
+    tsr_entry entry, *contents = NULL;
+    tsr_status status = tsr_cursor_open(&cursor, stack, TSR_NO_BYTES, err);
+    while (status == TSR_OK && (status = tsr_cursor_next(&cursor, &entry, err)) == TSR_OK && entry.key.data)
+        if (entry.value.size > 0 || keep_tombstones)
+            status = append_entry(index, entry, err);
+    tsr_cursor_close(&cursor);
+    if (status == TSR_OK)
+        status = tsr_table_sorted(&index->contents, &contents, err);
+    for (size_t i = 0; status == TSR_OK && i < index->contents.count; i++)
+        status = tsr_index_append(&index->builder, contents[i].key, contents[i].value, err);
+    free(contents);
+    return status;
+}
+
+static tsr_status write_index(tsr_txn *txn, tsr_plan *plan, tsr_index_origin origin, tsr_layer *out, tsr_error *err) {
+    tsr_stack stack;
+    TSR_TRY(tsr_plan_stack(txn, plan, &stack, err));
+    uint64_t entry_bytes = plan->draft->tensors.arena_size;
+    for (size_t i = 0; stack.snap && i < stack.depth; i++)
+        entry_bytes += stack.snap->manifest.layers[i].size;
+    new_index index = {0};
+    tsr_status status = tsr_index_start(&index.builder, txn->store->path, entry_bytes, err);
+    tsr_file_name name = tsr_name_file(index.builder.id, TSR_INDEX_FILE);
+    if (status == TSR_OK)
+        status = tsr_table_set(&txn->created, tsr_text(name.text), TSR_NO_BYTES, err);
+    if (status == TSR_OK)
+        status = append_all(&index, stack, plan->manifest.layer_count > 0, err);
+    origin.entries = index.entries;
+    if (status == TSR_OK)
+        status = tsr_index_finish(&index.builder, &origin, out, err);
+    tsr_index_builder_close(&index.builder);
+    tsr_table_clear(&index.contents);
+    return status;
+}
+
+tsr_status tsr_plan_build(tsr_txn *txn, tsr_plan *plan, uint64_t generation, tsr_error *err) {
+    tsr_manifest *manifest = &plan->manifest;
+    if (!plan->draft->keeps_generation) {
+        time_t now = time(NULL);
+        manifest->generation = generation;
+        manifest->modified = now > 0 ? (uint64_t)now : 0;
+    }
+    manifest->layer_count -= plan->depth;
+    memmove(manifest->layers, manifest->layers + plan->depth, manifest->layer_count * sizeof *manifest->layers);
+    tsr_manifest_encode(&plan->result, manifest);
+    TSR_TRY(tsr_encoder_status(&plan->result, err));
+
+    tsr_index_origin origin = {
+        .store_id = txn->head.store_id, .generation = generation, .manifest = tsr_encoded(&plan->result)};
+    tsr_layer layer;
+    TSR_TRY(write_index(txn, plan, origin, &layer, err));
+    tsr_manifest_push(manifest, &layer);
+    plan->result.size = 0;
+    tsr_manifest_encode(&plan->result, manifest);
+    return tsr_encoder_status(&plan->result, err);
+}
+
+void tsr_plan_free(tsr_plan *plan) {
+    tsr_manifest_free(&plan->manifest);
+    free(plan->staged);
+    free(plan->result.data);
+}

@@ -1,0 +1,37 @@
+/* How one draft lands on its collection: the new manifest, and the index that goes on top of its stack. */
+#ifndef TSR_PLAN_H
+#define TSR_PLAN_H
+
+#include "store/read/stack.h"
+#include "store/write/txn.h"
+
+typedef struct {
+    tsr_draft *draft;
+    const tsr_record *record; /* The collection as it stands, or NULL. */
+    tsr_manifest manifest;    /* As it will be, but still with the old stack. */
+    tsr_entry *staged;        /* The draft's tensors, sorted. */
+    size_t depth;             /* How many old indexes the new one absorbs. */
+    bool outdated;            /* Compaction has staged more since the tally. */
+    tsr_encoder result;       /* The final manifest. */
+} tsr_plan;
+
+typedef struct {
+    tsr_plan *items;
+    size_t count;
+} tsr_plans;
+
+/* Applies the draft's edits of the collection's metadata, which may add to the writer's file. */
+tsr_status tsr_plan_meta(tsr_txn *txn, tsr_plan *plan, tsr_error *err);
+
+/* Works out the counts, the files and the depth. The writer's file has been sealed. */
+tsr_status tsr_plan_tally(tsr_txn *txn, tsr_plan *plan, tsr_error *err);
+
+/* What the new index is made from. Borrowed until the transaction looks at another collection. */
+tsr_status tsr_plan_stack(tsr_txn *txn, const tsr_plan *plan, tsr_stack *out, tsr_error *err);
+
+/* Writes the new index, durably, and encodes the result. */
+tsr_status tsr_plan_build(tsr_txn *txn, tsr_plan *plan, uint64_t generation, tsr_error *err);
+
+void tsr_plan_free(tsr_plan *plan);
+
+#endif

@@ -1,0 +1,169 @@
+/* Putting a tensor from the caller's memory, whole or in pieces. */
+#include "store/write/txn.h"
+#include "tensor/tensor.h"
+
+static tsr_purpose purpose_of(const tsr_put *put, tsr_role role) {
+    return (tsr_purpose){put->draft->name.text, put->name.text, role};
+}
+
+static tsr_status put_parameters(tsr_txn *txn, tsr_role role, const void *values, uint64_t count, tsr_dtype dtype,
+                                 tsr_error *err) {
+    tsr_extent extent;
+    tsr_bytes bytes = tsr_bytes_of(values, count > 1 ? count * tsr_dtype_describe(dtype)->unit_bytes : 0);
+    TSR_TRY(tsr_take_in(txn, purpose_of(&txn->put, role), bytes, &extent, err));
+    tsr_header_set_part(&txn->put.header, role, &extent);
+    return TSR_OK;
+}
+
+/* Stores all of a checked tensor that is not its payload. */
+static tsr_status put_fields(tsr_txn *txn, const tsr_tensor *tensor, tsr_error *err) {
+    const tsr_quant *quant = tensor->quant;
+    if (quant) {
+        uint64_t zero_points = quant->scheme == TSR_SCHEME_AFFINE ? quant->count : 0;
+        TSR_TRY(put_parameters(txn, TSR_ROLE_SCALES, quant->scales, quant->count, quant->scale_dtype, err));
+        TSR_TRY(put_parameters(txn, TSR_ROLE_ZERO_POINTS, quant->zero_points, zero_points, quant->zero_dtype, err));
+    }
+    tsr_encoder fields = tsr_encoder_into(txn->put.fields, sizeof txn->put.fields);
+    tsr_header_put_fields(&fields, tensor);
+    txn->put.header.fields = tsr_encoded(&fields);
+    return TSR_OK;
+}
+
+static uint8_t last_byte_mask(const tsr_tensor *tensor) {
+    const tsr_dtype_info *info = tsr_dtype_describe(tensor->dtype);
+    if (info->unit_values == 1 || info->kind == TSR_KIND_BLOCK)
+        return 0xFF;
+    uint64_t used_bits =
+        tsr_value_count(tensor->rank, tensor->shape) % 8 * (info->unit_bytes * 8 / info->unit_values) % 8;
+    return (uint8_t)(used_bits ? (1U << used_bits) - 1 : 0xFF);
+}
+
+static tsr_status begin_put(tsr_txn *txn, const char *collection, const char *name, const tsr_tensor *given,
+                            bool header_only, tsr_checked_tensor *checked, tsr_error *err) {
+    TSR_NEED(txn, err);
+    tsr_draft *draft;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    TSR_TRY(tsr_check_tensor_name(name, err));
+    TSR_NEED(given, err);
+    TSR_TRY(tsr_tensor_check(given, name, header_only, checked, err));
+
+    const tsr_tensor *tensor = &checked->tensor;
+    tsr_put *put = &txn->put;
+    put->draft = draft;
+    memcpy(put->name.text, name, strlen(name) + 1);
+    put->header.dtype = tensor->dtype;
+    put->header.rank = tensor->rank;
+    put->header.part_count = 0;
+    put->last_byte_mask = last_byte_mask(tensor);
+    put->sharded = tensor->shard != NULL;
+    for (uint32_t i = 0; i < tensor->rank; i++) {
+        put->header.shape[i] = tensor->shape[i];
+        put->global_shape[i] = tensor->shard ? tensor->shard->global_shape[i] : 0;
+        put->offset[i] = tensor->shard ? tensor->shard->offset[i] : 0;
+    }
+    TSR_TRY(tsr_txn_settle(txn, put_fields(txn, tensor, err)));
+    TSR_TRY(tsr_txn_settle(txn,
+                           tsr_intake_begin(txn, &put->payload, purpose_of(put, TSR_ROLE_PAYLOAD), tensor->size, err)));
+    txn->state = TSR_TXN_PUTTING;
+    return TSR_OK;
+}
+
+tsr_status tsr_txn_put_begin(tsr_txn *txn, const char *collection, const char *name, const tsr_tensor *header,
+                             tsr_error *err) {
+    tsr_checked_tensor checked;
+    return begin_put(txn, collection, name, header, true, &checked, err);
+}
+
+void tsr_txn_put_cancel(tsr_txn *txn) {
+    if (tsr_txn_require(txn, TSR_TXN_PUTTING, NULL) == TSR_OK)
+        txn->state = tsr_intake_abandon(txn, &txn->put.payload, NULL) == TSR_OK ? TSR_TXN_OPEN : TSR_TXN_FAILED;
+}
+
+static tsr_status wrong_length(tsr_txn *txn, const char *qualifier, uint64_t found, tsr_error *err) {
+    tsr_txn_put_cancel(txn);
+    const tsr_put *put = &txn->put;
+    return TSR_FAIL(err, TSR_ERR_SHAPE,
+                    "tensor '%s': its shape needs %" PRIu64 " bytes of %s, but the payload has %s%" PRIu64,
+                    put->name.text, put->payload.size, tsr_dtype_name((tsr_dtype)put->header.dtype), qualifier, found);
+}
+
+static tsr_status write_bools(tsr_txn *txn, const uint8_t *bools, size_t size, tsr_error *err) {
+    uint8_t plain[16 * TSR_KIB];
+    for (size_t done = 0; done < size; done += sizeof plain) {
+        size_t step = tsr_min(size - done, sizeof plain);
+        for (size_t i = 0; i < step; i++)
+            plain[i] = bools[done + i] != 0;
+        TSR_TRY(tsr_intake_write(txn, &txn->put.payload, plain, step, err));
+    }
+    return TSR_OK;
+}
+
+/* Equal values must be equal bytes, so bools become 0 or 1 and spare bits 0. */
+static tsr_status write_canonical(tsr_txn *txn, const uint8_t *data, size_t size, tsr_error *err) {
+    tsr_put *put = &txn->put;
+    if (put->header.dtype == TSR_DTYPE_BOOL)
+        return write_bools(txn, data, size, err);
+    if (put->last_byte_mask == 0xFF || size == 0 || put->payload.taken + size < put->payload.size)
+        return tsr_intake_write(txn, &put->payload, data, size, err);
+    uint8_t last = data[size - 1] & put->last_byte_mask;
+    TSR_TRY(tsr_intake_write(txn, &put->payload, data, size - 1, err));
+    return tsr_intake_write(txn, &put->payload, &last, 1, err);
+}
+
+tsr_status tsr_txn_put_write(tsr_txn *txn, const void *data, size_t size, tsr_error *err) {
+    TSR_TRY(tsr_txn_require(txn, TSR_TXN_PUTTING, err));
+    TSR_NEED(data || size == 0, err);
+    const tsr_intake *payload = &txn->put.payload;
+    if (size > payload->size - payload->taken)
+        return wrong_length(txn, "at least ", payload->taken + size, err);
+    tsr_status status = write_canonical(txn, data, size, err);
+    if (status != TSR_OK)
+        txn->state = TSR_TXN_FAILED;
+    return status;
+}
+
+static tsr_status end_put(tsr_txn *txn, const tsr_tensor *late, tsr_error *err) {
+    tsr_put *put = &txn->put;
+    tsr_extent payload;
+    TSR_TRY(tsr_intake_finish(txn, &put->payload, &payload, err));
+    tsr_header_set_part(&put->header, TSR_ROLE_PAYLOAD, &payload);
+    if (late)
+        TSR_TRY(put_fields(txn, late, err));
+    return tsr_draft_stage(put->draft, tsr_text(put->name.text), &put->header, err);
+}
+
+tsr_status tsr_txn_put_end(tsr_txn *txn, const tsr_quant *quant, tsr_error *err) {
+    TSR_TRY(tsr_txn_require(txn, TSR_TXN_PUTTING, err));
+    tsr_put *put = &txn->put;
+    if (put->payload.taken < put->payload.size)
+        return wrong_length(txn, "", put->payload.taken, err);
+    tsr_shard shard = {put->global_shape, put->offset};
+    tsr_checked_tensor late;
+    if (quant) {
+        tsr_tensor tensor =
+            TSR_SIZED(tsr_tensor, .dtype = (tsr_dtype)put->header.dtype, .rank = put->header.rank,
+                      .shape = put->header.shape, .quant = quant, .shard = put->sharded ? &shard : NULL);
+        tsr_status status = tsr_tensor_check(&tensor, put->name.text, true, &late, err);
+        if (status != TSR_OK) {
+            tsr_txn_put_cancel(txn);
+            return status;
+        }
+    }
+    txn->state = TSR_TXN_OPEN;
+    return tsr_txn_settle(txn, end_put(txn, quant ? &late.tensor : NULL, err));
+}
+
+static tsr_status write_piece(void *context, const void *data, size_t size, tsr_error *err) {
+    return tsr_txn_put_write(context, data, size, err);
+}
+
+tsr_status tsr_txn_put(tsr_txn *txn, const char *collection, const char *name, const tsr_tensor *tensor,
+                       tsr_error *err) {
+    tsr_checked_tensor checked;
+    TSR_TRY(begin_put(txn, collection, name, tensor, false, &checked, err));
+    tsr_status status = tsr_tensor_stream(&checked.tensor, (tsr_sink){write_piece, txn}, err);
+    if (status == TSR_OK)
+        return tsr_txn_put_end(txn, NULL, err);
+    tsr_txn_put_cancel(txn);
+    return status;
+}
