@@ -32,4 +32,9 @@ if(TSR_HAVE_XXH_DISPATCH)
   target_compile_definitions(tsrdb_objects PRIVATE TSR_HAVE_XXH_DISPATCH)
 endif()
 
+# libtsrdb exports only its public API, so a library on top of it compiles in the plumbing that it uses. Left out is
+# what defines a public function, and what needs xxHash's dispatch.
+file(GLOB support_sources CONFIGURE_DEPENDS base/*.c os/*.c)
+list(FILTER support_sources EXCLUDE REGEX "/(library|parallel|threads|table)\\.c$")
+
 add_subdirectory(formats)

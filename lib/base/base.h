@@ -1,6 +1,6 @@
 /* Small helpers for every layer. All inline, so that code built on the public API may use them too. */
-#ifndef TSR_BASE_H
-#define TSR_BASE_H
+#ifndef TSR_BASE_BASE_H
+#define TSR_BASE_BASE_H
 
 #include <errno.h>
 #include <inttypes.h>
@@ -25,6 +25,20 @@ _Static_assert(sizeof(size_t) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
         tsr_status tried_ = (call); \
         if (tried_ != TSR_OK)       \
             return tried_;          \
+    } while (0)
+
+/* Fails a public function that was given NULL where it needs something. */
+#define TSR_NEED(condition, err)                                                                   \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return TSR_FAIL((err), TSR_ERR_ARGUMENT, "%s: a required argument is NULL", __func__); \
+    } while (0)
+
+/* The same for the handle that a function gives out, which it also clears. */
+#define TSR_NEED_OUT(out, err) \
+    do {                       \
+        TSR_NEED(out, err);    \
+        *(out) = NULL;         \
     } while (0)
 
 static inline uint64_t tsr_min(uint64_t a, uint64_t b) {
@@ -77,6 +91,10 @@ static inline int64_t tsr_now_ms(void) {
     return tsr_now_ns() / 1000000;
 }
 
+static inline void tsr_sleep_ms(int64_t milliseconds) {
+    nanosleep(&(struct timespec){.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1000000}, NULL);
+}
+
 static inline tsr_status tsr_out_of_memory(tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_MEMORY, "out of memory");
 }
@@ -90,7 +108,7 @@ static inline tsr_status tsr_fail_system(tsr_error *err, int code, const char *a
     return status;
 }
 
-/* Hands on a failure that was first looked at. */
+/* Reports a failure that was caught in a local tsr_error, so that it could be examined first. */
 static inline tsr_status tsr_pass(tsr_error *err, const tsr_error *failure) {
     if (err)
         *err = *failure;

@@ -1,42 +1,9 @@
 /* The encoding that all stored records share: LEB128 numbers, fixed 64-bit words, sized byte strings and tagged fields.
  * Failure is sticky on both sides, so a record is checked once, at its end. */
-#ifndef TSR_CODEC_H
-#define TSR_CODEC_H
+#ifndef TSR_BASE_CODEC_H
+#define TSR_BASE_CODEC_H
 
-#include "base/base.h"
-
-typedef struct {
-    const uint8_t *data;
-    size_t size;
-} tsr_bytes;
-
-typedef struct {
-    tsr_bytes key, value;
-} tsr_entry;
-
-static inline tsr_bytes tsr_bytes_of(const void *data, size_t size) {
-    return (tsr_bytes){data, size};
-}
-
-static inline tsr_bytes tsr_text(const char *text) {
-    return tsr_bytes_of(text, strlen(text));
-}
-
-static inline int tsr_bytes_compare(tsr_bytes a, tsr_bytes b) {
-    size_t common = tsr_min(a.size, b.size);
-    int order = common ? memcmp(a.data, b.data, common) : 0;
-    return order ? order : (a.size > b.size) - (a.size < b.size);
-}
-
-static inline bool tsr_bytes_start_with(tsr_bytes bytes, tsr_bytes prefix) {
-    return bytes.size >= prefix.size && tsr_bytes_compare(tsr_bytes_of(bytes.data, prefix.size), prefix) == 0;
-}
-
-static inline uint64_t tsr_load_word(const void *at) {
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    return word;
-}
+#include "base/bytes.h"
 
 /* Zeroed, it grows on the heap, and the owner frees `data`. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* XXH3-64, through the widest vectors that the CPU has. */
-#ifndef TSR_HASH_H
-#define TSR_HASH_H
+#ifndef TSR_BASE_HASH_H
+#define TSR_BASE_HASH_H
 
 #include <stdint.h>
 

@@ -1,5 +1,6 @@
 #include "base/table.h"
 
+#include "base/codec.h"
 #include "base/hash.h"
 
 struct tsr_table_row {
@@ -9,10 +10,10 @@ struct tsr_table_row {
 /* A slot holds half of the key's hash above the row's number plus 1, so probing and growing seldom read a key. */
 #define HASH_BITS 0xFFFFFFFF00000000
 
-tsr_entry tsr_table_at(const tsr_table *table, size_t index) {
+tsr_pair tsr_table_at(const tsr_table *table, size_t index) {
     const struct tsr_table_row *row = &table->rows[index];
     const uint8_t *key = table->arena + row->at;
-    return (tsr_entry){{key, row->key_size}, {key + row->key_size + 1, row->value_size}};
+    return (tsr_pair){{key, row->key_size}, {key + row->key_size + 1, row->value_size}};
 }
 
 static size_t row_in(uint64_t slot) {
@@ -83,11 +84,11 @@ bool tsr_table_read(const tsr_table *table, tsr_bytes key, void *value, size_t s
 }
 
 static int by_key(const void *a, const void *b) {
-    return tsr_bytes_compare(((const tsr_entry *)a)->key, ((const tsr_entry *)b)->key);
+    return tsr_bytes_compare(((const tsr_pair *)a)->key, ((const tsr_pair *)b)->key);
 }
 
-tsr_status tsr_table_sorted(const tsr_table *table, tsr_entry **out, tsr_error *err) {
-    tsr_entry *entries = *out = malloc((table->count + 1) * sizeof *entries);
+tsr_status tsr_table_sorted(const tsr_table *table, tsr_pair **out, tsr_error *err) {
+    tsr_pair *entries = *out = malloc((table->count + 1) * sizeof *entries);
     if (!entries)
         return tsr_out_of_memory(err);
     bool in_order = true;
@@ -102,7 +103,7 @@ tsr_status tsr_table_sorted(const tsr_table *table, tsr_entry **out, tsr_error *
 
 tsr_status tsr_table_add_all(tsr_table *table, const tsr_table *from, tsr_error *err) {
     for (size_t i = 0; from->arena && i < from->count; i++) {
-        tsr_entry entry = tsr_table_at(from, i);
+        tsr_pair entry = tsr_table_at(from, i);
         TSR_TRY(tsr_table_set(table, entry.key, entry.value, err));
     }
     return TSR_OK;

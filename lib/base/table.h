@@ -1,8 +1,8 @@
 /* A hash table from byte strings to byte strings, in three allocations however many entries it has. */
-#ifndef TSR_TABLE_H
-#define TSR_TABLE_H
+#ifndef TSR_BASE_TABLE_H
+#define TSR_BASE_TABLE_H
 
-#include "base/codec.h"
+#include "base/bytes.h"
 
 /* Zeroed, it is empty. What it gives out is unaligned and lasts until the next tsr_table_set; keys end in a NUL. */
 typedef struct {
@@ -25,19 +25,15 @@ bool tsr_table_get(const tsr_table *table, tsr_bytes key, tsr_bytes *value);
 bool tsr_table_read(const tsr_table *table, tsr_bytes key, void *value, size_t size);
 
 /* In order of first insertion. */
-tsr_entry tsr_table_at(const tsr_table *table, size_t index);
+tsr_pair tsr_table_at(const tsr_table *table, size_t index);
 
 /* All `count` entries in order of keys, in an array that the caller frees. */
-tsr_status tsr_table_sorted(const tsr_table *table, tsr_entry **out, tsr_error *err);
+tsr_status tsr_table_sorted(const tsr_table *table, tsr_pair **out, tsr_error *err);
 
 /* Sets each entry of `from` in `table`. */
 tsr_status tsr_table_add_all(tsr_table *table, const tsr_table *from, tsr_error *err);
 
 /* Frees the memory, and leaves the table empty. */
 void tsr_table_clear(tsr_table *table);
-
-/* The bytes of a variable without padding, as a key or a value. */
-#define TSR_BYTES_OF(variable) tsr_bytes_of(&(variable), sizeof(variable))
-#define TSR_NO_BYTES tsr_bytes_of("", 0)
 
 #endif

@@ -1,38 +1,11 @@
 #include "base/threads.h"
 
-#include <sched.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "base/base.h"
 
 /* Waking a thread takes about as long as a short loop does. So a thread polls for a while before it sleeps. */
 enum { POLL_NS = 150000 };
-
-/* A thread that faults on a mapped file has one read in flight, and a disk needs several to reach its speed. */
-enum { THREADS_FOR_DISK = 6 };
-
-static atomic_uint chosen_limit;
-
-void tsr_set_threads(unsigned count) {
-    atomic_store(&chosen_limit, count);
-}
-
-/* What the application chose, or else one for each CPU but at least `least`. */
-static unsigned limit_or_cpus(unsigned least) {
-    unsigned long limit = atomic_load(&chosen_limit);
-    const char *from_environment = limit ? NULL : getenv("TSRDB_THREADS");
-    if (from_environment)
-        limit = strtoul(from_environment, NULL, 10);
-    cpu_set_t cpus;
-    if (limit == 0)
-        limit = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? tsr_max(CPU_COUNT(&cpus), least) : TSR_MAX_THREADS;
-    return (unsigned)tsr_min(limit, TSR_MAX_THREADS);
-}
-
-unsigned tsr_thread_limit(void) {
-    return limit_or_cpus(1);
-}
 
 int tsr_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
@@ -104,26 +77,15 @@ static void *help(void *argument) {
     return NULL;
 }
 
-static long count_disk_reads(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_majflt : 0;
-}
-
-static void recruit(tsr_crew *crew, size_t count) {
-    if (count <= crew->size + 1)
-        return;
-    if (crew->size == 0) {
+void tsr_crew_grow(tsr_crew *crew, size_t helpers) {
+    if (crew->size == 0)
         *crew = (tsr_crew){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-        crew->disk_reads = count_disk_reads();
-    }
-    size_t wanted = tsr_min(count, limit_or_cpus(count_disk_reads() > crew->disk_reads ? THREADS_FOR_DISK : 1)) - 1;
-    while (crew->size < wanted && tsr_thread_start(&crew->helpers[crew->size], help, crew) == 0)
+    while (crew->size < helpers && tsr_thread_start(&crew->helpers[crew->size], help, crew) == 0)
         crew->size++;
 }
 
 void tsr_crew_run(tsr_crew *crew, size_t count, tsr_task task, void *context) {
     task_loop loop = {.task = task, .context = context, .count = count};
-    recruit(crew, count);
     if (crew->size == 0) {
         drain(&loop);
         return;
@@ -147,10 +109,4 @@ void tsr_crew_dismiss(tsr_crew *crew) {
     while (crew->size > 0)
         pthread_join(crew->helpers[--crew->size], NULL);
     *crew = (tsr_crew){0};
-}
-
-void tsr_parallel_for(size_t count, tsr_task task, void *context) {
-    tsr_crew crew = {0};
-    tsr_crew_run(&crew, count, task, context);
-    tsr_crew_dismiss(&crew);
 }

@@ -1,6 +1,6 @@
 /* How printing and statistics turn stored values into doubles. */
-#ifndef TSR_NUMBERS_H
-#define TSR_NUMBERS_H
+#ifndef TSR_INSPECT_NUMBERS_H
+#define TSR_INSPECT_NUMBERS_H
 
 #include "tsrdb_quant.h"
 

@@ -1,48 +1,9 @@
 #include "os/file.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <sys/random.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
-#include <time.h>
 #include <unistd.h>
-
-enum { ID_DIGITS = 16 };
-
-static const char *const suffixes[] = {[TSR_INDEX_FILE] = ".index", [TSR_DATA_FILE] = ".data"};
-
-tsr_file_name tsr_name_file(uint64_t id, tsr_file_kind kind) {
-    tsr_file_name name;
-    (void)snprintf(name.text, sizeof name.text, "%016" PRIx64 "%s", id, suffixes[kind]);
-    return name;
-}
-
-bool tsr_parse_file_name(const char *name, uint64_t *id, tsr_file_kind *kind) {
-    if (strspn(name, "0123456789abcdef") != ID_DIGITS)
-        return false;
-    *id = strtoull(name, NULL, 16);
-    *kind = strcmp(name + ID_DIGITS, suffixes[TSR_INDEX_FILE]) == 0 ? TSR_INDEX_FILE : TSR_DATA_FILE;
-    return strcmp(name + ID_DIGITS, suffixes[*kind]) == 0;
-}
-
-const char *tsr_join(tsr_path *path, const char *directory, const char *name) {
-    (void)snprintf(path->text, sizeof path->text, "%s/%s", directory, name);
-    return path->text;
-}
-
-const char *tsr_locate(tsr_path *path, const char *directory, uint64_t id, tsr_file_kind kind) {
-    tsr_file_name name = tsr_name_file(id, kind);
-    return tsr_join(path, directory, name.text);
-}
-
-tsr_status tsr_new_id(uint64_t *id, tsr_error *err) {
-    for (*id = 0; *id == 0;)
-        if (getrandom(id, sizeof *id, 0) < 0 && errno != EINTR)
-            return tsr_fail_system(err, errno, "draw", "a random id");
-    return TSR_OK;
-}
 
 tsr_status tsr_missing(const char *path, tsr_error *err) {
     tsr_fail(err, TSR_ERR_CORRUPT, "%s is missing", path);
@@ -109,39 +70,6 @@ tsr_status tsr_sync_file(int fd, const char *path, tsr_error *err) {
     return TSR_OK;
 }
 
-tsr_status tsr_sync_directory(const char *directory, tsr_error *err) {
-    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return tsr_fail_system(err, errno, "open", directory);
-    tsr_error failure;
-    tsr_status status = tsr_sync_file(fd, directory, &failure);
-    close(fd);
-    if (status == TSR_OK || failure.system_error == EINVAL) /* Some file systems have no directories to sync. */
-        return TSR_OK;
-    return tsr_pass(err, &failure);
-}
-
-tsr_status tsr_list_directory(const char *directory,
-                              tsr_status (*visit)(void *context, const char *name, tsr_error *err), void *context,
-                              tsr_error *err) {
-    DIR *stream = opendir(directory);
-    if (!stream)
-        return tsr_fail_system(err, errno, "list", directory);
-    tsr_status status = TSR_OK;
-    while (status == TSR_OK) {
-        errno = 0;
-        const struct dirent *entry = readdir(stream);
-        if (!entry) {
-            status = errno ? tsr_fail_system(err, errno, "list", directory) : TSR_OK;
-            break;
-        }
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            status = visit(context, entry->d_name, err);
-    }
-    closedir(stream);
-    return status;
-}
-
 tsr_status tsr_size_of_file(const char *path, uint64_t *size, tsr_error *err) {
     struct stat facts;
     *size = 0;
@@ -151,31 +79,21 @@ tsr_status tsr_size_of_file(const char *path, uint64_t *size, tsr_error *err) {
     return TSR_OK;
 }
 
-bool tsr_is_on_network(const char *directory) {
-    static const uint32_t network_types[] = {
-        0x00006969, /* NFS */
-        0xFF534D42, /* CIFS */
-        0xFE534D42, /* SMB2 */
-        0x0BD00BD0, /* Lustre */
-        0x47504653, /* GPFS */
-        0x00C36400, /* Ceph */
-        0x19830326, /* BeeGFS */
-        0x18031977, /* Weka */
-        0xAAD7AAEA, /* PanFS */
-        0x01021997, /* 9P */
-        0x5346414F, /* AFS */
-        0x6B414653, /* kAFS */
-        0x65735546, /* FUSE, which is as a rule an object store or another host */
-    };
-    struct statfs facts;
-    if (statfs(directory, &facts) != 0)
-        return true; /* In doubt, delete nothing. */
-    for (size_t i = 0; i < TSR_COUNT_OF(network_types); i++)
-        if ((uint32_t)facts.f_type == network_types[i])
-            return true;
-    return false;
+void tsr_start_writeback(int fd, uint64_t offset, uint64_t size) {
+    (void)sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
 }
 
-void tsr_sleep_ms(int64_t milliseconds) {
-    nanosleep(&(struct timespec){.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1000000}, NULL);
+tsr_status tsr_copy_contents(int from, int to, const char *path, tsr_error *err) {
+    for (ssize_t sent = 1; sent != 0;)
+        if ((sent = sendfile(to, from, NULL, 64 * TSR_MIB)) < 0 && errno != EINTR)
+            return tsr_fail_system(err, errno, "copy", path);
+    return TSR_OK;
+}
+
+void tsr_drop_cached(const char *path, uint64_t offset, uint64_t size) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd >= 0) {
+        posix_fadvise(fd, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
+        close(fd);
+    }
 }

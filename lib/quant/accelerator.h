@@ -1,5 +1,5 @@
-#ifndef TSR_ACCELERATOR_H
-#define TSR_ACCELERATOR_H
+#ifndef TSR_QUANT_ACCELERATOR_H
+#define TSR_QUANT_ACCELERATOR_H
 
 #include "tsrdb_quant.h"
 

@@ -111,7 +111,7 @@ static void convert(const tsr_tensor *tensor, const tsr_axis *part, tsr_dtype to
 static tsr_status check_dtypes(tsr_dtype from, tsr_dtype to, tsr_error *err) {
     if (!tsr_dtype_describe(from))
         return TSR_FAIL(err, TSR_ERR_DTYPE, "unknown dtype tag %d", (int)from);
-    if (!tsr_is_plain_float(to))
+    if (!tsr_is_wide_float(to))
         return TSR_FAIL(err, TSR_ERR_DTYPE, "cannot convert to %s, only to f64, f32, f16 or bf16", tsr_dtype_name(to));
     if (!tsr_dtype_converts(from))
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "converting %s to %s is unsupported", tsr_dtype_name(from),

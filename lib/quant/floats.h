@@ -1,6 +1,6 @@
 /* Single floats, bit by bit. NaNs come out as the x86 and Arm conversion instructions make them. */
-#ifndef TSR_FLOATS_H
-#define TSR_FLOATS_H
+#ifndef TSR_QUANT_FLOATS_H
+#define TSR_QUANT_FLOATS_H
 
 #include <math.h>
 #include <stdint.h>

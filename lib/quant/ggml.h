@@ -1,6 +1,6 @@
 /* Decoders for ggml's block types. Products and sums are taken in ggml's order, so the values equal its own. */
-#ifndef TSR_GGML_H
-#define TSR_GGML_H
+#ifndef TSR_QUANT_GGML_H
+#define TSR_QUANT_GGML_H
 
 #include "quant/floats.h"
 #include "tsrdb.h"

@@ -1,7 +1,7 @@
 /* The inner loops, once for each instruction set. All give the reference's results bit for bit, take any length and
  * alignment, and touch nothing outside their buffers. They depend on no other part of the library. */
-#ifndef TSR_KERNELS_H
-#define TSR_KERNELS_H
+#ifndef TSR_QUANT_KERNELS_H
+#define TSR_QUANT_KERNELS_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -26,7 +26,7 @@ tsr_status tsr_quantizer_blame(const tsr_quantizer *quantizer, tsr_status status
 static tsr_status check_input(const tsr_tensor *input, const tsr_recipe *recipe, tsr_error *err) {
     if (input->quant)
         return TSR_FAIL(err, TSR_ERR_QUANT, "it is quantized already");
-    if (!tsr_is_plain_float(input->dtype))
+    if (!tsr_is_wide_float(input->dtype))
         return TSR_FAIL(err, TSR_ERR_DTYPE, "the dtype is %s, expected f64, f32, f16 or bf16",
                         tsr_dtype_name(input->dtype));
     if (tsr_value_count(input->rank, input->shape) == 0)

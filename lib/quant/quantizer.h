@@ -1,7 +1,7 @@
 /* Quantizes one tensor in two passes: the first finds every scale, and the second can then make any stretch of the
  * payload. */
-#ifndef TSR_QUANTIZER_H
-#define TSR_QUANTIZER_H
+#ifndef TSR_QUANT_QUANTIZER_H
+#define TSR_QUANT_QUANTIZER_H
 
 #include "quant/walk.h"
 #include "tsrdb_quant.h"

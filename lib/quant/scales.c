@@ -2,7 +2,7 @@
 #include <float.h>
 #include <stdio.h>
 
-#include "base/threads.h"
+#include "os/parallel.h"
 #include "quant/kernels.h"
 #include "quant/quantizer.h"
 #include "tensor/tensor.h"

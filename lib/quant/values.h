@@ -1,9 +1,9 @@
 /* Reads stored values of any convertible dtype as floats, and writes floats in a target dtype, a chunk at a time. */
-#ifndef TSR_VALUES_H
-#define TSR_VALUES_H
+#ifndef TSR_QUANT_VALUES_H
+#define TSR_QUANT_VALUES_H
 
 #include "quant/floats.h"
-#include "tsrdb.h"
+#include "tensor/float_dtypes.h"
 
 /* The most values that one call takes. Buffers of this many live on the stack, and in the fastest cache. */
 enum { TSR_CHUNK = 2048 };
@@ -36,11 +36,6 @@ const tsr_f64 *tsr_span_f64(const tsr_span *span, bool to_odd, tsr_f64 *buffer);
 /* `out` may be `values` itself if it has the same dtype. */
 void tsr_cast_f32(const tsr_f32 *values, size_t count, tsr_dtype to, void *out);
 void tsr_cast_f64(const tsr_f64 *values, size_t count, tsr_dtype to, void *out);
-
-/* Whether this is one of the four dtypes that conversions give and quantization takes. */
-static inline bool tsr_is_plain_float(tsr_dtype dtype) {
-    return dtype == TSR_DTYPE_F64 || dtype == TSR_DTYPE_F32 || dtype == TSR_DTYPE_F16 || dtype == TSR_DTYPE_BF16;
-}
 
 static inline bool tsr_is_signed(const tsr_dtype_info *type) {
     return type->kind == TSR_KIND_SIGNED || type->kind == TSR_KIND_QSIGNED;

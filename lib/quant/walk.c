@@ -1,6 +1,6 @@
 #include "quant/walk.h"
 
-#include "base/threads.h"
+#include "os/parallel.h"
 
 /* Extends `inner` over the axis just outside it, if both the values and their scales then still form one row. */
 static bool fuse(tsr_walk_axis *inner, const tsr_walk_axis *outer) {

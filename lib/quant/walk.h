@@ -1,6 +1,6 @@
 /* Finds the values of part of a tensor, in row-major order, and the scales that go with them. */
-#ifndef TSR_WALK_H
-#define TSR_WALK_H
+#ifndef TSR_QUANT_WALK_H
+#define TSR_QUANT_WALK_H
 
 #include "base/base.h"
 #include "quant/values.h"

@@ -89,12 +89,12 @@ tsr_status tsr_quant_check_layout(const tsr_quant *quant, const tsr_tensor *tens
     uint64_t expected = tsr_quant_grid_size(tensor->rank, tensor->shape, quant->block);
     if (expected > INT64_MAX / sizeof(double))
         return REFUSE(TSR_ERR_QUANT, "shape %s has too many blocks to give each a scale",
-                      tsr_format_shape(tensor->rank, tensor->shape).text);
+                      tsr_describe_shape(tensor->rank, tensor->shape).text);
     if (quant->count != expected)
         return REFUSE(TSR_ERR_QUANT, "found %" PRIu64 " scales, expected %" PRIu64 " for shape %s %s%s", quant->count,
-                      expected, tsr_format_shape(tensor->rank, tensor->shape).text,
+                      expected, tsr_describe_shape(tensor->rank, tensor->shape).text,
                       quant->block ? "in blocks of " : "as one block",
-                      quant->block ? tsr_format_shape(tensor->rank, quant->block).text : "");
+                      quant->block ? tsr_describe_shape(tensor->rank, quant->block).text : "");
     return TSR_OK;
 }
 
@@ -180,7 +180,7 @@ static tsr_status check_strides(const tsr_tensor *tensor, const char *name, tsr_
 static tsr_status check_payload(tsr_tensor *tensor, uint64_t size, const char *name, tsr_error *err) {
     if (tensor->size != size)
         return REFUSE(TSR_ERR_SHAPE, "the payload has %" PRIu64 " bytes, but %s %s needs %" PRIu64, tensor->size,
-                      tsr_dtype_name(tensor->dtype), tsr_format_shape(tensor->rank, tensor->shape).text, size);
+                      tsr_dtype_name(tensor->dtype), tsr_describe_shape(tensor->rank, tensor->shape).text, size);
     if (!tensor->data && size > 0)
         return REFUSE(TSR_ERR_ARGUMENT, "data is NULL, expected %" PRIu64 " bytes", size);
     if (!tsr_strides_are_packed(tensor))
@@ -197,9 +197,9 @@ static tsr_status check_shard(const tsr_tensor *tensor, const char *name, tsr_er
         uint64_t global = shard->global_shape[axis];
         if (global > INT64_MAX || shard->offset[axis] > global || tensor->shape[axis] > global - shard->offset[axis])
             return REFUSE(TSR_ERR_SHAPE, "a shard of shape %s at %s does not fit the global shape %s",
-                          tsr_format_shape(tensor->rank, tensor->shape).text,
-                          tsr_format_shape(tensor->rank, shard->offset).text,
-                          tsr_format_shape(tensor->rank, shard->global_shape).text);
+                          tsr_describe_shape(tensor->rank, tensor->shape).text,
+                          tsr_describe_shape(tensor->rank, shard->offset).text,
+                          tsr_describe_shape(tensor->rank, shard->global_shape).text);
     }
     return TSR_OK;
 }

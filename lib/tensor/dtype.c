@@ -1,6 +1,4 @@
 /* The table of dtypes, and the sizes that follow from it. */
-#include <stdio.h>
-
 #include "base/base.h"
 #include "tensor/layout.h"
 #include "tensor/tensor.h"
@@ -37,15 +35,6 @@ uint64_t tsr_value_count(uint32_t rank, const uint64_t *shape) {
     return count;
 }
 
-tsr_shape_text tsr_format_shape(uint32_t rank, const uint64_t *shape) {
-    tsr_shape_text out = {"["};
-    size_t used = 1;
-    for (uint32_t axis = 0; axis < rank; axis++)
-        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%" PRIu64, axis ? ", " : "", shape[axis]);
-    out.text[used] = ']';
-    return out;
-}
-
 /* Returns false if a dimension, the count of values or the size passes INT64_MAX. */
 static bool measure(const tsr_dtype_info *info, uint32_t rank, const uint64_t *shape, uint64_t *size) {
     int64_t values = 1;
@@ -74,11 +63,11 @@ tsr_status tsr_payload_size(tsr_dtype dtype, uint32_t rank, const uint64_t *shap
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the %s is NULL", out ? "shape" : "output");
     if (info->kind == TSR_KIND_BLOCK && (rank == 0 || shape[rank - 1] % info->unit_values != 0))
         return TSR_FAIL(err, TSR_ERR_SHAPE, "shape %s splits a block: %s needs a last dimension divisible by %" PRIu32,
-                        tsr_format_shape(rank, shape).text, info->name, info->unit_values);
+                        tsr_describe_shape(rank, shape).text, info->name, info->unit_values);
     uint64_t size = 0;
     if (!measure(info, rank, shape, &size))
         return TSR_FAIL(err, TSR_ERR_SHAPE, "shape %s of %s overflows: dimensions, values and bytes must be below 2^63",
-                        tsr_format_shape(rank, shape).text, info->name);
+                        tsr_describe_shape(rank, shape).text, info->name);
     *out = size;
     return TSR_OK;
 }

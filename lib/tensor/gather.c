@@ -131,22 +131,22 @@ void tsr_layout_gather(const tsr_layout *layout, void *out) {
         p.out_pitch = pitch[row_axis];
         count[row_axis] = 1;
     }
-    tsr_cursor from = {0}, to = {0};
+    tsr_odometer from = {0}, to = {0};
     do {
         copy_plane((uint8_t *)out + to.offset, layout->data + from.offset, &p, (int64_t)layout->run);
-        tsr_cursor_next(&to, last, count, pitch);
-    } while (tsr_cursor_next(&from, last, count, layout->stride));
+        tsr_odometer_next(&to, last, count, pitch);
+    } while (tsr_odometer_next(&from, last, count, layout->stride));
 }
 
 /* For runs so long that copying them first would gain nothing. */
 static tsr_status stream_runs(const tsr_layout *layout, uint64_t unit_bytes, tsr_sink sink, tsr_error *err) {
     uint64_t piece = PIECE_BYTES / unit_bytes * unit_bytes;
-    tsr_cursor cursor = {0};
+    tsr_odometer cursor = {0};
     do {
         const uint8_t *run = layout->data + cursor.offset;
         for (uint64_t done = 0; done < layout->run; done += piece)
             TSR_TRY(sink.write(sink.context, run + done, tsr_min(piece, layout->run - done), err));
-    } while (tsr_cursor_next(&cursor, layout->rank, layout->count, layout->stride));
+    } while (tsr_odometer_next(&cursor, layout->rank, layout->count, layout->stride));
     return TSR_OK;
 }
 
@@ -160,7 +160,7 @@ static tsr_status stream_pieces(const tsr_layout *layout, uint8_t *buffer, tsr_s
     memcpy(piece.count, layout->count + cut, piece.rank * sizeof *piece.count);
     memcpy(piece.stride, layout->stride + cut, piece.rank * sizeof *piece.stride);
 
-    tsr_cursor cursor = {0};
+    tsr_odometer cursor = {0};
     do {
         for (uint64_t done = 0; done < layout->count[cut]; done += piece.count[0]) {
             piece.count[0] = tsr_min(PIECE_BYTES / inner_bytes, layout->count[cut] - done);
@@ -168,7 +168,7 @@ static tsr_status stream_pieces(const tsr_layout *layout, uint8_t *buffer, tsr_s
             tsr_layout_gather(&piece, buffer);
             TSR_TRY(sink.write(sink.context, buffer, piece.count[0] * inner_bytes, err));
         }
-    } while (tsr_cursor_next(&cursor, cut, layout->count, layout->stride));
+    } while (tsr_odometer_next(&cursor, cut, layout->count, layout->stride));
     return TSR_OK;
 }
 
@@ -196,7 +196,7 @@ typedef struct {
     tsr_axis along; /* The last axis. */
     uint64_t column;
     /* Rows are found by offsets in values if the tensor is packed, and in bytes if it is strided. */
-    tsr_cursor row;
+    tsr_odometer row;
     uint32_t rank;
     uint64_t count[TSR_MAX_RANK];
     int64_t stride[TSR_MAX_RANK];
@@ -246,7 +246,7 @@ static void read_bits(bit_reader *reader, uint64_t count, uint8_t *out) {
         reader->column += take;
         if (reader->column == reader->along.count) {
             reader->column = 0;
-            tsr_cursor_next(&reader->row, reader->rank, reader->count, reader->stride);
+            tsr_odometer_next(&reader->row, reader->rank, reader->count, reader->stride);
         }
     }
     if (pending_bits > 0)

@@ -1,8 +1,9 @@
 /* Where values lie in memory: the geometry that checking, slicing and copying share. */
-#ifndef TSR_LAYOUT_H
-#define TSR_LAYOUT_H
+#ifndef TSR_TENSOR_LAYOUT_H
+#define TSR_TENSOR_LAYOUT_H
 
 #include "base/base.h"
+#include "tensor/shape_text.h"
 #include "tensor/view.h"
 
 /* Runs of `run` bytes on a strided grid, in row-major order of the values. Rank 0 is a single run. */
@@ -18,10 +19,11 @@ typedef struct {
 typedef struct {
     int64_t offset;
     uint64_t index[TSR_MAX_RANK];
-} tsr_cursor;
+} tsr_odometer;
 
 /* Returns false after the last point. */
-static inline bool tsr_cursor_next(tsr_cursor *cursor, uint32_t rank, const uint64_t *count, const int64_t *stride) {
+static inline bool tsr_odometer_next(tsr_odometer *cursor, uint32_t rank, const uint64_t *count,
+                                     const int64_t *stride) {
     for (uint32_t axis = rank; axis-- > 0;) {
         if (++cursor->index[axis] < count[axis]) {
             cursor->offset += stride[axis];
@@ -42,12 +44,6 @@ static inline uint64_t tsr_packed_bytes(const tsr_dtype_info *info, uint64_t val
     return values / info->unit_values * info->unit_bytes +
            tsr_ceil_div(values % info->unit_values * info->unit_bytes, info->unit_values);
 }
-
-/* A shape as "[2, 3]", for messages. */
-typedef struct {
-    char text[TSR_MAX_RANK * sizeof "18446744073709551615," + sizeof "[]"];
-} tsr_shape_text;
-tsr_shape_text tsr_format_shape(uint32_t rank, const uint64_t *shape);
 
 /* Whether a tensor's strides put its values where packing would. */
 bool tsr_strides_are_packed(const tsr_tensor *tensor);

@@ -164,7 +164,7 @@ tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap,
     uint64_t count[TSR_MAX_RANK], pitch = 1, extent = 1;
     int64_t stride[TSR_MAX_RANK];
     uint32_t walked = whole->rank;
-    tsr_cursor cursor = {0};
+    tsr_odometer cursor = {0};
     for (uint32_t i = whole->rank; i-- > 0; pitch *= whole->shape[i]) {
         const tsr_axis *axis = &selection->axes[i];
         uint64_t step = tsr_magnitude(axis->step) * pitch;
@@ -187,7 +187,7 @@ tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap,
             begin = from;
         }
         end = tsr_min(tsr_ceil_div(first + extent, info->unit_values) * info->unit_bytes, whole->size);
-    } while (tsr_cursor_next(&cursor, walked, count, stride));
+    } while (tsr_odometer_next(&cursor, walked, count, stride));
     return visit(context, begin, end);
 }
 

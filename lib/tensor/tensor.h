@@ -1,6 +1,6 @@
 /* Checks and copies of plain tensor descriptions. Messages name the tensor as `name`. */
-#ifndef TSR_TENSOR_H
-#define TSR_TENSOR_H
+#ifndef TSR_TENSOR_TENSOR_H
+#define TSR_TENSOR_TENSOR_H
 
 #include "tsrdb.h"
 

@@ -1,6 +1,6 @@
 /* The inside of a view, for the layers that make views and those that read through them. */
-#ifndef TSR_VIEW_H
-#define TSR_VIEW_H
+#ifndef TSR_TENSOR_VIEW_H
+#define TSR_TENSOR_VIEW_H
 
 #include <stdatomic.h>
 

@@ -3,6 +3,7 @@
 
 #include "model.h"
 #include "os/file.h"
+#include "store/format/names.h"
 #include "store/read/stack.h"
 
 #define WRONG(err, ...) TSR_FAIL(err, WRONG_ANSWER, __VA_ARGS__)
@@ -253,7 +254,7 @@ typedef struct {
 
 static void mark_live(live_files *live, uint64_t id, tsr_file_kind kind) {
     tsr_file_name name = tsr_name_file(id, kind);
-    MUST(tsr_table_set(&live->names, tsr_text(name.text), TSR_NO_BYTES, &last_error));
+    MUST(tsr_table_set(&live->names, tsr_string_bytes(name.text), TSR_NO_BYTES, &last_error));
 }
 
 static tsr_status mark_tensor(void *context, tsr_bytes name, const tsr_header *header, tsr_error *err) {
@@ -281,12 +282,12 @@ void require_no_dead_files(const char *path) {
     live_files live = {.store = open_store(path)};
     const char *const permanent[] = {".", "..", "HEAD", "lock", "damaged"};
     for (size_t i = 0; i < TSR_COUNT_OF(permanent); i++)
-        MUST(tsr_table_set(&live.names, tsr_text(permanent[i]), TSR_NO_BYTES, &last_error));
+        MUST(tsr_table_set(&live.names, tsr_string_bytes(permanent[i]), TSR_NO_BYTES, &last_error));
     MUST(tsr_store_collections(live.store, false, mark_collection, &live, &last_error));
     DIR *directory = opendir(path);
     REQUIRE(directory);
     for (const struct dirent *entry; (entry = readdir(directory));)
-        if (!tsr_table_get(&live.names, tsr_text(entry->d_name), NULL))
+        if (!tsr_table_get(&live.names, tsr_string_bytes(entry->d_name), NULL))
             give_up("the dead file %s stays", entry->d_name);
     closedir(directory);
     tsr_table_clear(&live.names);

@@ -5,6 +5,7 @@
 #include "image.h"
 #include "model.h"
 #include "os/file.h"
+#include "store/format/names.h"
 #include "store/read/snapshot.h"
 
 enum { PAGE = 4096, SEGMENT = 128 << 10, MOST_SHARERS = 3 };

@@ -6,10 +6,11 @@
 enum { CHECKSUM_AT = 8, LENGTH_AT = 16, PREFIX_WORDS_AFTER_VERSION = 4 };
 
 /* Whatever decodes must encode to something that decodes to the same. */
-static void check_manifest(const tsr_record *record) {
+static void check_manifest(const tsr_listing *record) {
     tsr_manifest first, second;
     if (tsr_manifest_decode(record->encoded, &first, NULL) == TSR_OK) {
-        hold(tsr_bytes_compare(tsr_text(first.name), record->name) == 0 && first.generation == record->generation);
+        hold(tsr_bytes_compare(tsr_string_bytes(first.name), record->name) == 0 &&
+             first.generation == record->generation);
         for (size_t i = 0; i < first.file_count; i++)
             hold(tsr_manifest_file(&first, first.files[i].id) == &first.files[i]);
         tsr_encoder once = {0}, twice = {0};

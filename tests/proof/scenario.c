@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "os/file.h"
+#include "store/format/names.h"
 #include "store/read/snapshot.h"
 
 enum { BLOCK = 256 << 10, DEEP = 140 };

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "base/threads.h"
+#include "os/parallel.h"
 #include "swaps.h"
 
 enum { BIG = 5 << 20, HEADERS = 300 };

@@ -84,7 +84,7 @@ static void stage_with_field(tsr_txn *txn, const char *name, const uint8_t field
     tsr_draft *draft;
     OK(tsr_txn_draft(txn, NULL, &draft, &err));
     tsr_header header = {.dtype = TSR_DTYPE_U8, .rank = 1, .fields = {field, 3}};
-    OK(tsr_draft_stage(draft, tsr_text(name), &header, &err));
+    OK(tsr_draft_stage(draft, tsr_string_bytes(name), &header, &err));
 }
 
 static void later_header_fields_survive_merges(void **state) {

@@ -10,20 +10,12 @@
 enum { CHECKSUM_AT = 8, LENGTH_AT = 16, PREFIX_SIZE = 64, COPY_ALIGNMENT = 4096, MIN_RECORD = 16 };
 static const char magic[8] = "\x89TSRDB\r\n";
 
-bool tsr_record_of(tsr_bytes encoded, tsr_record *out) {
+bool tsr_listing_of(tsr_bytes encoded, tsr_listing *out) {
     tsr_decoder in = tsr_decode(encoded);
     out->encoded = encoded;
     out->name = tsr_take_raw(&in, tsr_take_at_most(&in, TSR_MAX_NAME));
     out->generation = tsr_take_number(&in);
     return !in.failed;
-}
-
-tsr_name tsr_name_of(tsr_bytes name) {
-    tsr_name copy;
-    size_t size = tsr_min(name.size, TSR_MAX_NAME);
-    memcpy(copy.text, name.data, size);
-    copy.text[size] = '\0';
-    return copy;
 }
 
 static tsr_status check_copy(tsr_bytes copy, const char *path, uint64_t *length, tsr_error *err) {
@@ -57,7 +49,7 @@ static tsr_status decode_body(tsr_decoder *in, const char *path, tsr_head *out, 
     if (!(out->records = malloc((out->count + 1) * sizeof *out->records)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < out->count; i++)
-        tsr_require(in, tsr_record_of(tsr_take_bytes(in), &out->records[i]));
+        tsr_require(in, tsr_listing_of(tsr_take_bytes(in), &out->records[i]));
     return tsr_take_later_fields(in, path, &out->fields, err);
 }
 
@@ -155,7 +147,7 @@ tsr_status tsr_head_check_writable(const tsr_head *head, const char *directory, 
 }
 
 static int oldest_first(const void *left, const void *right) {
-    const tsr_record *a = left, *b = right;
+    const tsr_listing *a = left, *b = right;
     if (a->generation != b->generation)
         return a->generation < b->generation ? -1 : 1;
     return tsr_bytes_compare(a->name, b->name);
@@ -233,8 +225,8 @@ tsr_status tsr_head_publish(const char *directory, tsr_head *head, tsr_error *er
     return status;
 }
 
-const tsr_record *tsr_head_find(const tsr_head *head, const char *collection) {
-    tsr_bytes name = tsr_text(collection);
+const tsr_listing *tsr_head_find(const tsr_head *head, const char *collection) {
+    tsr_bytes name = tsr_string_bytes(collection);
     for (size_t i = head->count; i-- > 0;)
         if (head->records[i].name.size == name.size && tsr_bytes_compare(head->records[i].name, name) == 0)
             return &head->records[i];

@@ -1,22 +1,23 @@
 /* HEAD, the root of a store and its only file that is ever replaced. */
-#ifndef TSR_HEAD_H
-#define TSR_HEAD_H
+#ifndef TSR_STORE_FORMAT_HEAD_H
+#define TSR_STORE_FORMAT_HEAD_H
 
 #include "store/format/manifest.h"
+#include "store/format/names.h"
 
 /* A manifest, read no further than is needed to find and order it. */
 typedef struct {
     tsr_bytes name, encoded;
     uint64_t generation;
-} tsr_record;
+} tsr_listing;
 
 typedef struct {
     uint64_t checksum, store_id, generation;
     uint64_t write_features;
     size_t count;
-    tsr_record *records; /* Oldest first. */
-    tsr_bytes fields;    /* From a later release, kept as they are. */
-    uint8_t *storage;    /* What the rest points into. */
+    tsr_listing *records; /* Oldest first. */
+    tsr_bytes fields;     /* From a later release, kept as they are. */
+    uint8_t *storage;     /* What the rest points into. */
 } tsr_head;
 
 /* Reads whichever copy is sound. A failure leaves nothing to free. */
@@ -39,16 +40,10 @@ tsr_status tsr_head_check_writable(const tsr_head *head, const char *directory, 
 tsr_status tsr_head_publish(const char *directory, tsr_head *head, tsr_error *err);
 
 /* Skims an encoded manifest. Returns false if it is malformed. */
-bool tsr_record_of(tsr_bytes encoded, tsr_record *out);
+bool tsr_listing_of(tsr_bytes encoded, tsr_listing *out);
 
 /* NULL if there is no such collection. */
-const tsr_record *tsr_head_find(const tsr_head *head, const char *collection);
-
-/* A record's name as a string. */
-typedef struct {
-    char text[TSR_MAX_NAME + 1];
-} tsr_name;
-tsr_name tsr_name_of(tsr_bytes name);
+const tsr_listing *tsr_head_find(const tsr_head *head, const char *collection);
 
 void tsr_head_free(tsr_head *head);
 

@@ -1,6 +1,6 @@
 /* A tensor's header, as an index holds it. docs/format.md gives the bytes. */
-#ifndef TSR_HEADER_H
-#define TSR_HEADER_H
+#ifndef TSR_STORE_FORMAT_HEADER_H
+#define TSR_STORE_FORMAT_HEADER_H
 
 #include "base/codec.h"
 

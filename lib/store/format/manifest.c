@@ -54,7 +54,7 @@ tsr_status tsr_manifest_decode(tsr_bytes encoded, tsr_manifest *out, tsr_error *
 }
 
 void tsr_manifest_encode(tsr_encoder *out, const tsr_manifest *manifest) {
-    tsr_put_bytes(out, tsr_text(manifest->name));
+    tsr_put_bytes(out, tsr_string_bytes(manifest->name));
     tsr_put_number(out, manifest->generation);
     tsr_put_number(out, manifest->modified);
     tsr_put_number(out, manifest->tensors);

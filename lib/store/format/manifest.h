@@ -1,6 +1,6 @@
 /* All that HEAD says of one collection: its counts, its stack of indexes and the data files that it uses. */
-#ifndef TSR_MANIFEST_H
-#define TSR_MANIFEST_H
+#ifndef TSR_STORE_FORMAT_MANIFEST_H
+#define TSR_STORE_FORMAT_MANIFEST_H
 
 #include "store/format/header.h"
 

@@ -1,17 +1,13 @@
 #include "store/format/meta.h"
 
+#include "tensor/value_width.h"
+
 enum { WORD = sizeof(uint64_t), VALUE_PREFIX = 2 * WORD, IS_ARRAY = 1 << 8 };
 
 /* The directory has one row for each key. Offsets count from the start of the metadata. */
 typedef struct {
     uint64_t key_at, key_size, value_at, value_size;
 } directory_row;
-
-static const uint8_t number_sizes[] = {
-    [TSR_VALUE_BOOL] = 1, [TSR_VALUE_U8] = 1,  [TSR_VALUE_I8] = 1,  [TSR_VALUE_U16] = 2,
-    [TSR_VALUE_I16] = 2,  [TSR_VALUE_U32] = 4, [TSR_VALUE_I32] = 4, [TSR_VALUE_U64] = 8,
-    [TSR_VALUE_I64] = 8,  [TSR_VALUE_F32] = 4, [TSR_VALUE_F64] = 8,
-};
 
 static bool string_ends_fit(const tsr_value *array) {
     if (array->count > array->size / WORD)
@@ -32,9 +28,9 @@ static bool size_fits_type(const tsr_value *value) {
         return !value->is_array || string_ends_fit(value);
     if (value->type == TSR_VALUE_BYTES || value->type == TSR_VALUE_JSON)
         return !value->is_array;
-    if (value->type < TSR_VALUE_BOOL || value->type > TSR_VALUE_F64)
+    size_t item = tsr_value_width(value->type);
+    if (item == 0)
         return true;
-    size_t item = number_sizes[value->type];
     return value->size % item == 0 && value->size / item == (value->is_array ? value->count : 1);
 }
 
@@ -76,10 +72,10 @@ static directory_row row_at(const tsr_meta *meta, size_t index) {
     return row;
 }
 
-tsr_entry tsr_meta_entry(const tsr_meta *meta, size_t index) {
+tsr_pair tsr_meta_pair(const tsr_meta *meta, size_t index) {
     const uint8_t *base = meta->encoded;
     directory_row row = row_at(meta, index);
-    return (tsr_entry){{base + row.key_at, row.key_size}, {base + row.value_at, row.value_size}};
+    return (tsr_pair){{base + row.key_at, row.key_size}, {base + row.value_at, row.value_size}};
 }
 
 static bool holds_terminated(tsr_bytes encoded, uint64_t at, uint64_t size) {
@@ -98,9 +94,9 @@ bool tsr_meta_open(tsr_bytes encoded, tsr_meta *out) {
         if (!holds_terminated(encoded, row.key_at, row.key_size) ||
             !holds_terminated(encoded, row.value_at, row.value_size))
             return false;
-        tsr_entry entry = tsr_meta_entry(&meta, i);
+        tsr_pair entry = tsr_meta_pair(&meta, i);
         if (memchr(entry.key.data, 0, entry.key.size) || !tsr_value_is_sound(entry.value) ||
-            (i > 0 && tsr_bytes_compare(tsr_meta_entry(&meta, i - 1).key, entry.key) >= 0))
+            (i > 0 && tsr_bytes_compare(tsr_meta_pair(&meta, i - 1).key, entry.key) >= 0))
             return false;
     }
     *out = meta;
@@ -109,18 +105,18 @@ bool tsr_meta_open(tsr_bytes encoded, tsr_meta *out) {
 
 typedef struct {
     const tsr_meta *before;
-    const tsr_entry *edits;
+    const tsr_pair *edits;
     size_t edit_count, next_old, next_edit;
 } edited_meta;
 
-static bool next_entry(edited_meta *walk, tsr_entry *entry) {
+static bool next_entry(edited_meta *walk, tsr_pair *entry) {
     for (;;) {
         bool old_left = walk->next_old < walk->before->count, edit_left = walk->next_edit < walk->edit_count;
         if (!old_left && !edit_left)
             return false;
         int order = old_left ? -1 : 1;
         if (old_left)
-            *entry = tsr_meta_entry(walk->before, walk->next_old);
+            *entry = tsr_meta_pair(walk->before, walk->next_old);
         if (old_left && edit_left)
             order = tsr_bytes_compare(entry->key, walk->edits[walk->next_edit].key);
         walk->next_old += order <= 0;
@@ -138,9 +134,9 @@ static uint64_t put_terminated(tsr_encoder *out, tsr_bytes bytes) {
     return at;
 }
 
-void tsr_meta_encode(tsr_encoder *out, const tsr_meta *before, const tsr_entry *edits, size_t count) {
+void tsr_meta_encode(tsr_encoder *out, const tsr_meta *before, const tsr_pair *edits, size_t count) {
     const edited_meta start = {.before = before, .edits = edits, .edit_count = count};
-    tsr_entry entry;
+    tsr_pair entry;
     size_t entries = 0;
     for (edited_meta walk = start; next_entry(&walk, &entry);)
         entries++;
@@ -161,7 +157,7 @@ void tsr_meta_encode(tsr_encoder *out, const tsr_meta *before, const tsr_entry *
 bool tsr_meta_at(const tsr_meta *meta, size_t index, const char **key, tsr_value *value) {
     if (!meta || index >= meta->count)
         return false;
-    tsr_entry entry = tsr_meta_entry(meta, index);
+    tsr_pair entry = tsr_meta_pair(meta, index);
     if (key)
         *key = (const char *)entry.key.data;
     if (value)
@@ -172,7 +168,7 @@ bool tsr_meta_at(const tsr_meta *meta, size_t index, const char **key, tsr_value
 bool tsr_meta_get(const tsr_meta *meta, const char *key, tsr_value *value) {
     for (size_t low = 0, high = meta && key ? meta->count : 0; low < high;) {
         size_t middle = low + (high - low) / 2;
-        int order = tsr_bytes_compare(tsr_text(key), tsr_meta_entry(meta, middle).key);
+        int order = tsr_bytes_compare(tsr_string_bytes(key), tsr_meta_pair(meta, middle).key);
         if (order == 0)
             return tsr_meta_at(meta, middle, NULL, value);
         if (order < 0)

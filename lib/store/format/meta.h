@@ -1,6 +1,6 @@
 /* Typed metadata, encoded so that values can be borrowed in place. docs/format.md gives the bytes. */
-#ifndef TSR_META_H
-#define TSR_META_H
+#ifndef TSR_STORE_FORMAT_META_H
+#define TSR_STORE_FORMAT_META_H
 
 #include "base/codec.h"
 
@@ -13,10 +13,10 @@ bool tsr_value_is_sound(tsr_bytes encoded);
 bool tsr_meta_open(tsr_bytes encoded, tsr_meta *out);
 
 /* Entry `index`, as the edit that would set it. */
-tsr_entry tsr_meta_entry(const tsr_meta *meta, size_t index);
+tsr_pair tsr_meta_pair(const tsr_meta *meta, size_t index);
 
 /* Encodes `before` with `edits` into an empty encoder. The edits are in order of keys, each with what tsr_value_encode
  * made, or with no bytes to remove the key. No keys encode as no bytes. */
-void tsr_meta_encode(tsr_encoder *out, const tsr_meta *before, const tsr_entry *edits, size_t count);
+void tsr_meta_encode(tsr_encoder *out, const tsr_meta *before, const tsr_pair *edits, size_t count);
 
 #endif

@@ -1,15 +1,11 @@
 #include "store/io/data_file.h"
 
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/hash.h"
 #include "os/file.h"
-
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
+#include "store/format/names.h"
 
 #define VERIFIED_GRAIN (4 * TSR_KIB) /* Smaller blocks hash faster than a record of them could be fetched. */
 #define PRESENT_GRAIN (64 * TSR_KIB)
@@ -25,11 +21,6 @@ static void set_bit(atomic_uint_least64_t *bits, uint64_t index) {
     atomic_fetch_or_explicit(&bits[index / 64], (uint64_t)1 << index % 64, memory_order_relaxed);
 }
 
-int tsr_advise(const void *data, size_t size, int advice) {
-    size_t into_page = (uintptr_t)data % (size_t)getpagesize();
-    return madvise((char *)data - into_page, size + into_page, advice) == 0 ? 0 : errno;
-}
-
 static tsr_status map_file(tsr_data_file *file, int fd, tsr_error *err) {
     struct stat facts;
     if (fstat(fd, &facts) != 0)
@@ -42,12 +33,9 @@ static tsr_status map_file(tsr_data_file *file, int fd, tsr_error *err) {
     if (!(file->verified = calloc(verified_words + present_words, sizeof *file->verified)))
         return tsr_out_of_memory(err);
     file->present = file->verified + verified_words;
-    void *map = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fd, 0);
-    if (map == MAP_FAILED)
-        return tsr_fail_system(err, errno, "map", file->path);
-    file->map = map;
+    TSR_TRY(tsr_map_shared(fd, file->size, file->path, &file->map, err));
     if (file->size >= TSR_HUGE_PAGE)
-        tsr_advise(map, file->size, MADV_HUGEPAGE);
+        tsr_advise(file->map, file->size, TSR_ADVISE_HUGE_PAGES);
     return TSR_OK;
 }
 
@@ -87,8 +75,7 @@ tsr_data_file *tsr_data_file_retain(tsr_data_file *file) {
 void tsr_data_file_release(tsr_data_file *file) {
     if (!file || atomic_fetch_sub(&file->references, 1) != 1)
         return;
-    if (file->map)
-        munmap((void *)file->map, file->size);
+    tsr_unmap_pages(file->map, file->size);
     free(file->verified);
     free(file);
 }
@@ -110,19 +97,17 @@ tsr_status tsr_extent_locate(const tsr_data_file *file, const tsr_extent *extent
     return TSR_OK;
 }
 
-/* Touching a page that was cut off or cannot be read raises SIGBUS; asking the kernel to map it gives an error. */
+/* Turns what would be a SIGBUS into an error. */
 static tsr_status make_present(tsr_data_file *file, uint64_t offset, uint64_t size, tsr_error *err) {
     uint64_t first = offset / PRESENT_GRAIN, last = (offset + size - 1) / PRESENT_GRAIN;
     bool small = size < PRESENT_GRAIN;
     if (small && has_bit(file->present, first) && has_bit(file->present, last))
         return TSR_OK;
     uint64_t begin = first * PRESENT_GRAIN, end = tsr_min((last + 1) * PRESENT_GRAIN, file->size);
-    int code;
-    while ((code = tsr_advise(file->map + begin, end - begin, MADV_POPULATE_READ)) == EINTR)
-        continue;
+    int code = tsr_fault_in(file->map + begin, end - begin);
     if (code == ENOMEM)
         return tsr_fail_system(err, code, "read", file->path);
-    if (code == EFAULT || code == EIO || code == EHWPOISON) /* Kernels before 5.14 only refuse the advice. */
+    if (code != 0)
         return TSR_FAIL(err, TSR_ERR_CORRUPT, "bytes %" PRIu64 " to %" PRIu64 " of %s cannot be read", begin, end,
                         file->path);
     if (small) {
@@ -242,13 +227,13 @@ tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, const 
 }
 
 bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other,
-                        tsr_crew *crew) {
+                        tsr_workers *workers) {
     if (prepare(file, extent, NULL) != TSR_OK)
         return false;
     shared_check check = {
         .file = file, .extent = extent, .begin = begin, .end = begin + other.size, .other = other.data};
     if (other.size <= TASK_SIZE)
         return verify_blocks(file, extent, check.begin, check.end, check.other, NULL) == TSR_OK;
-    tsr_crew_run(crew, count_pieces(&check), check_piece, &check);
+    tsr_workers_run(workers, count_pieces(&check), check_piece, &check);
     return !atomic_load(&check.failed);
 }

@@ -1,11 +1,12 @@
 /* A published data file, mapped, with a record of which of its blocks have been verified. */
-#ifndef TSR_DATA_FILE_H
-#define TSR_DATA_FILE_H
+#ifndef TSR_STORE_IO_DATA_FILE_H
+#define TSR_STORE_IO_DATA_FILE_H
 
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "base/threads.h"
+#include "os/mapping.h"
+#include "os/parallel.h"
 #include "store/format/header.h"
 
 /* Counted, and safe for any threads. It holds no descriptor. */
@@ -45,11 +46,7 @@ tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent,
 tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, const uint8_t **out, tsr_error *err);
 
 /* Whether the bytes from `begin` of an extent verify and equal `other`. */
-bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other, tsr_crew *crew);
-
-/* madvise for the pages that hold a range. Returns an errno value. */
-int tsr_advise(const void *data, size_t size, int advice);
-
-#define TSR_HUGE_PAGE (2 * TSR_MIB)
+bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other,
+                        tsr_workers *workers);
 
 #endif

@@ -1,6 +1,6 @@
 /* Lays extents out in a new data file, one at a time, and checksums them. */
-#ifndef TSR_EXTENT_WRITER_H
-#define TSR_EXTENT_WRITER_H
+#ifndef TSR_STORE_IO_EXTENT_WRITER_H
+#define TSR_STORE_IO_EXTENT_WRITER_H
 
 #include "base/hash.h"
 #include "store/format/header.h"

@@ -1,16 +1,16 @@
 #include "store/io/file_writer.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
-#include "base/threads.h"
-#include "store/io/data_file.h"
+#include "os/mapping.h"
+#include "os/parallel.h"
+#include "os/random.h"
 
 #define PAGE TSR_HUGE_PAGE
 
 tsr_status tsr_spool_open(tsr_spool *spool, const char *directory, tsr_error *err) {
     *spool = (tsr_spool){.fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    TSR_TRY(tsr_new_id(&spool->id, err));
+    TSR_TRY(tsr_random_id(&spool->id, err));
     tsr_locate(&spool->path, directory, spool->id, TSR_DATA_FILE);
     return TSR_OK;
 }
@@ -21,8 +21,7 @@ static uint8_t **buffer_of(tsr_spool *spool, uint64_t page) {
 
 static tsr_status write_page(tsr_spool *spool, uint64_t page, size_t size, tsr_error *err) {
     TSR_TRY(tsr_write_at(spool->fd, *buffer_of(spool, page), size, page * PAGE, spool->path.text, err));
-    /* Only a head start for the disk: the final sync reports any failure. */
-    sync_file_range(spool->fd, (off_t)(page * PAGE), (off_t)size, SYNC_FILE_RANGE_WRITE);
+    tsr_start_writeback(spool->fd, page * PAGE, size);
     return TSR_OK;
 }
 

@@ -1,11 +1,12 @@
 /* Appends to a new data file. Bytes go out in whole, aligned huge pages, so that the kernel caches them as such, and on
  * a second thread, so that the caller copies and hashes the next ones meanwhile. */
-#ifndef TSR_SPOOL_H
-#define TSR_SPOOL_H
+#ifndef TSR_STORE_IO_FILE_WRITER_H
+#define TSR_STORE_IO_FILE_WRITER_H
 
 #include <pthread.h>
 
 #include "os/file.h"
+#include "store/format/names.h"
 
 enum { TSR_SPOOL_BUFFERS = 4 };
 

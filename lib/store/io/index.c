@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "os/file.h"
+#include "store/format/names.h"
 
 enum { MIN_RANGE_RECORD = 10 };
 
@@ -298,7 +299,7 @@ tsr_status tsr_index_get(tsr_index *index, tsr_bytes key, tsr_bytes *value, tsr_
 static tsr_status move_cursor(tsr_index_cursor *cursor, MDB_val key, MDB_cursor_op how, tsr_error *err) {
     MDB_val value;
     int code = mdb_cursor_get(cursor->cursor, &key, &value, how);
-    cursor->entry = code == MDB_SUCCESS ? (tsr_entry){tsr_lmdb_bytes(key), tsr_lmdb_bytes(value)} : (tsr_entry){0};
+    cursor->entry = code == MDB_SUCCESS ? (tsr_pair){tsr_lmdb_bytes(key), tsr_lmdb_bytes(value)} : (tsr_pair){0};
     return code == MDB_NOTFOUND ? TSR_OK : tsr_lmdb_status(code, "read", cursor->index->path, err);
 }
 
@@ -333,7 +334,7 @@ void tsr_index_cursor_close(tsr_index_cursor *cursor) {
     *cursor = (tsr_index_cursor){0};
 }
 
-static tsr_status visit_segment(tsr_index *index, const segment *it, tsr_entry_visitor visit, void *context,
+static tsr_status visit_segment(tsr_index *index, const segment *it, tsr_pair_visitor visit, void *context,
                                 tsr_error *err) {
     tsr_index_cursor cursor;
     tsr_status status = open_cursor(index, it->first_key, &cursor, err);
@@ -346,7 +347,7 @@ static tsr_status visit_segment(tsr_index *index, const segment *it, tsr_entry_v
     return status;
 }
 
-tsr_status tsr_index_salvage(tsr_index *index, tsr_entry_visitor visit, void *context, tsr_error *err) {
+tsr_status tsr_index_salvage(tsr_index *index, tsr_pair_visitor visit, void *context, tsr_error *err) {
     for (size_t i = 0; i < index->segment_count; i++) {
         tsr_error failure;
         if (check_segment(index, i, &failure) == TSR_OK)

@@ -3,8 +3,8 @@
  * liblmdb trusts its file, so it may only see pages that were checked. Hashing them all would make every open cost as
  * much as the index is long. The trailer therefore cuts the leaves into segments and gives each one's first key: the
  * few other pages are checked at the open, and a segment when a lookup first needs it. */
-#ifndef TSR_INDEX_H
-#define TSR_INDEX_H
+#ifndef TSR_STORE_IO_INDEX_H
+#define TSR_STORE_IO_INDEX_H
 
 #include <lmdb.h>
 
@@ -46,7 +46,7 @@ typedef struct {
     tsr_index *index;
     MDB_txn *txn;
     MDB_cursor *cursor;
-    tsr_entry entry; /* Its key has NULL data at the end. */
+    tsr_pair entry; /* Its key has NULL data at the end. */
 } tsr_index_cursor;
 
 /* Stands on the first key from `prefix` on, having checked the pages up to the first key past those that start with it.
@@ -55,10 +55,10 @@ tsr_status tsr_index_seek(tsr_index *index, tsr_bytes prefix, tsr_index_cursor *
 tsr_status tsr_index_step(tsr_index_cursor *cursor, tsr_error *err);
 void tsr_index_cursor_close(tsr_index_cursor *cursor);
 
-typedef tsr_status (*tsr_entry_visitor)(void *context, tsr_entry entry, tsr_error *err);
+typedef tsr_status (*tsr_pair_visitor)(void *context, tsr_pair entry, tsr_error *err);
 
 /* Visits the entries of every segment that is sound, and passes over the others. */
-tsr_status tsr_index_salvage(tsr_index *index, tsr_entry_visitor visit, void *context, tsr_error *err);
+tsr_status tsr_index_salvage(tsr_index *index, tsr_pair_visitor visit, void *context, tsr_error *err);
 
 /* Where an index came from, which lets a lost HEAD be rebuilt. */
 typedef struct {

@@ -3,12 +3,13 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "os/random.h"
 
 #define SEGMENT_SIZE (128 * TSR_KIB)
 
 tsr_status tsr_index_start(tsr_index_builder *builder, const char *directory, uint64_t entry_bytes, tsr_error *err) {
     *builder = (tsr_index_builder){.fd = -1};
-    TSR_TRY(tsr_new_id(&builder->id, err));
+    TSR_TRY(tsr_random_id(&builder->id, err));
     const char *path = tsr_locate(&builder->path, directory, builder->id, TSR_INDEX_FILE);
     TSR_TRY(tsr_create_new(path, &builder->fd, err));
     /* Only address space: enough for half-empty pages, their branches and the overhead of tiny entries. */

@@ -1,8 +1,9 @@
 /* Writes a new index, in one pass over sorted entries. */
-#ifndef TSR_INDEX_BUILD_H
-#define TSR_INDEX_BUILD_H
+#ifndef TSR_STORE_IO_INDEX_WRITER_H
+#define TSR_STORE_IO_INDEX_WRITER_H
 
 #include "os/file.h"
+#include "store/format/names.h"
 #include "store/io/index.h"
 
 typedef struct {

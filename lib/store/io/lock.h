@@ -1,14 +1,14 @@
 /* The writers' locks, which are part of the format: open-file-description locks on two bytes of the file `lock`. */
-#ifndef TSR_LOCK_H
-#define TSR_LOCK_H
+#ifndef TSR_STORE_IO_LOCK_H
+#define TSR_STORE_IO_LOCK_H
 
+#include "os/byte_locks.h"
 #include "os/file.h"
+#include "store/format/names.h"
 
-typedef struct tsr_lock {
-    int fd;
-    bool inherited; /* This is a forked child's copy: the locks, and whatever they guard, are the parent's. */
-    const char *directory;
-    struct tsr_lock *next;
+typedef struct {
+    tsr_byte_locks bytes;
+    const char *directory; /* NULL while the file is not open. */
 } tsr_lock;
 
 /* Opens the file and joins the writers, which keeps files from being unlinked. `lock` must not move until released. */

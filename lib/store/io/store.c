@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/random.h"
 #include "store/io/lock.h"
 
 /* What a directory without a readable HEAD holds. */
@@ -51,38 +52,10 @@ static tsr_status examine(const char *directory, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "%s is not a tsrdb store: the directory is empty", directory);
 }
 
-static tsr_status sync_parent(const char *directory, tsr_error *err) {
-    tsr_path parent;
-    tsr_join(&parent, directory, "..");
-    tsr_error failure;
-    /* A parent that we may enter but not read cannot be synced. */
-    if (tsr_sync_directory(parent.text, &failure) == TSR_OK || failure.system_error == EACCES)
-        return TSR_OK;
-    return tsr_pass(err, &failure);
-}
-
-static tsr_status make_directories(const char *directory, tsr_error *err) {
-    tsr_path partial;
-    for (size_t length = 1; length <= strlen(directory); length++) {
-        if (directory[length] != '/' && directory[length] != '\0')
-            continue;
-        memcpy(partial.text, directory, length);
-        partial.text[length] = '\0';
-        if (access(partial.text, F_OK) == 0)
-            continue;
-        if (errno != ENOENT)
-            return tsr_fail_system(err, errno, "create", directory);
-        if (mkdir(partial.text, 0777) != 0 && errno != EEXIST)
-            return tsr_fail_system(err, errno, "create", partial.text);
-        TSR_TRY(sync_parent(partial.text, err));
-    }
-    return TSR_OK;
-}
-
 static tsr_status publish_empty(const char *directory, tsr_error *err) {
     tsr_head head = {0};
-    TSR_TRY(tsr_new_id(&head.store_id, err));
-    TSR_TRY(sync_parent(directory, err)); /* Whoever made the directory may not have. */
+    TSR_TRY(tsr_random_id(&head.store_id, err));
+    TSR_TRY(tsr_sync_parent(directory, err)); /* Whoever made the directory may not have. */
     return tsr_head_publish(directory, &head, err);
 }
 
@@ -107,7 +80,7 @@ static tsr_status find_directory(const char *path, bool create, tsr_path *absolu
         return too_long(path, err);
     struct stat facts;
     if (create && stat(path, &facts) != 0)
-        TSR_TRY(errno == ENOENT ? make_directories(path, err) : tsr_fail_system(err, errno, "open", path));
+        TSR_TRY(errno == ENOENT ? tsr_make_directories(path, err) : tsr_fail_system(err, errno, "open", path));
     if (!realpath(path, absolute->text) || stat(absolute->text, &facts) != 0) {
         if (errno == ENOENT)
             return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "there is no store at %s", path);
@@ -165,17 +138,6 @@ bool tsr_head_has_moved(const tsr_store *store, const tsr_head *head) {
     bool moved = now.checksum != head->checksum;
     tsr_head_free(&now);
     return moved;
-}
-
-tsr_status tsr_check_collection(const char **collection, tsr_error *err) {
-    if (!*collection)
-        *collection = "main";
-    size_t size = strlen(*collection);
-    if (size == 0 || size > TSR_MAX_NAME)
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "a collection's name has 1 to %d bytes, not %zu", TSR_MAX_NAME, size);
-    if (!tsr_is_utf8(*collection, size))
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the collection name '%s' is not UTF-8", *collection);
-    return TSR_OK;
 }
 
 tsr_status tsr_no_collection(const tsr_store *store, const char *collection, tsr_error *err) {

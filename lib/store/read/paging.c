@@ -1,9 +1,9 @@
 /* What a view can ask of the page cache: hints, and pages of its own to write to. */
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/file.h"
 #include "store/read/stored_view.h"
 
 #define MIN_OWN_MAPPING (64 * TSR_KIB)
@@ -18,12 +18,7 @@ void tsr_view_prefetch(const tsr_view *view) {
     if (!tsr_stored_span(view, &holder, &offset, &size))
         return;
     for (uint64_t done = 0; done < size; done += PREFETCH_STEP)
-        tsr_advise(holder->file->map + offset + done, tsr_min(PREFETCH_STEP, size - done), MADV_WILLNEED);
-}
-
-/* Snapshots keep no descriptors. The file may have been unlinked since, but no other ever takes its name. */
-static int reopen(const tsr_data_file *file) {
-    return open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        tsr_advise(holder->file->map + offset + done, tsr_min(PREFETCH_STEP, size - done), TSR_ADVISE_WILL_NEED);
 }
 
 void tsr_view_evict(const tsr_view *view) {
@@ -31,28 +26,22 @@ void tsr_view_evict(const tsr_view *view) {
     uint64_t offset, size;
     if (!tsr_stored_span(view, &holder, &offset, &size))
         return;
-    tsr_advise(holder->file->map + offset, size, MADV_DONTNEED);
-    int fd = reopen(holder->file);
-    if (fd >= 0) {
-        posix_fadvise(fd, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
-        close(fd);
-    }
+    tsr_advise(holder->file->map + offset, size, TSR_ADVISE_RELEASE);
+    tsr_drop_cached(holder->file->path, offset, size);
 }
 
-/* NULL if the file is gone, or no more can be mapped. */
+/* Snapshots keep no descriptors, so this opens the file again. NULL if it is gone, or no more can be mapped. */
 static uint8_t *map_privately(const tsr_data_file *file, uint64_t offset, uint64_t size) {
-    int fd = reopen(file);
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return NULL;
     struct stat facts;
-    void *map = MAP_FAILED;
+    uint8_t *map = NULL;
     if (fstat(fd, &facts) == 0 && facts.st_ino == file->inode && facts.st_dev == file->device)
-        map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, (off_t)offset);
+        map = tsr_map_private(fd, offset, size);
     close(fd);
-    if (map == MAP_FAILED)
-        return NULL;
-    if (size >= TSR_HUGE_PAGE)
-        tsr_advise(map, size, MADV_HUGEPAGE);
+    if (map && size >= TSR_HUGE_PAGE)
+        tsr_advise(map, size, TSR_ADVISE_HUGE_PAGES);
     return map;
 }
 
@@ -77,10 +66,8 @@ static size_t claimed_size(const tsr_private_map *private_map) {
 void tsr_private_map_free(tsr_private_map *private_map) {
     if (!private_map)
         return;
-    if (private_map->map)
-        munmap(private_map->map, private_map->size);
-    if (private_map->claimed)
-        munmap(private_map->claimed, claimed_size(private_map));
+    tsr_unmap_pages(private_map->map, private_map->size);
+    tsr_unmap_pages(private_map->claimed, claimed_size(private_map));
     free(private_map);
 }
 
@@ -89,12 +76,8 @@ static tsr_private_map *private_map_of(tsr_snapshot_file *holder) {
     if (!made)
         return known;
     made->size = holder->file->size;
-    void *bits =
-        mmap(NULL, claimed_size(made), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (bits != MAP_FAILED) {
-        made->claimed = bits;
+    if ((made->claimed = tsr_map_zeros(claimed_size(made))))
         made->map = map_privately(holder->file, 0, made->size);
-    }
     if (atomic_compare_exchange_strong(&holder->private_map, &known, made))
         return made;
     tsr_private_map_free(made);
@@ -111,7 +94,7 @@ typedef struct {
 static void free_private_memory(void *context) {
     private_memory *memory = context;
     if (memory->mapping) {
-        munmap(memory->mapping, memory->mapping_size);
+        tsr_unmap_pages(memory->mapping, memory->mapping_size);
         atomic_fetch_sub(&own_mappings, 1);
     }
     free(memory->copy);
@@ -131,7 +114,7 @@ static uint8_t *claim(tsr_snapshot_file *holder, const tsr_extent *payload, uint
 static uint8_t *map_again(private_memory *memory, const tsr_data_file *file, uint64_t offset, uint64_t size) {
     if (size < MIN_OWN_MAPPING || atomic_load(&own_mappings) >= MAX_OWN_MAPPINGS)
         return NULL;
-    uint64_t into_page = offset % (uint64_t)getpagesize();
+    uint64_t into_page = offset % tsr_page_size();
     memory->mapping_size = size + into_page;
     if (!(memory->mapping = map_privately(file, offset - into_page, memory->mapping_size)))
         return NULL;

@@ -2,6 +2,7 @@
 
 #include "os/file.h"
 #include "store/format/meta.h"
+#include "store/format/names.h"
 
 enum { MAX_POLL_MS = 20 };
 
@@ -29,7 +30,7 @@ static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snaps
     return TSR_OK;
 }
 
-tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_record *record, tsr_load_mode mode,
+tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *record, tsr_load_mode mode,
                              tsr_snapshot **out, tsr_error *err) {
     *out = NULL;
     tsr_manifest manifest;
@@ -73,7 +74,7 @@ tsr_status tsr_snapshot_load_latest(tsr_store *store, const char *collection, ts
         *out = NULL;
         tsr_head head;
         TSR_TRY(tsr_head_read(store->path, &head, err));
-        const tsr_record *record = tsr_head_find(&head, collection);
+        const tsr_listing *record = tsr_head_find(&head, collection);
         tsr_error failure;
         tsr_status status = record ? tsr_snapshot_load(store, &head, record, mode, out, &failure)
                                    : tsr_no_collection(store, collection, &failure);
@@ -172,7 +173,7 @@ tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_error *err) 
     return tsr_blame(snap, NULL, tsr_snapshot_read_meta(snap, &snap->manifest.meta, out, err), err);
 }
 
-tsr_status tsr_read_header(tsr_entry entry, tsr_header *out, tsr_error *err) {
+tsr_status tsr_read_header(tsr_pair entry, tsr_header *out, tsr_error *err) {
     if (entry.key.size <= TSR_MAX_NAME && tsr_header_decode(entry.value, out))
         return TSR_OK;
     return TSR_FAIL(err, TSR_ERR_CORRUPT, "the header of '%.*s' is malformed", (int)entry.key.size,
@@ -196,7 +197,7 @@ tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *er
         return TSR_OK;
     tsr_head head;
     TSR_TRY(tsr_head_read(snap->store->path, &head, err));
-    const tsr_record *record = tsr_head_find(&head, snap->manifest.name);
+    const tsr_listing *record = tsr_head_find(&head, snap->manifest.name);
     *changed = !record || record->generation != snap->manifest.generation || head.store_id != snap->store_id;
     if (!*changed)
         atomic_store(&snap->seen_head, head.checksum);

@@ -1,6 +1,6 @@
 /* A collection at one generation, with its indexes open and its data files mapped. */
-#ifndef TSR_SNAPSHOT_H
-#define TSR_SNAPSHOT_H
+#ifndef TSR_STORE_READ_SNAPSHOT_H
+#define TSR_STORE_READ_SNAPSHOT_H
 
 #include "store/io/data_file.h"
 #include "store/io/index.h"
@@ -34,7 +34,7 @@ typedef struct {
 } tsr_load_mode;
 
 /* Opens a record of a given HEAD. Unless the caller holds a lock, its files may have been collected since. */
-tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_record *record, tsr_load_mode mode,
+tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *record, tsr_load_mode mode,
                              tsr_snapshot **out, tsr_error *err);
 
 /* Opens the latest generation, starting over if a writer gets in between. */
@@ -56,7 +56,7 @@ tsr_status tsr_snapshot_file_of(tsr_snapshot *snap, const tsr_extent *extent, ts
 tsr_status tsr_snapshot_read_meta(tsr_snapshot *snap, const tsr_extent *extent, tsr_meta *out, tsr_error *err);
 
 /* Decodes a header that an index gave. */
-tsr_status tsr_read_header(tsr_entry entry, tsr_header *out, tsr_error *err);
+tsr_status tsr_read_header(tsr_pair entry, tsr_header *out, tsr_error *err);
 
 /* Says whose damage a failure is: that of the tensor `name`, or of the collection's metadata if NULL. */
 tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status status, tsr_error *err);

@@ -1,11 +1,11 @@
 #include "store/read/stack.h"
 
-static tsr_entry without_key_kind(tsr_entry entry) {
+static tsr_pair without_key_kind(tsr_pair entry) {
     entry.key = tsr_bytes_of(entry.key.data + 1, entry.key.size - 1);
     return entry;
 }
 
-tsr_status tsr_cursor_open(tsr_cursor *cursor, tsr_stack stack, tsr_bytes prefix, tsr_error *err) {
+tsr_status tsr_stack_open(tsr_stack_cursor *cursor, tsr_stack stack, tsr_bytes prefix, tsr_error *err) {
     cursor->stack = stack;
     memset(cursor->layers, 0, stack.depth * sizeof *cursor->layers);
     tsr_bytes key = tsr_tensor_key(&cursor->prefix, prefix);
@@ -14,21 +14,21 @@ tsr_status tsr_cursor_open(tsr_cursor *cursor, tsr_stack stack, tsr_bytes prefix
     return TSR_OK;
 }
 
-static bool peek(const tsr_cursor *cursor, size_t layer, tsr_entry *out) {
-    tsr_entry entry = cursor->layers[layer].entry;
+static bool peek(const tsr_stack_cursor *cursor, size_t layer, tsr_pair *out) {
+    tsr_pair entry = cursor->layers[layer].entry;
     if (!entry.key.data || !tsr_bytes_start_with(entry.key, tsr_bytes_of(cursor->prefix.data, cursor->prefix.size)))
         return false;
     *out = without_key_kind(entry);
     return true;
 }
 
-tsr_status tsr_cursor_next(tsr_cursor *cursor, tsr_entry *out, tsr_error *err) {
+tsr_status tsr_stack_next(tsr_stack_cursor *cursor, tsr_pair *out, tsr_error *err) {
     tsr_stack *stack = &cursor->stack;
     bool from_staged = stack->staged_count > 0;
     uint64_t layers_at_it = 0;
-    *out = from_staged ? *stack->staged : (tsr_entry){0};
+    *out = from_staged ? *stack->staged : (tsr_pair){0};
     for (size_t i = 0; i < stack->depth; i++) {
-        tsr_entry entry;
+        tsr_pair entry;
         if (!peek(cursor, i, &entry))
             continue;
         int order = out->key.data ? tsr_bytes_compare(entry.key, out->key) : -1;
@@ -49,12 +49,12 @@ tsr_status tsr_cursor_next(tsr_cursor *cursor, tsr_entry *out, tsr_error *err) {
     return TSR_OK;
 }
 
-void tsr_cursor_close(tsr_cursor *cursor) {
+void tsr_stack_close(tsr_stack_cursor *cursor) {
     for (size_t i = 0; i < cursor->stack.depth; i++)
         tsr_index_cursor_close(&cursor->layers[i]);
 }
 
-static tsr_status visit_entry(tsr_entry entry, tsr_tensor_visitor visit, void *context, tsr_error *err) {
+static tsr_status visit_entry(tsr_pair entry, tsr_tensor_visitor visit, void *context, tsr_error *err) {
     if (entry.value.size == 0)
         return TSR_OK;
     tsr_header header;
@@ -63,12 +63,12 @@ static tsr_status visit_entry(tsr_entry entry, tsr_tensor_visitor visit, void *c
 }
 
 tsr_status tsr_stack_walk(tsr_stack stack, tsr_tensor_visitor visit, void *context, tsr_error *err) {
-    tsr_cursor cursor;
-    tsr_entry entry;
-    tsr_status status = tsr_cursor_open(&cursor, stack, TSR_NO_BYTES, err);
-    while (status == TSR_OK && (status = tsr_cursor_next(&cursor, &entry, err)) == TSR_OK && entry.key.data)
+    tsr_stack_cursor cursor;
+    tsr_pair entry;
+    tsr_status status = tsr_stack_open(&cursor, stack, TSR_NO_BYTES, err);
+    while (status == TSR_OK && (status = tsr_stack_next(&cursor, &entry, err)) == TSR_OK && entry.key.data)
         status = visit_entry(entry, visit, context, err);
-    tsr_cursor_close(&cursor);
+    tsr_stack_close(&cursor);
     return status;
 }
 
@@ -78,7 +78,7 @@ typedef struct {
     void *context;
 } salvage_walk;
 
-static tsr_status visit_if_new(void *context, tsr_entry entry, tsr_error *err) {
+static tsr_status visit_if_new(void *context, tsr_pair entry, tsr_error *err) {
     salvage_walk *walk = context;
     if (entry.key.data[0] != TSR_KEY_TENSOR || tsr_table_get(&walk->seen, entry.key, NULL))
         return TSR_OK;

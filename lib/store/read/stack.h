@@ -1,6 +1,6 @@
 /* Walks the tensors of a stack of indexes in order of names, the newest entry of each name hiding the older ones. */
-#ifndef TSR_CURSOR_H
-#define TSR_CURSOR_H
+#ifndef TSR_STORE_READ_STACK_H
+#define TSR_STORE_READ_STACK_H
 
 #include "store/read/snapshot.h"
 
@@ -8,7 +8,7 @@
 typedef struct {
     tsr_snapshot *snap;
     size_t depth;
-    const tsr_entry *staged;
+    const tsr_pair *staged;
     size_t staged_count;
 } tsr_stack;
 
@@ -20,15 +20,15 @@ typedef struct {
     tsr_stack stack;
     tsr_key prefix;
     tsr_index_cursor layers[TSR_MAX_LAYERS];
-} tsr_cursor;
+} tsr_stack_cursor;
 
 /* The prefix has at most TSR_MAX_NAME bytes, and applies to the layers. Close the cursor even after a failure. */
-tsr_status tsr_cursor_open(tsr_cursor *cursor, tsr_stack stack, tsr_bytes prefix, tsr_error *err);
+tsr_status tsr_stack_open(tsr_stack_cursor *cursor, tsr_stack stack, tsr_bytes prefix, tsr_error *err);
 
 /* A name with its header, or with no bytes for a tombstone. At the end the name has NULL data. */
-tsr_status tsr_cursor_next(tsr_cursor *cursor, tsr_entry *out, tsr_error *err);
+tsr_status tsr_stack_next(tsr_stack_cursor *cursor, tsr_pair *out, tsr_error *err);
 
-void tsr_cursor_close(tsr_cursor *cursor);
+void tsr_stack_close(tsr_stack_cursor *cursor);
 
 typedef tsr_status (*tsr_tensor_visitor)(void *context, tsr_bytes name, const tsr_header *header, tsr_error *err);
 

@@ -132,7 +132,7 @@ static void prefetch_payload(tsr_snapshot *snap, const tsr_header *header) {
 }
 
 /* `entry.key` is followed by a NUL. */
-static tsr_status view_header(tsr_snapshot *snap, tsr_entry entry, bool values_next, tsr_view **out, tsr_error *err) {
+static tsr_status view_header(tsr_snapshot *snap, tsr_pair entry, bool values_next, tsr_view **out, tsr_error *err) {
     const char *name = (const char *)entry.key.data;
     tsr_header header;
     tsr_header_details details;
@@ -157,7 +157,7 @@ static tsr_status view_header(tsr_snapshot *snap, tsr_entry entry, bool values_n
 static tsr_status find(tsr_snapshot *snap, const char *name, bool values_next, tsr_view **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(snap && name, err);
-    tsr_entry entry = {.key = tsr_text(name)};
+    tsr_pair entry = {.key = tsr_string_bytes(name)};
     TSR_TRY(tsr_snapshot_header(snap, entry.key, &entry.value, err));
     return entry.value.size ? view_header(snap, entry, values_next, out, err)
                             : tsr_no_tensor(snap->manifest.name, name, err);
@@ -226,7 +226,7 @@ bool tsr_stored_span(const tsr_view *view, tsr_snapshot_file **holder, uint64_t 
 
 struct tsr_iter {
     tsr_snapshot *snap;
-    tsr_cursor cursor;
+    tsr_stack_cursor cursor;
 };
 
 tsr_status tsr_iter_open(tsr_snapshot *snap, const char *prefix, tsr_iter **out, tsr_error *err) {
@@ -236,9 +236,9 @@ tsr_status tsr_iter_open(tsr_snapshot *snap, const char *prefix, tsr_iter **out,
     if (!iter)
         return tsr_out_of_memory(err);
     iter->snap = tsr_snapshot_retain(snap);
-    tsr_bytes start = tsr_text(prefix ? prefix : "");
-    tsr_status status = start.size > TSR_MAX_NAME ? tsr_cursor_open(&iter->cursor, (tsr_stack){0}, TSR_NO_BYTES, err)
-                                                  : tsr_cursor_open(&iter->cursor, tsr_whole_stack(snap), start, err);
+    tsr_bytes start = tsr_string_bytes(prefix ? prefix : "");
+    tsr_status status = start.size > TSR_MAX_NAME ? tsr_stack_open(&iter->cursor, (tsr_stack){0}, TSR_NO_BYTES, err)
+                                                  : tsr_stack_open(&iter->cursor, tsr_whole_stack(snap), start, err);
     if (status == TSR_OK)
         *out = iter;
     else
@@ -249,20 +249,20 @@ tsr_status tsr_iter_open(tsr_snapshot *snap, const char *prefix, tsr_iter **out,
 tsr_status tsr_iter_next(tsr_iter *iter, tsr_view **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(iter, err);
-    tsr_entry entry;
+    tsr_pair entry;
     do
-        TSR_TRY(tsr_cursor_next(&iter->cursor, &entry, err));
+        TSR_TRY(tsr_stack_next(&iter->cursor, &entry, err));
     while (entry.key.data && entry.value.size == 0);
     if (!entry.key.data)
         return TSR_OK;
     tsr_name name = tsr_name_of(entry.key);
-    return view_header(iter->snap, (tsr_entry){tsr_text(name.text), entry.value}, false, out, err);
+    return view_header(iter->snap, (tsr_pair){tsr_string_bytes(name.text), entry.value}, false, out, err);
 }
 
 void tsr_iter_close(tsr_iter *iter) {
     if (!iter)
         return;
-    tsr_cursor_close(&iter->cursor);
+    tsr_stack_close(&iter->cursor);
     tsr_snapshot_close(iter->snap);
     free(iter);
 }

@@ -1,6 +1,6 @@
 /* The view of a whole tensor in a snapshot. */
-#ifndef TSR_STORED_VIEW_H
-#define TSR_STORED_VIEW_H
+#ifndef TSR_STORE_READ_STORED_VIEW_H
+#define TSR_STORE_READ_STORED_VIEW_H
 
 #include "store/read/snapshot.h"
 #include "tensor/view.h"

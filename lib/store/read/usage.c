@@ -1,6 +1,7 @@
 #include "store/read/usage.h"
 
 #include "os/file.h"
+#include "store/format/names.h"
 #include "store/read/stack.h"
 #include "store/write/sweep.h"
 
@@ -97,7 +98,7 @@ tsr_status tsr_measure_usage(tsr_store *store, const tsr_head *head, tsr_usage_q
     survey work = {0};
     tsr_status status = out->collections ? TSR_OK : tsr_out_of_memory(err);
     for (; status == TSR_OK && work.collection < head->count; work.collection++) {
-        const tsr_record *record = &head->records[work.collection];
+        const tsr_listing *record = &head->records[work.collection];
         if (query.ignored && tsr_table_get(query.ignored, record->name, NULL))
             continue;
         tsr_snapshot *snap;

@@ -1,6 +1,6 @@
 /* Which bytes of a store are alive, and for whom. Reads every index, and no payload. */
-#ifndef TSR_USAGE_H
-#define TSR_USAGE_H
+#ifndef TSR_STORE_READ_USAGE_H
+#define TSR_STORE_READ_USAGE_H
 
 #include "base/table.h"
 #include "store/io/store.h"

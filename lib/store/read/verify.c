@@ -2,8 +2,9 @@
 
 #include <fnmatch.h>
 
-#include "base/threads.h"
 #include "os/file.h"
+#include "os/parallel.h"
+#include "store/format/names.h"
 #include "store/read/stack.h"
 
 #define TASK_SIZE TSR_HUGE_PAGE
@@ -30,7 +31,7 @@ typedef struct {
     size_t *task_starts; /* Task i has the pieces from task_starts[i] to task_starts[i + 1]. */
     size_t task_capacity;
     tsr_table blamed;
-    tsr_crew crew;
+    tsr_workers workers;
 } batch;
 
 static void record_fault(tsr_audit *audit, tsr_finding finding, const tsr_error *fault) {
@@ -86,7 +87,7 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
         bytes += tsr_max(work->pieces[i].end - work->pieces[i].begin, TSR_KIB);
     }
     work->task_starts[tasks] = work->count;
-    tsr_crew_run(&work->crew, tasks, run_task, work);
+    tsr_workers_run(&work->workers, tasks, run_task, work);
 
     for (size_t i = 0; i < work->count; i++) {
         piece *it = &work->pieces[i];
@@ -163,7 +164,7 @@ tsr_status tsr_audit_snapshot(tsr_audit *audit, tsr_snapshot *snap, tsr_error *e
         status = run_batch(&work, err);
     if (status == TSR_OK && audit->faults == faults_before)
         atomic_store(&snap->all_verified, true);
-    tsr_crew_dismiss(&work.crew);
+    tsr_crew_dismiss(&work.workers.crew);
     free(work.pieces);
     free(work.task_starts);
     tsr_table_clear(&work.blamed);
@@ -185,8 +186,8 @@ tsr_status tsr_snapshot_verify(tsr_snapshot *snap, const tsr_observer *observer,
     return verdict(&audit, err);
 }
 
-static bool is_chosen(const tsr_record *record, const char *collection) {
-    return !collection || tsr_bytes_compare(record->name, tsr_text(collection)) == 0;
+static bool is_chosen(const tsr_listing *record, const char *collection) {
+    return !collection || tsr_bytes_compare(record->name, tsr_string_bytes(collection)) == 0;
 }
 
 static tsr_status audit_collections(tsr_audit *audit, tsr_store *store, const tsr_head *head, const char *collection,

@@ -1,6 +1,6 @@
 /* Checks every byte of collections, and carries on past damage so as to list it all. */
-#ifndef TSR_VERIFY_H
-#define TSR_VERIFY_H
+#ifndef TSR_STORE_READ_VERIFY_H
+#define TSR_STORE_READ_VERIFY_H
 
 #include "store/read/snapshot.h"
 

@@ -1,6 +1,7 @@
 /* Giving space back: gc, and dropping and pruning collections. */
 #include <fnmatch.h>
 
+#include "os/file_system.h"
 #include "store/read/usage.h"
 #include "store/write/compact.h"
 #include "store/write/sweep.h"
@@ -41,7 +42,7 @@ static tsr_status begin(collector *work, tsr_txn **out, tsr_error *err) {
     return tsr_txn_begin(work->store, &TSR_SIZED(tsr_txn_options, .progress = work->observer.progress), out, err);
 }
 
-static tsr_status evacuate_collection(tsr_txn *txn, const tsr_record *record, const tsr_table *victims,
+static tsr_status evacuate_collection(tsr_txn *txn, const tsr_listing *record, const tsr_table *victims,
                                       tsr_error *err) {
     tsr_name name = tsr_name_of(record->name);
     tsr_snapshot *snap;
@@ -136,7 +137,7 @@ tsr_status tsr_store_gc(tsr_store *store, const tsr_gc_options *options, tsr_gc_
 
 static tsr_status doom(collector *work, tsr_txn *txn, const char *collection, tsr_error *err) {
     TSR_TRY(tsr_txn_drop(txn, collection, err));
-    return tsr_table_set(&work->doomed, tsr_text(collection), TSR_NO_BYTES, err);
+    return tsr_table_set(&work->doomed, tsr_string_bytes(collection), TSR_NO_BYTES, err);
 }
 
 static void report_drops(collector *work) {
@@ -174,7 +175,7 @@ tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc
 }
 
 /* Reads the mark alone: verifying what is kept would cost every save a pass over the whole model. */
-static tsr_status is_incomplete(tsr_txn *txn, const tsr_record *record, bool *incomplete, tsr_error *err) {
+static tsr_status is_incomplete(tsr_txn *txn, const tsr_listing *record, bool *incomplete, tsr_error *err) {
     tsr_manifest manifest;
     tsr_status status = tsr_manifest_decode(record->encoded, &manifest, err);
     bool has_meta = manifest.meta.size > 0;
@@ -197,7 +198,7 @@ static tsr_status is_incomplete(tsr_txn *txn, const tsr_record *record, bool *in
 static tsr_status find_oldest_kept(tsr_txn *txn, const char *pattern, uint64_t keep_last, size_t *position,
                                    tsr_error *err) {
     for (*position = txn->head.count; *position > 0 && keep_last > 0;) {
-        const tsr_record *record = &txn->head.records[--*position];
+        const tsr_listing *record = &txn->head.records[--*position];
         tsr_name name = tsr_name_of(record->name);
         if (fnmatch(pattern, name.text, 0) != 0)
             continue;

@@ -1,10 +1,10 @@
 #include "store/upkeep/head_recovery.h"
 
 #include <stdio.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/random.h"
 #include "store/io/index.h"
 #include "store/io/lock.h"
 #include "store/write/sweep.h"
@@ -16,12 +16,11 @@ static tsr_status copy_file(const char *from, const char *directory, const char 
     int source, copy;
     uint64_t size, id;
     tsr_path partial;
-    TSR_TRY(tsr_new_id(&id, err));
+    TSR_TRY(tsr_random_id(&id, err));
     TSR_TRY(tsr_open_existing(from, &source, &size, err));
     tsr_status status = tsr_create_new(tsr_locate(&partial, directory, id, TSR_DATA_FILE), &copy, err);
-    for (ssize_t sent = 1; status == TSR_OK && sent != 0;)
-        if ((sent = sendfile(copy, source, NULL, 64 * TSR_MIB)) < 0 && errno != EINTR)
-            status = tsr_fail_system(err, errno, "copy", from);
+    if (status == TSR_OK)
+        status = tsr_copy_contents(source, copy, from, err);
     if (status == TSR_OK)
         status = tsr_sync_file(copy, to, err);
     if (status == TSR_OK && rename(partial.text, to) != 0)
@@ -68,14 +67,15 @@ static tsr_status consider(reconstruction *work, const tsr_index_origin *origin,
         work->head.store_id = origin->store_id;
     }
     uint64_t known = 0;
-    if (tsr_table_read(&work->newest, tsr_text(manifest->name), &known, sizeof known) && known >= origin->generation)
+    if (tsr_table_read(&work->newest, tsr_string_bytes(manifest->name), &known, sizeof known) &&
+        known >= origin->generation)
         return TSR_OK;
     tsr_encoder value = {0};
     tsr_put_word(&value, origin->generation);
     tsr_manifest_encode(&value, manifest);
     tsr_status status = tsr_encoder_status(&value, err);
     if (status == TSR_OK)
-        status = tsr_table_set(&work->newest, tsr_text(manifest->name), tsr_encoded(&value), err);
+        status = tsr_table_set(&work->newest, tsr_string_bytes(manifest->name), tsr_encoded(&value), err);
     free(value.data);
     return status;
 }
@@ -111,14 +111,14 @@ static tsr_status set_aside_unreached(reconstruction *work, bool rebuilt, const 
 
 static tsr_status rebuild(reconstruction *work, const tsr_observer *observer, tsr_error *err) {
     tsr_head *head = &work->head;
-    TSR_TRY(tsr_new_id(&head->store_id, err));
+    TSR_TRY(tsr_random_id(&head->store_id, err));
     TSR_TRY(tsr_list_directory(work->store->path, read_index, work, err));
     if (!(head->records = malloc((work->newest.count + 1) * sizeof *head->records)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < work->newest.count; i++) {
         tsr_bytes value = tsr_table_at(&work->newest, i).value;
-        tsr_record_of(tsr_bytes_of(value.data + sizeof(uint64_t), value.size - sizeof(uint64_t)),
-                      &head->records[head->count++]);
+        tsr_listing_of(tsr_bytes_of(value.data + sizeof(uint64_t), value.size - sizeof(uint64_t)),
+                       &head->records[head->count++]);
     }
     head->generation++;
     TSR_TRY(set_aside_unreached(work, true, observer, err));

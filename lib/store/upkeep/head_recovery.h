@@ -1,6 +1,6 @@
 /* What a repair does to files rather than to collections: keeping the evidence, and getting HEAD back. */
-#ifndef TSR_RESCUE_H
-#define TSR_RESCUE_H
+#ifndef TSR_STORE_UPKEEP_HEAD_RECOVERY_H
+#define TSR_STORE_UPKEEP_HEAD_RECOVERY_H
 
 #include "store/io/store.h"
 

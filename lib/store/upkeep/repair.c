@@ -123,7 +123,7 @@ static tsr_status mark_incomplete(repairer *work, const tsr_draft *draft, uint64
 }
 
 static tsr_status start_salvage(repairer *work, tsr_error *err) {
-    tsr_bytes stem = tsr_text(work->draft->name.text);
+    tsr_bytes stem = tsr_string_bytes(work->draft->name.text);
     if (stem.size > TSR_MAX_NAME - 32)
         for (stem.size = TSR_MAX_NAME - 32; (stem.data[stem.size] & 0xC0) == 0x80;) /* Between characters. */
             stem.size--;
@@ -256,7 +256,7 @@ typedef struct {
 static void note_damage(void *context, const tsr_finding *finding) {
     damage_list *list = context;
     tsr_notify(list->observer, *finding, "%s", finding->message);
-    list->out_of_memory |= tsr_table_set(&list->files, tsr_text(finding->file), TSR_NO_BYTES, NULL) != TSR_OK;
+    list->out_of_memory |= tsr_table_set(&list->files, tsr_string_bytes(finding->file), TSR_NO_BYTES, NULL) != TSR_OK;
 }
 
 static tsr_status repair_collection(repairer *work, tsr_error *err) {

@@ -9,7 +9,7 @@ typedef struct {
     tsr_head next;
 } commit;
 
-static tsr_status check_expectation(const tsr_draft *draft, const tsr_record *record, tsr_error *err) {
+static tsr_status check_expectation(const tsr_draft *draft, const tsr_listing *record, tsr_error *err) {
     uint64_t found = record ? record->generation : 0;
     if (!draft->expects || draft->expected_generation == found)
         return TSR_OK;
@@ -20,7 +20,7 @@ static tsr_status check_expectation(const tsr_draft *draft, const tsr_record *re
                     draft->name.text, found, draft->expected_generation);
 }
 
-static tsr_status still_applies(const tsr_draft *draft, const tsr_record *record, bool *applies, tsr_error *err) {
+static tsr_status still_applies(const tsr_draft *draft, const tsr_listing *record, bool *applies, tsr_error *err) {
     bool has_changes =
         draft->creates || draft->dropped || draft->replaces_meta || draft->tensors.count > 0 || draft->meta.count > 0;
     *applies = has_changes && (record || (draft->creates && !draft->only_over));
@@ -39,12 +39,12 @@ static tsr_status choose_plans(commit *work, tsr_error *err) {
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < txn->draft_count; i++) {
         tsr_draft *draft = txn->drafts[i];
-        const tsr_record *record = tsr_head_find(&txn->head, draft->name.text);
+        const tsr_listing *record = tsr_head_find(&txn->head, draft->name.text);
         bool applies = false;
         TSR_TRY(check_expectation(draft, record, err));
         TSR_TRY(still_applies(draft, record, &applies, err));
         if (applies)
-            TSR_TRY(tsr_table_set(&work->replaced, tsr_text(draft->name.text), TSR_NO_BYTES, err));
+            TSR_TRY(tsr_table_set(&work->replaced, tsr_string_bytes(draft->name.text), TSR_NO_BYTES, err));
         if (applies && !draft->dropped)
             work->plans.items[work->plans.count++] = (tsr_plan){.draft = draft, .record = record};
     }
@@ -83,7 +83,7 @@ static tsr_status publish(commit *work, tsr_error *err) {
         if (!tsr_table_get(&work->replaced, txn->head.records[i].name, NULL))
             next->records[next->count++] = txn->head.records[i];
     for (size_t i = 0; i < work->plans.count; i++)
-        tsr_record_of(tsr_encoded(&work->plans.items[i].result), &next->records[next->count++]);
+        tsr_listing_of(tsr_encoded(&work->plans.items[i].result), &next->records[next->count++]);
 
     TSR_TRY(tsr_report(&txn->progress, txn->bytes_taken, 0, err)); /* The last chance to cancel. */
     tsr_status status = tsr_head_publish(txn->store->path, next, err);

@@ -1,6 +1,6 @@
 /* Moves live extents out of data files that are largely dead or too small to be worth a mapping. */
-#ifndef TSR_COMPACT_H
-#define TSR_COMPACT_H
+#ifndef TSR_STORE_WRITE_COMPACT_H
+#define TSR_STORE_WRITE_COMPACT_H
 
 #include "store/write/plan.h"
 

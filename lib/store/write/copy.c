@@ -37,7 +37,7 @@ static tsr_status copy_header(tsr_txn *txn, tsr_draft *draft, const char *name, 
         tsr_purpose purpose = {draft->name.text, name, header->roles[i]};
         TSR_TRY(tsr_bring_extent(txn, purpose, holder->file, &header->parts[i], &copy.parts[i], err));
     }
-    return tsr_draft_stage(draft, tsr_text(name), &copy, err);
+    return tsr_draft_stage(draft, tsr_string_bytes(name), &copy, err);
 }
 
 tsr_status tsr_txn_copy(tsr_txn *txn, const char *collection, const char *name, tsr_view *view, tsr_error *err) {
@@ -82,7 +82,7 @@ tsr_status tsr_txn_copy_collection(tsr_txn *txn, const char *collection, tsr_sna
     tsr_draft_clear(copy.draft);
     tsr_status status = tsr_stack_walk(tsr_whole_stack(source), copy_tensor, &copy, err);
     for (size_t i = 0; status == TSR_OK && i < meta.count; i++) {
-        tsr_entry entry = tsr_meta_entry(&meta, i);
+        tsr_pair entry = tsr_meta_pair(&meta, i);
         status = tsr_table_set(&copy.draft->meta, entry.key, entry.value, err);
     }
     if (status != TSR_OK)

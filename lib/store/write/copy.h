@@ -1,6 +1,6 @@
 /* Staging tensors that are in some store already. */
-#ifndef TSR_COPY_H
-#define TSR_COPY_H
+#ifndef TSR_STORE_WRITE_COPY_H
+#define TSR_STORE_WRITE_COPY_H
 
 #include "store/write/txn.h"
 

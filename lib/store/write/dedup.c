@@ -25,7 +25,7 @@ tsr_status tsr_find_by_purpose(tsr_snapshot *snap, const tsr_purpose *purpose, u
     tsr_key key;
     tsr_bytes encoded;
     tsr_header header;
-    TSR_TRY(look_up(snap, tsr_tensor_key(&key, tsr_text(purpose->tensor)), &encoded, err));
+    TSR_TRY(look_up(snap, tsr_tensor_key(&key, tsr_string_bytes(purpose->tensor)), &encoded, err));
     return candidate_in(snap, tsr_header_decode(encoded, &header) ? tsr_header_part(&header, purpose->role) : NULL,
                         size, out);
 }
@@ -42,9 +42,9 @@ tsr_status tsr_find_by_checksums(tsr_snapshot *snap, const tsr_extent *like, tsr
 }
 
 /* A donor that is damaged or too new merely has nothing to give. */
-static tsr_status add_donor(tsr_txn *txn, const tsr_record *record, tsr_error *err) {
+static tsr_status add_donor(tsr_txn *txn, const tsr_listing *record, tsr_error *err) {
     for (size_t i = 0; i < txn->donor_count; i++)
-        if (tsr_bytes_compare(tsr_text(txn->donors[i]->manifest.name), record->name) == 0)
+        if (tsr_bytes_compare(tsr_string_bytes(txn->donors[i]->manifest.name), record->name) == 0)
             return TSR_OK;
     TSR_TRY(tsr_reserve(&txn->donors, &txn->donor_capacity, txn->donor_count + 1, sizeof(tsr_snapshot *), err));
     tsr_load_mode mode = {.previous = txn->donor_count ? txn->donors[txn->donor_count - 1] : txn->base};
@@ -58,7 +58,7 @@ static tsr_status add_donor(tsr_txn *txn, const tsr_record *record, tsr_error *e
 tsr_status tsr_txn_add_base(tsr_txn *txn, const char *collection, tsr_error *err) {
     TSR_TRY(tsr_txn_require(txn, TSR_TXN_OPEN, err));
     TSR_TRY(tsr_check_collection(&collection, err));
-    const tsr_record *record = tsr_head_find(&txn->head, collection);
+    const tsr_listing *record = tsr_head_find(&txn->head, collection);
     return record ? add_donor(txn, record, err) : tsr_no_collection(txn->store, collection, err);
 }
 
@@ -133,7 +133,7 @@ static void rule_out_by_first_block(tsr_intake *intake, const void *data, size_t
 static bool candidate_matches(tsr_txn *txn, const tsr_candidate *candidate, uint64_t begin, const void *data,
                               size_t size) {
     return size == 0 ||
-           tsr_extent_matches(candidate->file, &candidate->extent, begin, tsr_bytes_of(data, size), &txn->crew);
+           tsr_extent_matches(candidate->file, &candidate->extent, begin, tsr_bytes_of(data, size), &txn->workers);
 }
 
 static tsr_status take_step(tsr_txn *txn, tsr_intake *intake, const void *data, size_t size, tsr_error *err) {

@@ -2,8 +2,8 @@
  *
  * The likeliest equals, the parts of the same name in other collections, are compared as the bytes arrive, so nothing
  * is written until they differ. Equals under other names are found by checksum afterwards, and the copy is undone. */
-#ifndef TSR_INTAKE_H
-#define TSR_INTAKE_H
+#ifndef TSR_STORE_WRITE_DEDUP_H
+#define TSR_STORE_WRITE_DEDUP_H
 
 #include "store/io/data_file.h"
 

@@ -1,4 +1,5 @@
 /* The changes that take no payload: removing, renaming and tying tensors, metadata, and whole collections. */
+#include "os/random.h"
 #include "store/write/txn.h"
 
 /* A tensor as the transaction sees it, copied so that it outlasts further staging. */
@@ -11,7 +12,7 @@ typedef struct {
 
 static tsr_status look_up(tsr_txn *txn, tsr_draft *draft, const char *name, current_tensor *out, tsr_error *err) {
     TSR_NEED(name, err);
-    tsr_entry entry = {.key = tsr_text(name)};
+    tsr_pair entry = {.key = tsr_string_bytes(name)};
     tsr_snapshot *base = NULL;
     if (!tsr_table_get(&draft->tensors, entry.key, &entry.value) && !draft->cleared)
         TSR_TRY(tsr_txn_base(txn, draft->name.text, &base, err));
@@ -37,14 +38,14 @@ static tsr_status fetch(tsr_txn *txn, const char *collection, const char *name, 
 static tsr_status stage_edited(tsr_draft *draft, const char *name, const current_tensor *tensor, tsr_error *err) {
     if (tensor->generation)
         TSR_TRY(tsr_draft_expect(draft, tensor->generation, err));
-    return tsr_draft_stage(draft, tsr_text(name), &tensor->header, err);
+    return tsr_draft_stage(draft, tsr_string_bytes(name), &tensor->header, err);
 }
 
 tsr_status tsr_txn_remove(tsr_txn *txn, const char *collection, const char *name, tsr_error *err) {
     tsr_draft *draft;
     current_tensor tensor;
     TSR_TRY(fetch(txn, collection, name, &draft, &tensor, err));
-    return tsr_table_set(&draft->tensors, tsr_text(name), TSR_NO_BYTES, err);
+    return tsr_table_set(&draft->tensors, tsr_string_bytes(name), TSR_NO_BYTES, err);
 }
 
 tsr_status tsr_txn_rename(tsr_txn *txn, const char *collection, const char *from, const char *to, tsr_error *err) {
@@ -56,7 +57,7 @@ tsr_status tsr_txn_rename(tsr_txn *txn, const char *collection, const char *from
     if (taken.exists)
         return TSR_FAIL(err, TSR_ERR_EXISTS, "collection '%s' already has a tensor '%s'", draft->name.text, to);
     TSR_TRY(stage_edited(draft, to, &tensor, err));
-    return tsr_txn_settle(txn, tsr_table_set(&draft->tensors, tsr_text(from), TSR_NO_BYTES, err));
+    return tsr_txn_settle(txn, tsr_table_set(&draft->tensors, tsr_string_bytes(from), TSR_NO_BYTES, err));
 }
 
 tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, const char *target, tsr_error *err) {
@@ -70,7 +71,7 @@ tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, c
     tsr_encoder fields = tsr_encoder_into(storage, sizeof storage);
     uint64_t group = tsr_header_tie_group(&tensor.header);
     if (group == 0) {
-        TSR_TRY(tsr_new_id(&group, err));
+        TSR_TRY(tsr_random_id(&group, err));
         tsr_header_put_retied_fields(&fields, &tensor.header, group);
         TSR_TRY(tsr_encoder_status(&fields, err));
         tensor.header.fields = tsr_encoded(&fields);
@@ -96,8 +97,8 @@ static tsr_status read_meta(tsr_txn *txn, const tsr_extent *extent, uint8_t **co
     return TSR_OK;
 }
 
-tsr_status tsr_txn_edit_meta(tsr_txn *txn, tsr_purpose purpose, const tsr_entry *edits, size_t count,
-                             tsr_extent *extent, tsr_error *err) {
+tsr_status tsr_txn_edit_meta(tsr_txn *txn, tsr_purpose purpose, const tsr_pair *edits, size_t count, tsr_extent *extent,
+                             tsr_error *err) {
     uint8_t *copy = NULL;
     tsr_meta before;
     tsr_encoder after = {0};
@@ -113,7 +114,7 @@ tsr_status tsr_txn_edit_meta(tsr_txn *txn, tsr_purpose purpose, const tsr_entry 
     return status;
 }
 
-static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const char *name, tsr_entry edit,
+static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const char *name, tsr_pair edit,
                                    tsr_error *err) {
     tsr_draft *draft;
     current_tensor tensor;
@@ -127,7 +128,7 @@ static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const c
     return stage_edited(draft, name, &tensor, err);
 }
 
-static tsr_status edit_collection_meta(tsr_txn *txn, const char *collection, tsr_entry edit, tsr_error *err) {
+static tsr_status edit_collection_meta(tsr_txn *txn, const char *collection, tsr_pair edit, tsr_error *err) {
     tsr_draft *draft;
     TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
     TSR_TRY(tsr_table_set(&draft->meta, edit.key, edit.value, err));
@@ -143,7 +144,7 @@ tsr_status tsr_txn_set_meta(tsr_txn *txn, const char *collection, const char *te
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the metadata key '%s' is not UTF-8", key);
     tsr_encoder encoded = {0};
     tsr_status status = value ? tsr_value_encode(&encoded, key, value, err) : TSR_OK;
-    tsr_entry edit = {tsr_text(key), tsr_encoded(&encoded)};
+    tsr_pair edit = {tsr_string_bytes(key), tsr_encoded(&encoded)};
     if (status == TSR_OK)
         status = tensor ? edit_tensor_meta(txn, collection, tensor, edit, err)
                         : edit_collection_meta(txn, collection, edit, err);

@@ -24,7 +24,7 @@ tsr_status tsr_plan_meta(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
         TSR_TRY(tsr_txn_know_parts(txn, base, &(tsr_header){.part_count = 1, .parts = {draft->meta_extent}}, err));
     }
     draft->replaces_meta = true;
-    tsr_entry *edits;
+    tsr_pair *edits;
     TSR_TRY(tsr_table_sorted(&draft->meta, &edits, err));
     tsr_purpose purpose = {.collection = draft->name.text, .role = TSR_ROLE_META};
     tsr_status status = tsr_txn_edit_meta(txn, purpose, edits, draft->meta.count, &draft->meta_extent, err);
@@ -50,7 +50,7 @@ static tsr_status count_extent(const tsr_txn *txn, tsr_manifest *manifest, const
     return TSR_OK;
 }
 
-static tsr_status count_tensor(const tsr_txn *txn, tsr_manifest *manifest, tsr_entry entry, uint64_t sign,
+static tsr_status count_tensor(const tsr_txn *txn, tsr_manifest *manifest, tsr_pair entry, uint64_t sign,
                                tsr_error *err) {
     if (entry.value.size == 0)
         return TSR_OK;
@@ -99,7 +99,7 @@ tsr_status tsr_plan_tally(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
     free(plan->staged);
     TSR_TRY(tsr_table_sorted(&draft->tensors, &plan->staged, err));
     for (size_t i = 0; i < draft->tensors.count; i++) {
-        tsr_entry old = {.key = plan->staged[i].key};
+        tsr_pair old = {.key = plan->staged[i].key};
         if (base)
             TSR_TRY(tsr_snapshot_header(base, old.key, &old.value, err));
         TSR_TRY(count_tensor(txn, manifest, old, -(uint64_t)1, err));
@@ -128,7 +128,7 @@ typedef struct {
     uint64_t entries;
 } new_index;
 
-static tsr_status append_entry(new_index *index, tsr_entry entry, tsr_error *err) {
+static tsr_status append_entry(new_index *index, tsr_pair entry, tsr_error *err) {
     tsr_header header;
     header.part_count = 0;
     if (entry.value.size > 0)
@@ -148,13 +148,13 @@ static tsr_status append_entry(new_index *index, tsr_entry entry, tsr_error *err
 }
 
 static tsr_status append_all(new_index *index, tsr_stack stack, bool keep_tombstones, tsr_error *err) {
-    tsr_cursor cursor;
-    tsr_entry entry, *contents = NULL;
-    tsr_status status = tsr_cursor_open(&cursor, stack, TSR_NO_BYTES, err);
-    while (status == TSR_OK && (status = tsr_cursor_next(&cursor, &entry, err)) == TSR_OK && entry.key.data)
+    tsr_stack_cursor cursor;
+    tsr_pair entry, *contents = NULL;
+    tsr_status status = tsr_stack_open(&cursor, stack, TSR_NO_BYTES, err);
+    while (status == TSR_OK && (status = tsr_stack_next(&cursor, &entry, err)) == TSR_OK && entry.key.data)
         if (entry.value.size > 0 || keep_tombstones)
             status = append_entry(index, entry, err);
-    tsr_cursor_close(&cursor);
+    tsr_stack_close(&cursor);
     if (status == TSR_OK)
         status = tsr_table_sorted(&index->contents, &contents, err);
     for (size_t i = 0; status == TSR_OK && i < index->contents.count; i++)
@@ -173,7 +173,7 @@ static tsr_status write_index(tsr_txn *txn, tsr_plan *plan, tsr_index_origin ori
     tsr_status status = tsr_index_start(&index.builder, txn->store->path, entry_bytes, err);
     tsr_file_name name = tsr_name_file(index.builder.id, TSR_INDEX_FILE);
     if (status == TSR_OK)
-        status = tsr_table_set(&txn->created, tsr_text(name.text), TSR_NO_BYTES, err);
+        status = tsr_table_set(&txn->created, tsr_string_bytes(name.text), TSR_NO_BYTES, err);
     if (status == TSR_OK)
         status = append_all(&index, stack, plan->manifest.layer_count > 0, err);
     origin.entries = index.entries;

@@ -1,18 +1,18 @@
 /* How one draft lands on its collection: the new manifest, and the index that goes on top of its stack. */
-#ifndef TSR_PLAN_H
-#define TSR_PLAN_H
+#ifndef TSR_STORE_WRITE_PLAN_H
+#define TSR_STORE_WRITE_PLAN_H
 
 #include "store/read/stack.h"
 #include "store/write/txn.h"
 
 typedef struct {
     tsr_draft *draft;
-    const tsr_record *record; /* The collection as it stands, or NULL. */
-    tsr_manifest manifest;    /* As it will be, but still with the old stack. */
-    tsr_entry *staged;        /* The draft's tensors, sorted. */
-    size_t depth;             /* How many old indexes the new one absorbs. */
-    bool outdated;            /* Compaction has staged more since the tally. */
-    tsr_encoder result;       /* The final manifest. */
+    const tsr_listing *record; /* The collection as it stands, or NULL. */
+    tsr_manifest manifest;     /* As it will be, but still with the old stack. */
+    tsr_pair *staged;          /* The draft's tensors, sorted. */
+    size_t depth;              /* How many old indexes the new one absorbs. */
+    bool outdated;             /* Compaction has staged more since the tally. */
+    tsr_encoder result;        /* The final manifest. */
 } tsr_plan;
 
 typedef struct {

@@ -18,14 +18,14 @@ static void encode_token(tsr_encoder *out, const tsr_txn *txn) {
     tsr_put_word(out, txn->head.store_id);
     tsr_put_number(out, txn->files.count);
     for (size_t i = 0; i < txn->files.count; i++) {
-        tsr_entry file = tsr_table_at(&txn->files, i);
+        tsr_pair file = tsr_table_at(&txn->files, i);
         tsr_put_word(out, tsr_load_word(file.key.data));
         tsr_put_number(out, tsr_load_word(file.value.data));
     }
     tsr_put_number(out, txn->draft_count);
     for (size_t i = 0; i < txn->draft_count; i++) {
         const tsr_draft *draft = txn->drafts[i];
-        tsr_put_bytes(out, tsr_text(draft->name.text));
+        tsr_put_bytes(out, tsr_string_bytes(draft->name.text));
         tsr_put_number(out, (draft->creates ? CREATES : 0) | (draft->cleared ? CLEARED : 0) |
                                 (draft->dropped ? DROPPED : 0) | (draft->expects ? EXPECTS : 0));
         tsr_put_number(out, draft->expected_generation);
@@ -82,7 +82,7 @@ static tsr_status take_file(adoption *work, tsr_error *err) {
     return tsr_table_set(&work->files, TSR_BYTES_OF(id), TSR_BYTES_OF(size), err);
 }
 
-static bool is_sound_tensor(const adoption *work, tsr_entry entry) {
+static bool is_sound_tensor(const adoption *work, tsr_pair entry) {
     if (entry.key.size > TSR_MAX_NAME || !is_text(entry.key))
         return false;
     if (entry.value.size == 0)
@@ -100,16 +100,16 @@ static bool is_sound_tensor(const adoption *work, tsr_entry entry) {
     return true;
 }
 
-static bool is_sound_edit(const adoption *work, tsr_entry entry) {
+static bool is_sound_edit(const adoption *work, tsr_pair entry) {
     (void)work;
     return is_text(entry.key) && (entry.value.size == 0 || tsr_value_is_sound(entry.value));
 }
 
 /* Checks the entries if `into` is NULL. */
-static tsr_status take_table(adoption *work, bool (*is_sound)(const adoption *, tsr_entry), tsr_table *into,
+static tsr_status take_table(adoption *work, bool (*is_sound)(const adoption *, tsr_pair), tsr_table *into,
                              tsr_error *err) {
     for (uint64_t left = tsr_take_number(&work->in); left > 0 && !work->in.failed; left--) {
-        tsr_entry entry;
+        tsr_pair entry;
         entry.key = tsr_take_bytes(&work->in);
         entry.value = tsr_take_bytes(&work->in);
         if (into)

@@ -129,7 +129,7 @@ static tsr_status end_put(tsr_txn *txn, const tsr_tensor *late, tsr_error *err) 
     tsr_header_set_part(&put->header, TSR_ROLE_PAYLOAD, &payload);
     if (late)
         TSR_TRY(put_fields(txn, late, err));
-    return tsr_draft_stage(put->draft, tsr_text(put->name.text), &put->header, err);
+    return tsr_draft_stage(put->draft, tsr_string_bytes(put->name.text), &put->header, err);
 }
 
 tsr_status tsr_txn_put_end(tsr_txn *txn, const tsr_quant *quant, tsr_error *err) {

@@ -1,9 +1,8 @@
 /* Quantizes a collection into another, through the public store API. */
 #include <fnmatch.h>
 #include <search.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include "os/mapping.h"
 #include "quant/accelerator.h"
 #include "quant/quantizer.h"
 
@@ -58,7 +57,7 @@ static bool matches(const job *work, const tsr_view *view) {
 
 static bool is_chosen(const job *work, const tsr_view *view) {
     const tsr_tensor *tensor = tsr_view_tensor(view);
-    return tsr_is_plain_float(tensor->dtype) && tensor->size > 0 && !tensor->quant && matches(work, view);
+    return tsr_is_wide_float(tensor->dtype) && tensor->size > 0 && !tensor->quant && matches(work, view);
 }
 
 /* A scale for each value of a bias would make it larger, and no model has one rank throughout. */
@@ -115,9 +114,9 @@ static tsr_status put_codes(const job *work, tsr_quantizer *quantizer, uint8_t *
 /* Takes a stored tensor's pages out of this process, lest the whole model become resident in it. Unlike
  * tsr_view_evict, this leaves them in the page cache for the model's other readers. */
 static void let_go_of(const tsr_tensor *stored) {
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)stored->data % page;
+    const size_t page = tsr_page_size(), skipped = -(uintptr_t)stored->data % page;
     if (stored->size >= skipped + page)
-        (void)madvise((char *)stored->data + skipped, (stored->size - skipped) / page * page, MADV_DONTNEED);
+        tsr_advise((const char *)stored->data + skipped, (stored->size - skipped) / page * page, TSR_ADVISE_RELEASE);
 }
 
 static tsr_status put_quantized(const job *work, tsr_view *header, tsr_quantize_report *report, tsr_error *err) {

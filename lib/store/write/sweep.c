@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "os/file_system.h"
 #include "store/io/lock.h"
 
 typedef struct {
@@ -15,7 +16,7 @@ static tsr_status mark_used(tsr_table *used, uint64_t id, tsr_file_kind kind, ts
     return tsr_table_set(used, TSR_BYTES_OF(key), TSR_NO_BYTES, err);
 }
 
-static tsr_status mark_collection(tsr_table *used, const tsr_record *record, tsr_error *err) {
+static tsr_status mark_collection(tsr_table *used, const tsr_listing *record, tsr_error *err) {
     tsr_manifest manifest;
     tsr_status status = tsr_manifest_decode(record->encoded, &manifest, err);
     for (size_t i = 0; status == TSR_OK && i < manifest.layer_count; i++)
@@ -39,7 +40,7 @@ static tsr_status sort_name(void *context, const char *name, tsr_error *err) {
     } else if (strcmp(name, TSR_NEXT_HEAD_FILE) != 0) {
         return TSR_OK; /* Not ours to touch. */
     }
-    return tsr_table_set(found->debris, tsr_text(name), TSR_NO_BYTES, err);
+    return tsr_table_set(found->debris, tsr_string_bytes(name), TSR_NO_BYTES, err);
 }
 
 static tsr_status name_missing(const tsr_store *store, const listing *found, tsr_error *err) {

@@ -1,6 +1,6 @@
 /* Finds and unlinks the files that HEAD cannot reach. */
-#ifndef TSR_SWEEP_H
-#define TSR_SWEEP_H
+#ifndef TSR_STORE_WRITE_SWEEP_H
+#define TSR_STORE_WRITE_SWEEP_H
 
 #include "base/table.h"
 #include "store/io/store.h"

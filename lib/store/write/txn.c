@@ -35,10 +35,10 @@ tsr_status tsr_txn_begin(tsr_store *store, const tsr_txn_options *options, tsr_t
 }
 
 void tsr_txn_end(tsr_txn *txn) {
-    if (!txn->lock.inherited)
-        tsr_crew_dismiss(&txn->crew);
-    tsr_extent_writer_close(&txn->writer, txn->lock.inherited ? TSR_SPOOL_DISOWN : TSR_SPOOL_DISCARD);
-    for (size_t i = 0; i < txn->created.count && !txn->lock.inherited; i++) {
+    if (!txn->lock.bytes.inherited)
+        tsr_crew_dismiss(&txn->workers.crew);
+    tsr_extent_writer_close(&txn->writer, txn->lock.bytes.inherited ? TSR_SPOOL_DISOWN : TSR_SPOOL_DISCARD);
+    for (size_t i = 0; i < txn->created.count && !txn->lock.bytes.inherited; i++) {
         tsr_path path;
         unlink(tsr_join(&path, txn->store->path, (const char *)tsr_table_at(&txn->created, i).key.data));
     }
@@ -82,7 +82,7 @@ tsr_status tsr_txn_require(const tsr_txn *txn, tsr_txn_state state, tsr_error *e
     };
     if (!txn)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the transaction is NULL");
-    if (txn->lock.inherited)
+    if (txn->lock.bytes.inherited)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the transaction belongs to the process that forked this one");
     return txn->state == state ? TSR_OK : TSR_FAIL(err, TSR_ERR_ARGUMENT, "the transaction %s", obstacles[txn->state]);
 }
@@ -113,7 +113,7 @@ tsr_status tsr_txn_draft(tsr_txn *txn, const char *collection, tsr_draft **out, 
     TSR_TRY(tsr_reserve(&txn->drafts, &txn->draft_capacity, txn->draft_count + 1, sizeof(tsr_draft *), err));
     if (!(*out = calloc(1, sizeof **out)))
         return tsr_out_of_memory(err);
-    (*out)->name = tsr_name_of(tsr_text(collection));
+    (*out)->name = tsr_name_of(tsr_string_bytes(collection));
     txn->drafts[txn->draft_count++] = *out;
     return TSR_OK;
 }
@@ -156,22 +156,12 @@ tsr_status tsr_draft_stage(tsr_draft *draft, tsr_bytes name, const tsr_header *h
     return TSR_OK;
 }
 
-tsr_status tsr_check_tensor_name(const char *name, tsr_error *err) {
-    if (!name)
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the tensor's name is NULL");
-    size_t size = strlen(name);
-    if (size > TSR_MAX_NAME)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "the name '%.60s...' has %zu bytes, and the limit is %d", name, size,
-                        TSR_MAX_NAME);
-    return tsr_is_utf8(name, size) ? TSR_OK : TSR_FAIL(err, TSR_ERR_ARGUMENT, "the name '%s' is not UTF-8", name);
-}
-
 tsr_status tsr_txn_base(tsr_txn *txn, const char *collection, tsr_snapshot **out, tsr_error *err) {
     *out = txn->base;
     if (*out && strcmp((*out)->manifest.name, collection) == 0 && atomic_load(&(*out)->seen_head) == txn->head.checksum)
         return TSR_OK;
     *out = NULL;
-    const tsr_record *record = tsr_head_find(&txn->head, collection);
+    const tsr_listing *record = tsr_head_find(&txn->head, collection);
     if (!record)
         return TSR_OK;
     TSR_TRY(tsr_snapshot_load(txn->store, &txn->head, record, (tsr_load_mode){.previous = txn->base}, out, err));
@@ -229,7 +219,7 @@ tsr_status tsr_txn_seal_file(tsr_txn *txn, tsr_error *err) {
     tsr_file_name name = tsr_name_file(spool->id, TSR_DATA_FILE);
     TSR_TRY(tsr_spool_sync(spool, err));
     TSR_TRY(tsr_txn_know_file(txn, spool->id, spool->size, NULL, err));
-    TSR_TRY(tsr_table_set(&txn->created, tsr_text(name.text), TSR_NO_BYTES, err));
+    TSR_TRY(tsr_table_set(&txn->created, tsr_string_bytes(name.text), TSR_NO_BYTES, err));
     tsr_table_clear(&txn->written);
     tsr_spool_close(spool, TSR_SPOOL_KEEP);
     return tsr_spool_open(spool, txn->store->path, err);

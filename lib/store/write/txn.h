@@ -1,6 +1,6 @@
 /* A transaction: payloads already on their way to disk, and a draft of the changes to each collection. */
-#ifndef TSR_TXN_H
-#define TSR_TXN_H
+#ifndef TSR_STORE_WRITE_TXN_H
+#define TSR_STORE_WRITE_TXN_H
 
 #include "store/format/meta.h"
 #include "store/io/extent_writer.h"
@@ -62,7 +62,7 @@ struct tsr_txn {
     tsr_snapshot **donors; /* Collections whose payloads may be shared. */
     size_t donor_count, donor_capacity;
     bool has_recent_donors;
-    tsr_crew crew; /* Compares their payloads with ours. */
+    tsr_workers workers; /* Compares their payloads with ours. */
 };
 
 /* Checks that the transaction takes calls, which needs it to be in `state`. */
@@ -87,8 +87,6 @@ tsr_status tsr_draft_expect(tsr_draft *draft, uint64_t generation, tsr_error *er
 /* Stages a header, whose files the transaction knows. */
 tsr_status tsr_draft_stage(tsr_draft *draft, tsr_bytes name, const tsr_header *header, tsr_error *err);
 
-tsr_status tsr_check_tensor_name(const char *name, tsr_error *err);
-
 /* A collection as txn->head has it, or NULL if it has none. Borrowed until another is asked for. */
 tsr_status tsr_txn_base(tsr_txn *txn, const char *collection, tsr_snapshot **out, tsr_error *err);
 
@@ -111,8 +109,8 @@ tsr_status tsr_txn_map_file(tsr_txn *txn, uint64_t id, tsr_data_file **out, tsr_
 tsr_status tsr_txn_seal_file(tsr_txn *txn, tsr_error *err);
 
 /* Applies sorted edits to the metadata in `extent`, which may be empty, and takes in the result. */
-tsr_status tsr_txn_edit_meta(tsr_txn *txn, tsr_purpose purpose, const tsr_entry *edits, size_t count,
-                             tsr_extent *extent, tsr_error *err);
+tsr_status tsr_txn_edit_meta(tsr_txn *txn, tsr_purpose purpose, const tsr_pair *edits, size_t count, tsr_extent *extent,
+                             tsr_error *err);
 
 /* Counts work, and now and then reports it. */
 tsr_status tsr_txn_advance(tsr_txn *txn, uint64_t bytes, tsr_error *err);

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/threads.h"
 #include "bench.h"
+#include "os/parallel.h"
 
 /* LMDB's own bytes for each entry of a leaf page. */
 enum { NODE_OVERHEAD = 10, LARGEST_VALUE = 1024 };

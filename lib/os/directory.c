@@ -1,0 +1,76 @@
+#include "os/directory.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/file.h"
+
+const char *tsr_join(tsr_path *path, const char *directory, const char *name) {
+    if (snprintf(path->text, sizeof path->text, "%s/%s", directory, name) >= (int)sizeof path->text)
+        path->text[0] = '\0'; /* No file has the empty name, whereas a cut one may be another's. */
+    return path->text;
+}
+
+tsr_status tsr_sync_directory(const char *directory, tsr_error *err) {
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return tsr_fail_system(err, errno, "open", directory);
+    tsr_error failure;
+    tsr_status status = tsr_sync_file(fd, directory, &failure);
+    close(fd);
+    if (status == TSR_OK || failure.system_error == EINVAL) /* Some file systems have no directories to sync. */
+        return TSR_OK;
+    return tsr_pass(err, &failure);
+}
+
+tsr_status tsr_list_directory(const char *directory,
+                              tsr_status (*visit)(void *context, const char *name, tsr_error *err), void *context,
+                              tsr_error *err) {
+    DIR *stream = opendir(directory);
+    if (!stream)
+        return tsr_fail_system(err, errno, "list", directory);
+    tsr_status status = TSR_OK;
+    while (status == TSR_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(stream);
+        if (!entry) {
+            status = errno ? tsr_fail_system(err, errno, "list", directory) : TSR_OK;
+            break;
+        }
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            status = visit(context, entry->d_name, err);
+    }
+    closedir(stream);
+    return status;
+}
+
+tsr_status tsr_sync_parent(const char *directory, tsr_error *err) {
+    tsr_path parent;
+    tsr_join(&parent, directory, "..");
+    tsr_error failure;
+    /* A parent that we may enter but not read cannot be synced. */
+    if (tsr_sync_directory(parent.text, &failure) == TSR_OK || failure.system_error == EACCES)
+        return TSR_OK;
+    return tsr_pass(err, &failure);
+}
+
+tsr_status tsr_make_directories(const char *directory, tsr_error *err) {
+    tsr_path partial;
+    for (size_t length = 1; length <= strlen(directory); length++) {
+        if (directory[length] != '/' && directory[length] != '\0')
+            continue;
+        memcpy(partial.text, directory, length);
+        partial.text[length] = '\0';
+        if (access(partial.text, F_OK) == 0)
+            continue;
+        if (errno != ENOENT)
+            return tsr_fail_system(err, errno, "create", directory);
+        if (mkdir(partial.text, 0777) != 0 && errno != EEXIST)
+            return tsr_fail_system(err, errno, "create", partial.text);
+        TSR_TRY(tsr_sync_parent(partial.text, err));
+    }
+    return TSR_OK;
+}

@@ -1,0 +1,30 @@
+/* Paths and directories. */
+#ifndef TSR_OS_DIRECTORY_H
+#define TSR_OS_DIRECTORY_H
+
+#include <limits.h>
+
+#include "base/base.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} tsr_path;
+
+/* Fills `path` and returns its text. */
+const char *tsr_join(tsr_path *path, const char *directory, const char *name);
+
+/* Makes the directory's entries durable. */
+tsr_status tsr_sync_directory(const char *directory, tsr_error *err);
+
+/* Makes the directory's own entry durable. */
+tsr_status tsr_sync_parent(const char *directory, tsr_error *err);
+
+/* Creates, durably, a directory and those above it. */
+tsr_status tsr_make_directories(const char *directory, tsr_error *err);
+
+/* Visits each name but "." and "..", and returns the first failure. */
+tsr_status tsr_list_directory(const char *directory,
+                              tsr_status (*visit)(void *context, const char *name, tsr_error *err), void *context,
+                              tsr_error *err);
+
+#endif

@@ -1,0 +1,10 @@
+/* Kinds of file system. */
+#ifndef TSR_OS_FILE_SYSTEM_H
+#define TSR_OS_FILE_SYSTEM_H
+
+#include "base/base.h"
+
+/* Whether readers may be on other hosts, whose kernels do not keep an unlinked file alive. */
+bool tsr_is_on_network(const char *directory);
+
+#endif

@@ -1,0 +1,36 @@
+/* Memory mappings, and hints about their pages. */
+#ifndef TSR_OS_MAPPING_H
+#define TSR_OS_MAPPING_H
+
+#include "base/base.h"
+
+#define TSR_HUGE_PAGE (2 * TSR_MIB)
+
+size_t tsr_page_size(void);
+
+/* Maps the first `size` bytes of a file, not 0, read-only. `path` names it in a message. */
+tsr_status tsr_map_shared(int fd, uint64_t size, const char *path, const uint8_t **out, tsr_error *err);
+
+/* Maps a range of a file, from a page boundary, so that writes go to private copies of its pages. NULL on failure. */
+uint8_t *tsr_map_private(int fd, uint64_t offset, uint64_t size);
+
+/* Zeros, of which only the pages in use take memory. NULL on failure. */
+void *tsr_map_zeros(size_t size);
+
+/* Harmless on NULL. */
+void tsr_unmap_pages(const void *map, size_t size);
+
+typedef enum {
+    TSR_ADVISE_HUGE_PAGES,
+    TSR_ADVISE_WILL_NEED, /* Start reading them from the disk. */
+    TSR_ADVISE_RELEASE,   /* Take them out of this process. The page cache keeps them; private copies are lost. */
+} tsr_advice;
+
+/* A hint about the pages that hold a range. */
+void tsr_advise(const void *data, size_t size, tsr_advice advice);
+
+/* Reads in the pages that hold a range. Touching one that was cut off or cannot be read raises SIGBUS, whereas this
+ * returns EIO, or ENOMEM. */
+int tsr_fault_in(const void *data, size_t size);
+
+#endif
