@@ -11,8 +11,8 @@ OPENING = """\
  * package (MIT License, copyright (c) 2023 Georgi Gerganov).
  *
  * An entry of a grid packs eight 2-bit or four 4-bit positions in a list of levels, lowest bits first. */
-#ifndef TSR_GGML_GRIDS_H
-#define TSR_GGML_GRIDS_H
+#ifndef TSR_QUANT_GGML_GRIDS_H
+#define TSR_QUANT_GGML_GRIDS_H
 
 #include <stdint.h>
 

@@ -141,12 +141,12 @@ void tsr_layout_gather(const tsr_layout *layout, void *out) {
 /* For runs so long that copying them first would gain nothing. */
 static tsr_status stream_runs(const tsr_layout *layout, uint64_t unit_bytes, tsr_sink sink, tsr_error *err) {
     uint64_t piece = PIECE_BYTES / unit_bytes * unit_bytes;
-    tsr_odometer cursor = {0};
+    tsr_odometer point = {0};
     do {
-        const uint8_t *run = layout->data + cursor.offset;
+        const uint8_t *run = layout->data + point.offset;
         for (uint64_t done = 0; done < layout->run; done += piece)
             TSR_TRY(sink.write(sink.context, run + done, tsr_min(piece, layout->run - done), err));
-    } while (tsr_odometer_next(&cursor, layout->rank, layout->count, layout->stride));
+    } while (tsr_odometer_next(&point, layout->rank, layout->count, layout->stride));
     return TSR_OK;
 }
 
@@ -160,15 +160,15 @@ static tsr_status stream_pieces(const tsr_layout *layout, uint8_t *buffer, tsr_s
     memcpy(piece.count, layout->count + cut, piece.rank * sizeof *piece.count);
     memcpy(piece.stride, layout->stride + cut, piece.rank * sizeof *piece.stride);
 
-    tsr_odometer cursor = {0};
+    tsr_odometer point = {0};
     do {
         for (uint64_t done = 0; done < layout->count[cut]; done += piece.count[0]) {
             piece.count[0] = tsr_min(PIECE_BYTES / inner_bytes, layout->count[cut] - done);
-            piece.data = layout->data + cursor.offset + (int64_t)done * layout->stride[cut];
+            piece.data = layout->data + point.offset + (int64_t)done * layout->stride[cut];
             tsr_layout_gather(&piece, buffer);
             TSR_TRY(sink.write(sink.context, buffer, piece.count[0] * inner_bytes, err));
         }
-    } while (tsr_odometer_next(&cursor, cut, layout->count, layout->stride));
+    } while (tsr_odometer_next(&point, cut, layout->count, layout->stride));
     return TSR_OK;
 }
 

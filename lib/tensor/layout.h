@@ -22,15 +22,14 @@ typedef struct {
 } tsr_odometer;
 
 /* Returns false after the last point. */
-static inline bool tsr_odometer_next(tsr_odometer *cursor, uint32_t rank, const uint64_t *count,
-                                     const int64_t *stride) {
+static inline bool tsr_odometer_next(tsr_odometer *point, uint32_t rank, const uint64_t *count, const int64_t *stride) {
     for (uint32_t axis = rank; axis-- > 0;) {
-        if (++cursor->index[axis] < count[axis]) {
-            cursor->offset += stride[axis];
+        if (++point->index[axis] < count[axis]) {
+            point->offset += stride[axis];
             return true;
         }
-        cursor->offset -= stride[axis] * (int64_t)(count[axis] - 1);
-        cursor->index[axis] = 0;
+        point->offset -= stride[axis] * (int64_t)(count[axis] - 1);
+        point->index[axis] = 0;
     }
     return false;
 }

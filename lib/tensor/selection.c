@@ -164,11 +164,11 @@ tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap,
     uint64_t count[TSR_MAX_RANK], pitch = 1, extent = 1;
     int64_t stride[TSR_MAX_RANK];
     uint32_t walked = whole->rank;
-    tsr_odometer cursor = {0};
+    tsr_odometer point = {0};
     for (uint32_t i = whole->rank; i-- > 0; pitch *= whole->shape[i]) {
         const tsr_axis *axis = &selection->axes[i];
         uint64_t step = tsr_magnitude(axis->step) * pitch;
-        cursor.offset += (int64_t)(lowest_index(axis) * pitch);
+        point.offset += (int64_t)(lowest_index(axis) * pitch);
         count[i] = axis->count;
         stride[i] = (int64_t)step;
         if (walked == i + 1 && (axis->count == 1 || step == extent || tsr_packed_bytes(info, step - extent) < gap)) {
@@ -179,7 +179,7 @@ tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap,
 
     uint64_t begin = 0, end = 0;
     do {
-        uint64_t first = (uint64_t)cursor.offset, from = first / info->unit_values * info->unit_bytes;
+        uint64_t first = (uint64_t)point.offset, from = first / info->unit_values * info->unit_bytes;
         if (end == 0) {
             begin = from;
         } else if (from > end) {
@@ -187,7 +187,7 @@ tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap,
             begin = from;
         }
         end = tsr_min(tsr_ceil_div(first + extent, info->unit_values) * info->unit_bytes, whole->size);
-    } while (tsr_odometer_next(&cursor, walked, count, stride));
+    } while (tsr_odometer_next(&point, walked, count, stride));
     return visit(context, begin, end);
 }
 

@@ -1,6 +1,7 @@
 /* The comparing half of model.h. All but the search for dead files uses the public API alone. */
 #include <dirent.h>
 
+#include "base/table.h"
 #include "model.h"
 #include "os/file.h"
 #include "store/format/names.h"

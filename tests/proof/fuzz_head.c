@@ -31,7 +31,7 @@ static void check_head(tsr_bytes copy) {
     tsr_status status = tsr_head_decode(copy, "HEAD", &head, &err);
     hold(status == TSR_OK || status == TSR_ERR_CORRUPT || status == TSR_ERR_UNSUPPORTED);
     for (size_t i = 0; i < head.count; i++)
-        check_manifest(&head.records[i]);
+        check_manifest(&head.listings[i]);
     tsr_head_free(&head);
 }
 

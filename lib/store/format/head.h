@@ -1,11 +1,13 @@
-/* HEAD, the root of a store and its only file that is ever replaced. */
+/* HEAD, the root of a store, which lists its collections. docs/format.md gives the bytes. */
 #ifndef TSR_STORE_FORMAT_HEAD_H
 #define TSR_STORE_FORMAT_HEAD_H
 
 #include "store/format/manifest.h"
 #include "store/format/names.h"
 
-/* A manifest, read no further than is needed to find and order it. */
+enum { TSR_HEAD_CHECKSUM_AT = 8 };
+
+/* A collection as HEAD lists it: its manifest, decoded only as far as is needed to find and order it. */
 typedef struct {
     tsr_bytes name, encoded;
     uint64_t generation;
@@ -15,31 +17,24 @@ typedef struct {
     uint64_t checksum, store_id, generation;
     uint64_t write_features;
     size_t count;
-    tsr_listing *records; /* Oldest first. */
-    tsr_bytes fields;     /* From a later release, kept as they are. */
-    uint8_t *storage;     /* What the rest points into. */
+    tsr_listing *listings; /* Oldest first. */
+    tsr_bytes fields;      /* From a later release, kept as they are. */
+    uint8_t *storage;      /* What the rest points into. */
 } tsr_head;
-
-/* Reads whichever copy is sound. A failure leaves nothing to free. */
-tsr_status tsr_head_read(const char *directory, tsr_head *out, tsr_error *err);
 
 /* Parses one copy, which must outlast `out`. A failure leaves nothing to free. */
 tsr_status tsr_head_decode(tsr_bytes copy, const char *path, tsr_head *out, tsr_error *err);
 
-/* Returns TSR_ERR_CORRUPT unless every byte of both copies is as it was written. */
-tsr_status tsr_head_check_copies(const char *directory, tsr_error *err);
+/* Sorts the listings, sets the checksum, and encodes one copy with its padding. */
+void tsr_head_encode(tsr_encoder *out, tsr_head *head);
 
-/* What the first copy claims as its checksum, unverified: enough to tell that HEAD has not changed. */
-tsr_status tsr_head_peek(const char *directory, uint64_t *checksum, tsr_error *err);
+/* Returns TSR_ERR_CORRUPT unless `file` is two sound and equal copies. */
+tsr_status tsr_head_check_file(tsr_bytes file, const char *path, tsr_error *err);
 
 /* Returns TSR_ERR_UNSUPPORTED if this release may only read the store. */
 tsr_status tsr_head_check_writable(const tsr_head *head, const char *directory, tsr_error *err);
 
-/* Replaces HEAD durably, after making the directory's new entries durable. Sorts the records. The caller holds the
- * right to publish. Only after TSR_ERR_OUTCOME_UNKNOWN may the new HEAD be in place despite a failure. */
-tsr_status tsr_head_publish(const char *directory, tsr_head *head, tsr_error *err);
-
-/* Skims an encoded manifest. Returns false if it is malformed. */
+/* Reads the name and generation of an encoded manifest. Returns false if it is malformed. */
 bool tsr_listing_of(tsr_bytes encoded, tsr_listing *out);
 
 /* NULL if there is no such collection. */

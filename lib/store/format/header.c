@@ -3,37 +3,6 @@
 #include "tensor/tensor.h"
 
 enum { FIELD_QUANT = 1, FIELD_TIE = 2, FIELD_SHARD = 4 };
-enum { MIN_BLOCK_SHIFT = 12, MAX_BLOCK_SHIFT = 30 };
-
-/* Keeps every sum of an offset, a size and a checksum list from wrapping. */
-#define MAX_EXTENT ((uint64_t)1 << 61)
-
-void tsr_put_extent(tsr_encoder *out, const tsr_extent *extent) {
-    tsr_put_number(out, extent->size);
-    if (extent->size == 0)
-        return;
-    tsr_put_word(out, extent->file);
-    tsr_put_number(out, extent->offset / TSR_ALIGNMENT);
-    tsr_put_number(out, extent->hash);
-    tsr_put_number(out, extent->block_shift);
-    tsr_put_word(out, extent->digest);
-    if (tsr_extent_blocks(extent) > 1)
-        tsr_put_word(out, extent->first_block);
-}
-
-tsr_extent tsr_take_extent(tsr_decoder *in) {
-    tsr_extent extent = {.size = tsr_take_at_most(in, MAX_EXTENT)};
-    if (extent.size == 0)
-        return extent;
-    extent.file = tsr_take_word(in);
-    extent.offset = tsr_take_at_most(in, MAX_EXTENT / TSR_ALIGNMENT) * TSR_ALIGNMENT;
-    extent.hash = (uint32_t)tsr_take_at_most(in, UINT32_MAX);
-    extent.block_shift = (uint32_t)tsr_take_at_most(in, MAX_BLOCK_SHIFT);
-    tsr_require(in, extent.block_shift >= MIN_BLOCK_SHIFT);
-    extent.digest = tsr_take_word(in);
-    extent.first_block = tsr_extent_blocks(&extent) > 1 ? tsr_take_word(in) : extent.digest;
-    return extent;
-}
 
 static void put_numbers(tsr_encoder *out, const uint64_t *numbers, uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
@@ -157,7 +126,7 @@ static void take_quant(tsr_decoder *in, uint32_t rank, tsr_header_details *out) 
     out->quant.scale_dtype = (tsr_dtype)tsr_take_at_most(in, TSR_DTYPE_LIMIT);
     out->quant.zero_dtype = (tsr_dtype)tsr_take_at_most(in, TSR_DTYPE_LIMIT);
     take_numbers(in, out->block, rank);
-    out->quant.count = tsr_take_at_most(in, MAX_EXTENT / sizeof(double));
+    out->quant.count = tsr_take_at_most(in, TSR_MAX_EXTENT / sizeof(double));
     out->scale = out->quant.count == 1 ? tsr_take_word(in) : 0;
     out->zero_point = out->quant.count == 1 ? tsr_take_word(in) : 0;
 }
@@ -228,4 +197,11 @@ tsr_status tsr_header_explain(const tsr_header *header, const char *name, tsr_he
         out->size != part_size(header, TSR_ROLE_PAYLOAD))
         return contradictory(name, "size", err);
     return out->quantized ? check_quant(header, out, name, err) : TSR_OK;
+}
+
+tsr_status tsr_read_header(tsr_pair entry, tsr_header *out, tsr_error *err) {
+    if (entry.key.size <= TSR_MAX_NAME && tsr_header_decode(entry.value, out))
+        return TSR_OK;
+    return TSR_FAIL(err, TSR_ERR_CORRUPT, "the header of '%.*s' is malformed", (int)entry.key.size,
+                    (const char *)entry.key.data);
 }

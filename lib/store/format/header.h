@@ -2,45 +2,11 @@
 #ifndef TSR_STORE_FORMAT_HEADER_H
 #define TSR_STORE_FORMAT_HEADER_H
 
-#include "base/codec.h"
+#include "store/format/extent.h"
 
-enum { TSR_MAX_HEADER = 4096, TSR_MAX_PARTS = 8, TSR_HASH_XXH3_64 = 1 };
+enum { TSR_MAX_HEADER = 4096, TSR_MAX_PARTS = 8 };
 
 typedef enum { TSR_ROLE_PAYLOAD, TSR_ROLE_SCALES, TSR_ROLE_ZERO_POINTS, TSR_ROLE_META } tsr_role;
-
-/* A run of checksummed bytes in a data file. If it has several blocks, a list of their checksums follows it. */
-typedef struct {
-    uint64_t size; /* 0 stands for no extent. */
-    uint64_t file, offset;
-    uint64_t digest;      /* Of the only block, or else of the list. */
-    uint64_t first_block; /* The first block's checksum: rules out equal contents without touching the data file. */
-    uint32_t hash, block_shift;
-} tsr_extent;
-
-static inline uint64_t tsr_extent_blocks(const tsr_extent *extent) {
-    return tsr_ceil_div(extent->size, (uint64_t)1 << extent->block_shift);
-}
-
-static inline uint64_t tsr_extent_list_offset(const tsr_extent *extent) {
-    return extent->offset + tsr_align_up(extent->size, sizeof(uint64_t));
-}
-
-static inline uint64_t tsr_extent_end(const tsr_extent *extent) {
-    uint64_t blocks = tsr_extent_blocks(extent);
-    return blocks > 1 ? tsr_extent_list_offset(extent) + blocks * sizeof(uint64_t) : extent->offset + extent->size;
-}
-
-/* The room that an extent takes in its file. */
-static inline uint64_t tsr_extent_footprint(const tsr_extent *extent) {
-    return tsr_align_up(tsr_extent_end(extent) - extent->offset, TSR_ALIGNMENT);
-}
-
-static inline bool tsr_extent_same_checksums(const tsr_extent *a, const tsr_extent *b) {
-    return a->size == b->size && a->digest == b->digest && a->hash == b->hash && a->block_shift == b->block_shift;
-}
-
-void tsr_put_extent(tsr_encoder *out, const tsr_extent *extent);
-tsr_extent tsr_take_extent(tsr_decoder *in);
 
 /* What a writer needs in order to move, count and merge a header, even one from a later release. */
 typedef struct {
@@ -55,6 +21,9 @@ typedef struct {
 /* Returns false if the bytes are malformed. */
 bool tsr_header_decode(tsr_bytes encoded, tsr_header *out);
 void tsr_header_encode(tsr_encoder *out, const tsr_header *header);
+
+/* Decodes the header that an index holds under a name. Returns TSR_ERR_CORRUPT. */
+tsr_status tsr_read_header(tsr_pair entry, tsr_header *out, tsr_error *err);
 
 /* NULL if the header has no such part. */
 const tsr_extent *tsr_header_part(const tsr_header *header, uint32_t role);

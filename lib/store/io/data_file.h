@@ -6,8 +6,6 @@
 #include <sys/types.h>
 
 #include "os/mapping.h"
-#include "os/parallel.h"
-#include "store/format/header.h"
 
 /* Counted, and safe for any threads. It holds no descriptor. */
 typedef struct {
@@ -31,22 +29,14 @@ void tsr_data_file_release(tsr_data_file *file);
 /* Returns TSR_ERR_CORRUPT if the file is missing or has the wrong size. */
 tsr_status tsr_data_file_check(const tsr_data_file *file, tsr_error *err);
 
-/* The address of an extent, unverified. Returns TSR_ERR_CORRUPT if the file does not reach that far. */
-tsr_status tsr_extent_locate(const tsr_data_file *file, const tsr_extent *extent, const uint8_t **out, tsr_error *err);
+/* The next three take a range that lies inside the file. */
 
-/* Verifies the blocks that hold bytes [begin, end) of an extent, on all cores if that pays. */
-tsr_status tsr_extent_verify(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
-                             tsr_error *err);
+/* Makes a range safe to read: returns TSR_ERR_CORRUPT where touching it would raise SIGBUS. */
+tsr_status tsr_data_file_fault_in(tsr_data_file *file, uint64_t offset, uint64_t size, tsr_error *err);
 
-/* The same, on this thread alone. */
-tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
-                                  tsr_error *err);
+/* Checks a block that was faulted in, and remembers that it passed. */
+tsr_status tsr_data_file_hash(tsr_data_file *file, uint64_t offset, uint64_t size, uint64_t expected, tsr_error *err);
 
-/* Locates an extent and verifies all of it. */
-tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, const uint8_t **out, tsr_error *err);
-
-/* Whether the bytes from `begin` of an extent verify and equal `other`. */
-bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other,
-                        tsr_workers *workers);
+bool tsr_data_file_is_verified(const tsr_data_file *file, uint64_t offset, uint64_t size);
 
 #endif

@@ -9,7 +9,7 @@
 enum { TSR_BLOCK_SHIFT = 18, TSR_BLOCK_SIZE = 1 << TSR_BLOCK_SHIFT };
 
 typedef struct {
-    tsr_spool spool;
+    tsr_file_writer file;
     tsr_extent extent; /* The latest. */
     uint64_t rewind_to, written;
     tsr_encoder checksums;
@@ -24,6 +24,6 @@ tsr_status tsr_extent_finish(tsr_extent_writer *writer, tsr_extent *out, tsr_err
 /* Takes back the latest extent, finished or not. */
 tsr_status tsr_extent_undo(tsr_extent_writer *writer, tsr_error *err);
 
-void tsr_extent_writer_close(tsr_extent_writer *writer, tsr_spool_fate fate);
+void tsr_extent_writer_close(tsr_extent_writer *writer, tsr_file_fate fate);
 
 #endif

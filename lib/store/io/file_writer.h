@@ -8,15 +8,15 @@
 #include "os/file.h"
 #include "store/format/names.h"
 
-enum { TSR_SPOOL_BUFFERS = 4 };
+enum { TSR_WRITE_BUFFERS = 4 };
 
 typedef struct {
     uint64_t id;
     uint64_t size;      /* Bytes appended. */
     uint64_t file_size; /* At least as many as the file has. */
     int fd;             /* -1 until there is something to write. */
-    bool sealed;
-    uint8_t *buffers[TSR_SPOOL_BUFFERS]; /* Page n of the file is in buffer n modulo their number. */
+    bool synced;
+    uint8_t *buffers[TSR_WRITE_BUFFERS]; /* Page n of the file is in buffer n modulo their number. */
 
     bool has_thread, stopping;
     pthread_t thread;
@@ -26,35 +26,35 @@ typedef struct {
     tsr_error failure;
 
     tsr_path path;
-} tsr_spool;
+} tsr_file_writer;
 
-/* Creates no file yet. The spool must not move, and needs closing even after a failure. */
-tsr_status tsr_spool_open(tsr_spool *spool, const char *directory, tsr_error *err);
+/* Creates no file yet. The writer must not move, and needs closing even after a failure. */
+tsr_status tsr_file_writer_open(tsr_file_writer *writer, const char *directory, tsr_error *err);
 
 /* Room for the next bytes: at least one, and at most `*size`, which is lowered to fit. */
-tsr_status tsr_spool_reserve(tsr_spool *spool, uint8_t **room, size_t *size, tsr_error *err);
+tsr_status tsr_file_writer_reserve(tsr_file_writer *writer, uint8_t **room, size_t *size, tsr_error *err);
 
 /* Appends bytes that were put in that room. */
-tsr_status tsr_spool_advance(tsr_spool *spool, size_t size, tsr_error *err);
+tsr_status tsr_file_writer_advance(tsr_file_writer *writer, size_t size, tsr_error *err);
 
 /* Appends a copy of `data`, or zeros if it is NULL. */
-tsr_status tsr_spool_append(tsr_spool *spool, const void *data, size_t size, tsr_error *err);
+tsr_status tsr_file_writer_append(tsr_file_writer *writer, const void *data, size_t size, tsr_error *err);
 
-tsr_status tsr_spool_read(tsr_spool *spool, uint64_t offset, void *data, size_t size, tsr_error *err);
+tsr_status tsr_file_writer_read(tsr_file_writer *writer, uint64_t offset, void *data, size_t size, tsr_error *err);
 
 /* Takes back everything after the first `size` bytes. */
-tsr_status tsr_spool_rewind(tsr_spool *spool, uint64_t size, tsr_error *err);
+tsr_status tsr_file_writer_rewind(tsr_file_writer *writer, uint64_t size, tsr_error *err);
 
 /* Makes the bytes so far durable. More may follow. */
-tsr_status tsr_spool_sync(tsr_spool *spool, tsr_error *err);
+tsr_status tsr_file_writer_sync(tsr_file_writer *writer, tsr_error *err);
 
-/* What becomes of the file when the spool closes. */
+/* What becomes of the file when the writer closes. */
 typedef enum {
-    TSR_SPOOL_DISCARD,
-    TSR_SPOOL_KEEP,
-    TSR_SPOOL_DISOWN, /* In a forked child, where the file and the thread are the parent's. */
-} tsr_spool_fate;
+    TSR_FILE_DISCARD,
+    TSR_FILE_KEEP,
+    TSR_FILE_DISOWN, /* In a forked child, where the file and the thread are the parent's. */
+} tsr_file_fate;
 
-void tsr_spool_close(tsr_spool *spool, tsr_spool_fate fate);
+void tsr_file_writer_close(tsr_file_writer *writer, tsr_file_fate fate);
 
 #endif

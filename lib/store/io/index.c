@@ -1,6 +1,5 @@
 #include "store/io/index.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -35,47 +34,6 @@ struct tsr_index {
     atomic_size_t unverified;
     char path[];
 };
-
-tsr_bytes tsr_tensor_key(tsr_key *key, tsr_bytes name) {
-    key->data[0] = TSR_KEY_TENSOR;
-    memcpy(key->data + 1, name.data, name.size);
-    key->size = 1 + name.size;
-    return tsr_bytes_of(key->data, key->size);
-}
-
-tsr_bytes tsr_content_key(tsr_key *key, uint64_t size, uint64_t digest) {
-    tsr_encoder out = tsr_encoder_into(key->data, sizeof key->data);
-    tsr_put_number(&out, TSR_KEY_CONTENT);
-    tsr_put_word(&out, digest);
-    tsr_put_number(&out, size);
-    key->size = out.size;
-    return tsr_encoded(&out);
-}
-
-tsr_status tsr_lmdb_status(int code, const char *action, const char *path, tsr_error *err) {
-    if (code == MDB_SUCCESS)
-        return TSR_OK;
-    if (code == ENOENT)
-        return tsr_missing(path, err);
-    if (code > 0)
-        return tsr_fail_system(err, code, action, path);
-    tsr_status status = code == MDB_VERSION_MISMATCH ? TSR_ERR_UNSUPPORTED : TSR_ERR_CORRUPT;
-    return TSR_FAIL(err, status, "cannot %s %s: %s", action, path, mdb_strerror(code));
-}
-
-int tsr_lmdb_open(const char *path, unsigned flags, size_t map_size, MDB_env **env) {
-    *env = NULL;
-    int fd = -1, code = mdb_env_create(env);
-    if (code == MDB_SUCCESS)
-        code = mdb_env_set_mapsize(*env, map_size);
-    if (code == MDB_SUCCESS)
-        code = mdb_env_open(*env, path, TSR_LMDB_FLAGS | flags, 0666);
-    if (code == MDB_SUCCESS)
-        code = mdb_env_get_fd(*env, &fd);
-    if (code == MDB_SUCCESS && fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
-        code = errno;
-    return code;
-}
 
 /* Reads rather than maps, so that a failing disk or a cut file is an error and not a signal. */
 static tsr_status check_pages(const tsr_index *index, const page_range *range, tsr_error *err) {

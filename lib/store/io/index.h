@@ -6,28 +6,9 @@
 #ifndef TSR_STORE_IO_INDEX_H
 #define TSR_STORE_IO_INDEX_H
 
-#include <lmdb.h>
-
-#include "base/table.h"
+#include "store/format/keys.h"
 #include "store/format/manifest.h"
-
-/* The first byte of a key. */
-enum {
-    TSR_KEY_TENSOR = 1,  /* Then a name. The value is a header, or empty for a tombstone. */
-    TSR_KEY_CONTENT = 2, /* Then a size and a digest. The value is an extent that may hold such bytes. */
-};
-
-/* Smaller payloads are shared only under the same name or within a transaction. */
-enum { TSR_MIN_CONTENT_KEYED = 4096 };
-
-typedef struct {
-    size_t size;
-    uint8_t data[1 + TSR_MAX_NAME];
-} tsr_key;
-
-/* These two fill `key` and return its bytes. A name has at most TSR_MAX_NAME bytes. */
-tsr_bytes tsr_tensor_key(tsr_key *key, tsr_bytes name);
-tsr_bytes tsr_content_key(tsr_key *key, uint64_t size, uint64_t digest);
+#include "store/io/lmdb_file.h"
 
 /* Counted, and safe for any threads. Keys and values that it gives out last as long as it does. */
 typedef struct tsr_index tsr_index;
@@ -70,22 +51,6 @@ typedef struct {
 tsr_status tsr_index_identify(const char *directory, uint64_t id, tsr_index_origin *origin, tsr_manifest *manifest,
                               tsr_error *err);
 
-/* ---- Shared with index_build.c ---- */
-
 enum { TSR_INDEX_FOOTER = 16 }; /* The trailer's offset, then its checksum. */
-#define TSR_LMDB_FLAGS (MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOTLS)
-
-tsr_status tsr_lmdb_status(int code, const char *action, const char *path, tsr_error *err);
-
-/* Opens a file with liblmdb, closed on exec. `env` needs mdb_env_close, unless NULL, even after a failure. */
-int tsr_lmdb_open(const char *path, unsigned flags, size_t map_size, MDB_env **env);
-
-static inline MDB_val tsr_lmdb_value(tsr_bytes bytes) {
-    return (MDB_val){.mv_size = bytes.size, .mv_data = (void *)bytes.data};
-}
-
-static inline tsr_bytes tsr_lmdb_bytes(MDB_val value) {
-    return tsr_bytes_of(value.mv_data, value.mv_size);
-}
 
 #endif

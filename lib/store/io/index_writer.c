@@ -7,33 +7,33 @@
 
 #define SEGMENT_SIZE (128 * TSR_KIB)
 
-tsr_status tsr_index_start(tsr_index_builder *builder, const char *directory, uint64_t entry_bytes, tsr_error *err) {
-    *builder = (tsr_index_builder){.fd = -1};
-    TSR_TRY(tsr_random_id(&builder->id, err));
-    const char *path = tsr_locate(&builder->path, directory, builder->id, TSR_INDEX_FILE);
-    TSR_TRY(tsr_create_new(path, &builder->fd, err));
+tsr_status tsr_index_start(tsr_index_writer *writer, const char *directory, uint64_t entry_bytes, tsr_error *err) {
+    *writer = (tsr_index_writer){.fd = -1};
+    TSR_TRY(tsr_random_id(&writer->id, err));
+    const char *path = tsr_locate(&writer->path, directory, writer->id, TSR_INDEX_FILE);
+    TSR_TRY(tsr_create_new(path, &writer->fd, err));
     /* Only address space: enough for half-empty pages, their branches and the overhead of tiny entries. */
     size_t map_size = tsr_align_up(8 * entry_bytes + TSR_MIB, TSR_MIB);
     MDB_dbi dbi = 0;
-    int code = tsr_lmdb_open(path, MDB_NOSYNC, map_size, &builder->env);
+    int code = tsr_lmdb_open(path, MDB_NOSYNC, map_size, &writer->env);
     if (code == MDB_SUCCESS)
-        code = mdb_txn_begin(builder->env, NULL, 0, &builder->txn);
+        code = mdb_txn_begin(writer->env, NULL, 0, &writer->txn);
     if (code == MDB_SUCCESS)
-        code = mdb_dbi_open(builder->txn, NULL, 0, &dbi);
+        code = mdb_dbi_open(writer->txn, NULL, 0, &dbi);
     if (code == MDB_SUCCESS)
-        code = mdb_cursor_open(builder->txn, dbi, &builder->cursor);
+        code = mdb_cursor_open(writer->txn, dbi, &writer->cursor);
     return tsr_lmdb_status(code, "write", path, err);
 }
 
-tsr_status tsr_index_append(tsr_index_builder *builder, tsr_bytes key, tsr_bytes value, tsr_error *err) {
+tsr_status tsr_index_append(tsr_index_writer *writer, tsr_bytes key, tsr_bytes value, tsr_error *err) {
     MDB_val lmdb_key = tsr_lmdb_value(key), lmdb_value = tsr_lmdb_value(value);
-    int code = mdb_cursor_put(builder->cursor, &lmdb_key, &lmdb_value, MDB_APPEND);
-    return tsr_lmdb_status(code, "write", builder->path.text, err);
+    int code = mdb_cursor_put(writer->cursor, &lmdb_key, &lmdb_value, MDB_APPEND);
+    return tsr_lmdb_status(code, "write", writer->path.text, err);
 }
 
 /* The two lists of a trailer, as they grow. */
 typedef struct {
-    const tsr_index_builder *builder;
+    const tsr_index_writer *writer;
     uint64_t page_size;
     tsr_encoder segments, interior, scratch;
     uint64_t segment_count, interior_count;
@@ -45,7 +45,7 @@ typedef struct {
 static tsr_status put_range(page_survey *survey, tsr_encoder *list, uint64_t begin, uint64_t end, tsr_error *err) {
     tsr_encoder *scratch = &survey->scratch;
     TSR_TRY(tsr_reserve(&scratch->data, &scratch->capacity, end - begin, 1, err));
-    TSR_TRY(tsr_read_at(survey->builder->fd, scratch->data, end - begin, begin, survey->builder->path.text, err));
+    TSR_TRY(tsr_read_at(survey->writer->fd, scratch->data, end - begin, begin, survey->writer->path.text, err));
     tsr_put_number(list, begin);
     tsr_put_number(list, end - begin);
     tsr_put_word(list, tsr_hash(scratch->data, end - begin));
@@ -92,10 +92,10 @@ static tsr_status survey_pages(page_survey *survey, uint64_t pages_size, tsr_err
     MDB_cursor *cursor = NULL;
     MDB_dbi dbi = 0;
     MDB_stat facts = {0};
-    int code = mdb_env_stat(survey->builder->env, &facts);
+    int code = mdb_env_stat(survey->writer->env, &facts);
     survey->page_size = facts.ms_psize;
     if (code == MDB_SUCCESS)
-        code = mdb_txn_begin(survey->builder->env, NULL, MDB_RDONLY, &txn);
+        code = mdb_txn_begin(survey->writer->env, NULL, MDB_RDONLY, &txn);
     if (code == MDB_SUCCESS)
         code = mdb_dbi_open(txn, NULL, 0, &dbi);
     if (code == MDB_SUCCESS)
@@ -106,7 +106,7 @@ static tsr_status survey_pages(page_survey *survey, uint64_t pages_size, tsr_err
            (code = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) == MDB_SUCCESS)
         status = meet_key(survey, tsr_lmdb_bytes(key), err);
     if (status == TSR_OK && code != MDB_NOTFOUND)
-        status = tsr_lmdb_status(code, "read", survey->builder->path.text, err);
+        status = tsr_lmdb_status(code, "read", survey->writer->path.text, err);
     if (status == TSR_OK)
         status = end_interior(survey, pages_size, err);
     if (status == TSR_OK)
@@ -118,9 +118,9 @@ static tsr_status survey_pages(page_survey *survey, uint64_t pages_size, tsr_err
     return status;
 }
 
-static tsr_status encode_trailer(const tsr_index_builder *builder, const tsr_index_origin *origin, uint64_t pages_size,
+static tsr_status encode_trailer(const tsr_index_writer *writer, const tsr_index_origin *origin, uint64_t pages_size,
                                  tsr_encoder *out, tsr_error *err) {
-    page_survey survey = {.builder = builder};
+    page_survey survey = {.writer = writer};
     tsr_status status = survey_pages(&survey, pages_size, err);
     tsr_put_word(out, origin->store_id);
     tsr_put_number(out, origin->generation);
@@ -136,41 +136,40 @@ static tsr_status encode_trailer(const tsr_index_builder *builder, const tsr_ind
     return status == TSR_OK ? tsr_encoder_status(out, err) : status;
 }
 
-tsr_status tsr_index_finish(tsr_index_builder *builder, const tsr_index_origin *origin, tsr_layer *out,
-                            tsr_error *err) {
-    const char *path = builder->path.text;
-    int code = mdb_txn_commit(builder->txn);
-    builder->txn = NULL;
+tsr_status tsr_index_finish(tsr_index_writer *writer, const tsr_index_origin *origin, tsr_layer *out, tsr_error *err) {
+    const char *path = writer->path.text;
+    int code = mdb_txn_commit(writer->txn);
+    writer->txn = NULL;
     TSR_TRY(tsr_lmdb_status(code, "write", path, err));
-    off_t pages_size = lseek(builder->fd, 0, SEEK_END);
+    off_t pages_size = lseek(writer->fd, 0, SEEK_END);
     if (pages_size < 0)
         return tsr_fail_system(err, errno, "examine", path);
 
     tsr_encoder tail = {0};
-    tsr_status status = encode_trailer(builder, origin, (uint64_t)pages_size, &tail, err);
+    tsr_status status = encode_trailer(writer, origin, (uint64_t)pages_size, &tail, err);
     uint64_t digest = tsr_hash(tail.data, tail.size);
     tsr_put_word(&tail, (uint64_t)pages_size);
     tsr_put_word(&tail, digest);
     if (status == TSR_OK)
         status = tsr_encoder_status(&tail, err);
     if (status == TSR_OK)
-        status = tsr_write_at(builder->fd, tail.data, tail.size, (uint64_t)pages_size, path, err);
+        status = tsr_write_at(writer->fd, tail.data, tail.size, (uint64_t)pages_size, path, err);
     free(tail.data);
     TSR_TRY(status);
-    TSR_TRY(tsr_sync_file(builder->fd, path, err));
-    *out = (tsr_layer){builder->id, (uint64_t)pages_size + tail.size, digest, origin->entries};
-    close(builder->fd);
-    builder->fd = -1;
+    TSR_TRY(tsr_sync_file(writer->fd, path, err));
+    *out = (tsr_layer){writer->id, (uint64_t)pages_size + tail.size, digest, origin->entries};
+    close(writer->fd);
+    writer->fd = -1;
     return TSR_OK;
 }
 
-void tsr_index_builder_close(tsr_index_builder *builder) {
-    if (builder->txn)
-        mdb_txn_abort(builder->txn);
-    if (builder->env)
-        mdb_env_close(builder->env);
-    if (builder->fd >= 0) {
-        close(builder->fd);
-        unlink(builder->path.text);
+void tsr_index_writer_close(tsr_index_writer *writer) {
+    if (writer->txn)
+        mdb_txn_abort(writer->txn);
+    if (writer->env)
+        mdb_env_close(writer->env);
+    if (writer->fd >= 0) {
+        close(writer->fd);
+        unlink(writer->path.text);
     }
 }

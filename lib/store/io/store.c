@@ -1,8 +1,6 @@
 /* Opening and creating stores. */
 #include "store/io/store.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -131,27 +129,6 @@ const char *tsr_store_path(const tsr_store *store) {
     return store->path;
 }
 
-bool tsr_head_has_moved(const tsr_store *store, const tsr_head *head) {
-    tsr_head now;
-    if (tsr_head_read(store->path, &now, NULL) != TSR_OK)
-        return true; /* Starting over meets the same failure, and reports it. */
-    bool moved = now.checksum != head->checksum;
-    tsr_head_free(&now);
-    return moved;
-}
-
 tsr_status tsr_no_collection(const tsr_store *store, const char *collection, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no collection '%s' in %s", collection, store->path);
-}
-
-void tsr_notify(const tsr_observer *observer, tsr_finding finding, const char *format, ...) {
-    if (!observer->finding)
-        return;
-    char message[2 * sizeof(tsr_error)];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    finding.message = message;
-    observer->finding(observer->context, &finding);
 }

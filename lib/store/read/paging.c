@@ -1,12 +1,7 @@
 /* What a view can ask of the page cache: hints, and pages of its own to write to. */
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "os/file.h"
 #include "store/read/stored_view.h"
 
-#define MIN_OWN_MAPPING (64 * TSR_KIB)
 #define PREFETCH_STEP TSR_MIB      /* The kernel silently caps each request. */
 enum { MAX_OWN_MAPPINGS = 16384 }; /* A process may have about 65,000 in all. */
 
@@ -14,74 +9,22 @@ static atomic_int own_mappings;
 
 void tsr_view_prefetch(const tsr_view *view) {
     tsr_snapshot_file *holder;
-    uint64_t offset, size;
-    if (!tsr_stored_span(view, &holder, &offset, &size))
+    tsr_extent_range span;
+    uint64_t size;
+    if (!tsr_stored_span(view, &holder, &span, &size))
         return;
     for (uint64_t done = 0; done < size; done += PREFETCH_STEP)
-        tsr_advise(holder->file->map + offset + done, tsr_min(PREFETCH_STEP, size - done), TSR_ADVISE_WILL_NEED);
+        tsr_advise(span.data + done, tsr_min(PREFETCH_STEP, size - done), TSR_ADVISE_WILL_NEED);
 }
 
 void tsr_view_evict(const tsr_view *view) {
     tsr_snapshot_file *holder;
-    uint64_t offset, size;
-    if (!tsr_stored_span(view, &holder, &offset, &size))
+    tsr_extent_range span;
+    uint64_t size;
+    if (!tsr_stored_span(view, &holder, &span, &size))
         return;
-    tsr_advise(holder->file->map + offset, size, TSR_ADVISE_RELEASE);
-    tsr_drop_cached(holder->file->path, offset, size);
-}
-
-/* Snapshots keep no descriptors, so this opens the file again. NULL if it is gone, or no more can be mapped. */
-static uint8_t *map_privately(const tsr_data_file *file, uint64_t offset, uint64_t size) {
-    int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return NULL;
-    struct stat facts;
-    uint8_t *map = NULL;
-    if (fstat(fd, &facts) == 0 && facts.st_ino == file->inode && facts.st_dev == file->device)
-        map = tsr_map_private(fd, offset, size);
-    close(fd);
-    if (map && size >= TSR_HUGE_PAGE)
-        tsr_advise(map, size, TSR_ADVISE_HUGE_PAGES);
-    return map;
-}
-
-/* One private mapping of a data file serves each of its payloads once. */
-struct tsr_private_map {
-    uint8_t *map;
-    size_t size;
-    atomic_uchar *claimed; /* A bit for each slot; only the pages in use take memory. */
-};
-
-/* A small payload goes by its aligned offset. Large ones have slots close together, so as not to touch a page each. */
-static uint64_t slot_of(const tsr_private_map *private_map, const tsr_extent *payload) {
-    if (payload->size >= MIN_OWN_MAPPING)
-        return payload->offset / MIN_OWN_MAPPING;
-    return private_map->size / MIN_OWN_MAPPING + payload->offset / TSR_ALIGNMENT;
-}
-
-static size_t claimed_size(const tsr_private_map *private_map) {
-    return slot_of(private_map, &(tsr_extent){.offset = private_map->size}) / 8 + 1;
-}
-
-void tsr_private_map_free(tsr_private_map *private_map) {
-    if (!private_map)
-        return;
-    tsr_unmap_pages(private_map->map, private_map->size);
-    tsr_unmap_pages(private_map->claimed, claimed_size(private_map));
-    free(private_map);
-}
-
-static tsr_private_map *private_map_of(tsr_snapshot_file *holder) {
-    tsr_private_map *known = atomic_load(&holder->private_map), *made = known ? NULL : calloc(1, sizeof *made);
-    if (!made)
-        return known;
-    made->size = holder->file->size;
-    if ((made->claimed = tsr_map_zeros(claimed_size(made))))
-        made->map = map_privately(holder->file, 0, made->size);
-    if (atomic_compare_exchange_strong(&holder->private_map, &known, made))
-        return made;
-    tsr_private_map_free(made);
-    return known;
+    tsr_advise(span.data, size, TSR_ADVISE_RELEASE);
+    tsr_drop_cached(holder->file->path, span.offset, size);
 }
 
 /* What keeps a writable view's memory. */
@@ -102,31 +45,22 @@ static void free_private_memory(void *context) {
     free(memory);
 }
 
-static uint8_t *claim(tsr_snapshot_file *holder, const tsr_extent *payload, uint64_t offset) {
-    tsr_private_map *private_map = private_map_of(holder);
-    if (!private_map || !private_map->map)
-        return NULL;
-    uint64_t slot = slot_of(private_map, payload);
-    unsigned char bit = (unsigned char)(1U << slot % 8);
-    return atomic_fetch_or(&private_map->claimed[slot / 8], bit) & bit ? NULL : private_map->map + offset;
-}
-
 static uint8_t *map_again(private_memory *memory, const tsr_data_file *file, uint64_t offset, uint64_t size) {
-    if (size < MIN_OWN_MAPPING || atomic_load(&own_mappings) >= MAX_OWN_MAPPINGS)
+    if (size < TSR_MIN_OWN_MAPPING || atomic_load(&own_mappings) >= MAX_OWN_MAPPINGS)
         return NULL;
     uint64_t into_page = offset % tsr_page_size();
     memory->mapping_size = size + into_page;
-    if (!(memory->mapping = map_privately(file, offset - into_page, memory->mapping_size)))
+    if (!(memory->mapping = tsr_map_privately(file, offset - into_page, memory->mapping_size)))
         return NULL;
     atomic_fetch_add(&own_mappings, 1);
     return memory->mapping + into_page;
 }
 
-static uint8_t *copy_out(private_memory *memory, const tsr_data_file *file, uint64_t offset, uint64_t size) {
-    uint64_t skew = offset % TSR_ALIGNMENT;
+static uint8_t *copy_out(private_memory *memory, const uint8_t *data, uint64_t size) {
+    uint64_t skew = (uintptr_t)data % TSR_ALIGNMENT;
     if (!(memory->copy = aligned_alloc(TSR_ALIGNMENT, tsr_align_up(skew + size, TSR_ALIGNMENT))))
         return NULL;
-    return memcpy(memory->copy + skew, file->map + offset, size);
+    return memcpy(memory->copy + skew, data, size);
 }
 
 static tsr_status wrap_privately(private_memory *memory, tsr_view **out, tsr_error *err) {
@@ -136,14 +70,16 @@ static tsr_status wrap_privately(private_memory *memory, tsr_view **out, tsr_err
     tensor.whole = NULL;
     tensor.axes = NULL;
     tsr_snapshot_file *holder;
-    uint64_t offset, size;
-    if (tsr_stored_span(memory->source, &holder, &offset, &size)) {
-        uint8_t *lowest = claim(holder, &tsr_stored(memory->source)->payload, offset);
+    tsr_extent_range span;
+    uint64_t size;
+    if (tsr_stored_span(memory->source, &holder, &span, &size)) {
+        uint8_t *lowest = tsr_private_map_claim(&holder->private_map, holder->file,
+                                                &tsr_stored(memory->source)->payload, span.offset);
         if (!lowest)
-            lowest = map_again(memory, holder->file, offset, size);
-        if (!lowest && !(lowest = copy_out(memory, holder->file, offset, size)))
+            lowest = map_again(memory, holder->file, span.offset, size);
+        if (!lowest && !(lowest = copy_out(memory, span.data, size)))
             return tsr_out_of_memory(err);
-        tensor.data = lowest + ((const uint8_t *)tensor.data - (holder->file->map + offset));
+        tensor.data = lowest + ((const uint8_t *)tensor.data - span.data);
     }
     return tsr_view_wrap(&tensor, memory->source->name, free_private_memory, memory, out, err);
 }

@@ -4,8 +4,6 @@
 #include "store/format/meta.h"
 #include "store/format/names.h"
 
-enum { MAX_POLL_MS = 20 };
-
 static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mode *mode, tsr_error *err) {
     const tsr_layer *layer = &snap->manifest.layers[depth];
     const tsr_snapshot *previous = mode->previous;
@@ -30,11 +28,11 @@ static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snaps
     return TSR_OK;
 }
 
-tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *record, tsr_load_mode mode,
+tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_load_mode mode,
                              tsr_snapshot **out, tsr_error *err) {
     *out = NULL;
     tsr_manifest manifest;
-    tsr_status status = tsr_manifest_decode(record->encoded, &manifest, err);
+    tsr_status status = tsr_manifest_decode(listing->encoded, &manifest, err);
     tsr_snapshot *snap = status == TSR_OK ? calloc(1, sizeof *snap + manifest.file_count * sizeof *snap->files) : NULL;
     if (!snap) {
         tsr_manifest_free(&manifest);
@@ -74,12 +72,12 @@ tsr_status tsr_snapshot_load_latest(tsr_store *store, const char *collection, ts
         *out = NULL;
         tsr_head head;
         TSR_TRY(tsr_head_read(store->path, &head, err));
-        const tsr_listing *record = tsr_head_find(&head, collection);
+        const tsr_listing *listing = tsr_head_find(&head, collection);
         tsr_error failure;
-        tsr_status status = record ? tsr_snapshot_load(store, &head, record, mode, out, &failure)
-                                   : tsr_no_collection(store, collection, &failure);
+        tsr_status status = listing ? tsr_snapshot_load(store, &head, listing, mode, out, &failure)
+                                    : tsr_no_collection(store, collection, &failure);
         bool suspect = status == TSR_ERR_CORRUPT || (*out && lacks_files(*out));
-        bool overtaken = suspect && tsr_head_has_moved(store, &head);
+        bool overtaken = suspect && tsr_head_has_moved(store->path, &head);
         tsr_head_free(&head);
         if (!overtaken)
             return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
@@ -162,7 +160,7 @@ tsr_status tsr_snapshot_read_meta(tsr_snapshot *snap, const tsr_extent *extent, 
     tsr_snapshot_file *holder;
     const uint8_t *encoded;
     TSR_TRY(tsr_snapshot_file_of(snap, extent, &holder, err));
-    TSR_TRY(tsr_extent_read(holder->file, extent, &encoded, err));
+    TSR_TRY(tsr_extent_read(holder->file, extent, 0, extent->size, &encoded, err));
     if (!tsr_meta_open(tsr_bytes_of(encoded, extent->size), out))
         return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s holds malformed metadata", holder->file->path);
     return TSR_OK;
@@ -173,13 +171,6 @@ tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_error *err) 
     return tsr_blame(snap, NULL, tsr_snapshot_read_meta(snap, &snap->manifest.meta, out, err), err);
 }
 
-tsr_status tsr_read_header(tsr_pair entry, tsr_header *out, tsr_error *err) {
-    if (entry.key.size <= TSR_MAX_NAME && tsr_header_decode(entry.value, out))
-        return TSR_OK;
-    return TSR_FAIL(err, TSR_ERR_CORRUPT, "the header of '%.*s' is malformed", (int)entry.key.size,
-                    (const char *)entry.key.data);
-}
-
 tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status status, tsr_error *err) {
     if (status != TSR_ERR_CORRUPT || !err)
         return status;
@@ -187,34 +178,4 @@ tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status stat
         return TSR_FAIL(err, status, "tensor '%s' of collection '%s' is damaged: %s", name, snap->manifest.name,
                         err->message);
     return TSR_FAIL(err, status, "the metadata of collection '%s' is damaged: %s", snap->manifest.name, err->message);
-}
-
-tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err) {
-    TSR_NEED(snap && changed, err);
-    *changed = false;
-    uint64_t checksum = 0;
-    if (tsr_head_peek(snap->store->path, &checksum, NULL) == TSR_OK && checksum == atomic_load(&snap->seen_head))
-        return TSR_OK;
-    tsr_head head;
-    TSR_TRY(tsr_head_read(snap->store->path, &head, err));
-    const tsr_listing *record = tsr_head_find(&head, snap->manifest.name);
-    *changed = !record || record->generation != snap->manifest.generation || head.store_id != snap->store_id;
-    if (!*changed)
-        atomic_store(&snap->seen_head, head.checksum);
-    tsr_head_free(&head);
-    return TSR_OK;
-}
-
-/* Polls, because inotify runs out of instances long before readers do and misses other hosts' commits. */
-tsr_status tsr_snapshot_wait(tsr_snapshot *snap, int64_t timeout_ms, const tsr_progress *progress, bool *changed,
-                             tsr_error *err) {
-    int64_t start = tsr_now_ms();
-    for (uint64_t pause = 1;; pause = tsr_min(pause * 2, MAX_POLL_MS)) {
-        TSR_TRY(tsr_snapshot_changed(snap, changed, err));
-        int64_t left = timeout_ms < 0 ? MAX_POLL_MS : timeout_ms - (tsr_now_ms() - start);
-        if (*changed || left < 0 || timeout_ms == 0)
-            return TSR_OK;
-        TSR_TRY(tsr_report(progress, 0, 0, err));
-        tsr_sleep_ms((int64_t)tsr_min(pause, (uint64_t)left + 1));
-    }
 }

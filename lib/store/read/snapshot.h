@@ -2,11 +2,10 @@
 #ifndef TSR_STORE_READ_SNAPSHOT_H
 #define TSR_STORE_READ_SNAPSHOT_H
 
-#include "store/io/data_file.h"
+#include "store/io/extent_reader.h"
 #include "store/io/index.h"
 #include "store/io/store.h"
-
-typedef struct tsr_private_map tsr_private_map;
+#include "store/read/private_map.h"
 
 typedef struct {
     tsr_data_file *file;
@@ -27,14 +26,14 @@ struct tsr_snapshot {
 };
 
 typedef struct {
-    tsr_snapshot *previous; /* Lends the files that it has open. */
+    tsr_snapshot *previous; /* Unless NULL, files that it has open are shared, not opened and verified again. */
     bool skip_verify;
     bool tolerate_damage;
     bool indexes_only;
 } tsr_load_mode;
 
-/* Opens a record of a given HEAD. Unless the caller holds a lock, its files may have been collected since. */
-tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *record, tsr_load_mode mode,
+/* Opens a collection of a given HEAD. Unless the caller holds a lock, its files may have been collected since. */
+tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_load_mode mode,
                              tsr_snapshot **out, tsr_error *err);
 
 /* Opens the latest generation, starting over if a writer gets in between. */
@@ -55,16 +54,11 @@ tsr_status tsr_snapshot_file_of(tsr_snapshot *snap, const tsr_extent *extent, ts
 /* Verifies and opens the metadata in `extent`, which may be NULL or empty. */
 tsr_status tsr_snapshot_read_meta(tsr_snapshot *snap, const tsr_extent *extent, tsr_meta *out, tsr_error *err);
 
-/* Decodes a header that an index gave. */
-tsr_status tsr_read_header(tsr_pair entry, tsr_header *out, tsr_error *err);
-
-/* Says whose damage a failure is: that of the tensor `name`, or of the collection's metadata if NULL. */
+/* Adds to a damage error what it harms: the tensor `name`, or the collection's metadata if NULL. Returns `status`. */
 tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status status, tsr_error *err);
 
 static inline tsr_status tsr_no_tensor(const char *collection, const char *name, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor '%s' in collection '%s'", name, collection);
 }
-
-void tsr_private_map_free(tsr_private_map *private_map);
 
 #endif

@@ -1,5 +1,7 @@
 #include "store/read/stack.h"
 
+#include "base/table.h"
+
 static tsr_pair without_key_kind(tsr_pair entry) {
     entry.key = tsr_bytes_of(entry.key.data + 1, entry.key.size - 1);
     return entry;

@@ -1,7 +1,4 @@
-/* Borrowing from a snapshot: by name, and in order. */
 #include "store/read/stored_view.h"
-
-#include "store/read/stack.h"
 
 static const _Alignas(TSR_ALIGNMENT) uint8_t no_values[1];
 
@@ -9,18 +6,18 @@ static bool must_verify(const tsr_snapshot *snap) {
     return !snap->skip_verify && !atomic_load_explicit(&snap->all_verified, memory_order_relaxed);
 }
 
-/* Locates a part, and verifies bytes [begin, end) of it. */
+/* Gives the address of a whole part, having verified bytes [begin, end) of it. */
 static tsr_status borrow_part(tsr_snapshot *snap, const tsr_extent *part, uint64_t begin, uint64_t end,
                               const void **out, tsr_error *err) {
-    const uint8_t *data = no_values;
+    tsr_extent_range whole = {.data = no_values};
     if (part && part->size > 0) {
         tsr_snapshot_file *holder;
         TSR_TRY(tsr_snapshot_file_of(snap, part, &holder, err));
-        TSR_TRY(tsr_extent_locate(holder->file, part, &data, err));
+        TSR_TRY(tsr_extent_resolve(holder->file, part, 0, part->size, TSR_ADDRESS_ONLY, &whole, err));
         if (begin < end && must_verify(snap))
-            TSR_TRY(tsr_extent_verify(holder->file, part, begin, end, err));
+            TSR_TRY(tsr_extent_read(holder->file, part, begin, end, NULL, err));
     }
-    *out = data;
+    *out = whole.data;
     return TSR_OK;
 }
 
@@ -123,12 +120,12 @@ static void describe(tsr_stored_view *stored, const tsr_header *header, const ts
     stored->view.name = memcpy(space, name, name_size + 1);
 }
 
-/* Much of a small tensor's lookup is the wait for its bytes, which can pass while its view is built. */
+/* The cache miss on a small tensor's bytes is much of its lookup, so it is started before the view is built. */
 static void prefetch_payload(tsr_snapshot *snap, const tsr_header *header) {
     const tsr_extent *payload = tsr_header_part(header, TSR_ROLE_PAYLOAD);
-    tsr_snapshot_file *holder;
-    if (payload && tsr_snapshot_file_of(snap, payload, &holder, NULL) == TSR_OK && payload->offset < holder->file->size)
-        __builtin_prefetch(holder->file->map + payload->offset);
+    const void *data;
+    if (borrow_part(snap, payload, 0, 0, &data, NULL) == TSR_OK)
+        __builtin_prefetch(data);
 }
 
 /* `entry.key` is followed by a NUL. */
@@ -152,6 +149,10 @@ static tsr_status view_header(tsr_snapshot *snap, tsr_pair entry, bool values_ne
     stored->header = entry.value;
     *out = &stored->view;
     return TSR_OK;
+}
+
+tsr_status tsr_stored_view_open(tsr_snapshot *snap, tsr_pair entry, tsr_view **out, tsr_error *err) {
+    return view_header(snap, entry, false, out, err);
 }
 
 static tsr_status find(tsr_snapshot *snap, const char *name, bool values_next, tsr_view **out, tsr_error *err) {
@@ -205,64 +206,19 @@ static tsr_status widen(void *context, uint64_t begin, uint64_t end) {
     return TSR_OK;
 }
 
-bool tsr_stored_span(const tsr_view *view, tsr_snapshot_file **holder, uint64_t *offset, uint64_t *size) {
+bool tsr_stored_span(const tsr_view *view, tsr_snapshot_file **holder, tsr_extent_range *span, uint64_t *size) {
     const tsr_stored_view *stored = view ? tsr_stored(view) : NULL;
-    const uint8_t *data;
     if (!stored || view->tensor.size == 0 ||
-        tsr_snapshot_file_of(stored->snap, &stored->payload, holder, NULL) != TSR_OK ||
-        tsr_extent_locate((*holder)->file, &stored->payload, &data, NULL) != TSR_OK)
+        tsr_snapshot_file_of(stored->snap, &stored->payload, holder, NULL) != TSR_OK)
         return false;
-    uint64_t span[2] = {0, stored->payload.size};
+    uint64_t ends[2] = {0, stored->payload.size};
     tsr_selection selection;
     if (view->tensor.whole && tsr_view_resolve(view, NULL, 0, &selection, NULL) == TSR_OK) {
-        span[0] = span[1];
-        span[1] = 0;
-        tsr_selection_spans(&selection, stored->payload.size, widen, span);
+        ends[0] = ends[1];
+        ends[1] = 0;
+        tsr_selection_spans(&selection, stored->payload.size, widen, ends);
     }
-    *offset = stored->payload.offset + span[0];
-    *size = span[1] - span[0];
-    return true;
-}
-
-struct tsr_iter {
-    tsr_snapshot *snap;
-    tsr_stack_cursor cursor;
-};
-
-tsr_status tsr_iter_open(tsr_snapshot *snap, const char *prefix, tsr_iter **out, tsr_error *err) {
-    TSR_NEED_OUT(out, err);
-    TSR_NEED(snap, err);
-    tsr_iter *iter = malloc(sizeof *iter);
-    if (!iter)
-        return tsr_out_of_memory(err);
-    iter->snap = tsr_snapshot_retain(snap);
-    tsr_bytes start = tsr_string_bytes(prefix ? prefix : "");
-    tsr_status status = start.size > TSR_MAX_NAME ? tsr_stack_open(&iter->cursor, (tsr_stack){0}, TSR_NO_BYTES, err)
-                                                  : tsr_stack_open(&iter->cursor, tsr_whole_stack(snap), start, err);
-    if (status == TSR_OK)
-        *out = iter;
-    else
-        tsr_iter_close(iter);
-    return status;
-}
-
-tsr_status tsr_iter_next(tsr_iter *iter, tsr_view **out, tsr_error *err) {
-    TSR_NEED_OUT(out, err);
-    TSR_NEED(iter, err);
-    tsr_pair entry;
-    do
-        TSR_TRY(tsr_stack_next(&iter->cursor, &entry, err));
-    while (entry.key.data && entry.value.size == 0);
-    if (!entry.key.data)
-        return TSR_OK;
-    tsr_name name = tsr_name_of(entry.key);
-    return view_header(iter->snap, (tsr_pair){tsr_string_bytes(name.text), entry.value}, false, out, err);
-}
-
-void tsr_iter_close(tsr_iter *iter) {
-    if (!iter)
-        return;
-    tsr_stack_close(&iter->cursor);
-    tsr_snapshot_close(iter->snap);
-    free(iter);
+    *size = ends[1] - ends[0];
+    return tsr_extent_resolve((*holder)->file, &stored->payload, ends[0], ends[1], TSR_ADDRESS_ONLY, span, NULL) ==
+           TSR_OK;
 }

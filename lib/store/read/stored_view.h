@@ -16,6 +16,9 @@ typedef struct {
     uint64_t space[]; /* The shape, the block and the shard's arrays, then the name. */
 } tsr_stored_view;
 
+/* A header-only view of one of the snapshot's entries, whose name is followed by a NUL. */
+tsr_status tsr_stored_view_open(tsr_snapshot *snap, tsr_pair entry, tsr_view **out, tsr_error *err);
+
 /* The stored tensor behind a view or a slice, or NULL if it is wrapped memory. */
 const tsr_stored_view *tsr_stored(const tsr_view *view);
 
@@ -23,6 +26,6 @@ const tsr_stored_view *tsr_stored(const tsr_view *view);
 void tsr_stored_header(const tsr_stored_view *stored, tsr_header *out);
 
 /* Where a stored view's bytes lie, from the lowest to the highest. Returns false if it has none that can be reached. */
-bool tsr_stored_span(const tsr_view *view, tsr_snapshot_file **holder, uint64_t *offset, uint64_t *size);
+bool tsr_stored_span(const tsr_view *view, tsr_snapshot_file **holder, tsr_extent_range *span, uint64_t *size);
 
 #endif

@@ -2,8 +2,8 @@
 
 #include "os/file.h"
 #include "store/format/names.h"
+#include "store/io/debris.h"
 #include "store/read/stack.h"
-#include "store/write/sweep.h"
 
 enum { DEAD_SHARE = 5, MAX_PADDING = 4096 };
 
@@ -58,7 +58,7 @@ static int by_place(const void *left, const void *right) {
     return (a->collection > b->collection) - (a->collection < b->collection);
 }
 
-/* Credits the users of the extent that starts at `use`, and returns the first use of the next one. */
+/* Adds the extent of `use` to the size of each collection that uses it, and returns the first use of the next one. */
 static const extent_use *credit_users(const extent_use *use, const extent_use *end, tsr_usage *out) {
     const extent_use *next = use;
     size_t users = 0;
@@ -85,9 +85,9 @@ static tsr_status weigh_files(const survey *work, bool thorough, tsr_usage *out,
         uint64_t dead = size - tsr_min(live, size);
         if (dead == 0 || (!thorough && dead < size / DEAD_SHARE))
             continue;
-        out->live_in_victims += live;
-        out->dead_in_victims += dead;
-        TSR_TRY(tsr_table_set(&out->victims, TSR_BYTES_OF(file), TSR_BYTES_OF(size), err));
+        out->live_in_sparse += live;
+        out->dead_in_sparse += dead;
+        TSR_TRY(tsr_table_set(&out->sparse_files, TSR_BYTES_OF(file), TSR_BYTES_OF(size), err));
     }
     return TSR_OK;
 }
@@ -98,11 +98,11 @@ tsr_status tsr_measure_usage(tsr_store *store, const tsr_head *head, tsr_usage_q
     survey work = {0};
     tsr_status status = out->collections ? TSR_OK : tsr_out_of_memory(err);
     for (; status == TSR_OK && work.collection < head->count; work.collection++) {
-        const tsr_listing *record = &head->records[work.collection];
-        if (query.ignored && tsr_table_get(query.ignored, record->name, NULL))
+        const tsr_listing *listing = &head->listings[work.collection];
+        if (query.ignored && tsr_table_get(query.ignored, listing->name, NULL))
             continue;
         tsr_snapshot *snap;
-        status = tsr_snapshot_load(store, head, record, (tsr_load_mode){.indexes_only = true}, &snap, err);
+        status = tsr_snapshot_load(store, head, listing, (tsr_load_mode){.indexes_only = true}, &snap, err);
         if (status == TSR_OK)
             status = add_collection(&work, snap, &out->collections[work.collection], err);
         tsr_snapshot_close(snap);
@@ -120,7 +120,7 @@ tsr_status tsr_measure_usage(tsr_store *store, const tsr_head *head, tsr_usage_q
 
 void tsr_usage_free(tsr_usage *usage) {
     free(usage->collections);
-    tsr_table_clear(&usage->victims);
+    tsr_table_clear(&usage->sparse_files);
     *usage = (tsr_usage){0};
 }
 
@@ -161,79 +161,4 @@ tsr_status tsr_measure_directory(const tsr_store *store, uint64_t *files, uint64
     *files = total.files;
     *bytes = total.bytes;
     return TSR_OK;
-}
-
-/* Measures without a lock, so it starts over if a writer collects a file meanwhile. `debris` may be NULL. */
-static tsr_status measure_latest(tsr_store *store, tsr_head *head, tsr_usage *usage, uint64_t *debris, tsr_error *err) {
-    for (;;) {
-        TSR_TRY(tsr_head_read(store->path, head, err));
-        tsr_status status = tsr_measure_usage(store, head, (tsr_usage_query){0}, usage, err);
-        if (status == TSR_OK && debris)
-            status = tsr_measure_debris(store, head, NULL, debris, err);
-        if (status != TSR_ERR_CORRUPT || !tsr_head_has_moved(store, head))
-            return status;
-        tsr_usage_free(usage);
-        tsr_head_free(head);
-    }
-}
-
-static tsr_status visit_collections(const tsr_head *head, const tsr_usage *usage, tsr_collection_visitor visit,
-                                    void *context, tsr_error *err) {
-    tsr_status status = TSR_OK;
-    bool wanted = true;
-    for (size_t i = 0; status == TSR_OK && wanted && i < head->count; i++) {
-        tsr_manifest manifest;
-        status = tsr_manifest_decode(head->records[i].encoded, &manifest, err);
-        tsr_collection_info info = tsr_manifest_info(&manifest);
-        if (usage->collections) {
-            info.stored_bytes = usage->collections[i].stored;
-            info.reclaimable_bytes = usage->collections[i].exclusive;
-        }
-        wanted = status == TSR_OK && visit(context, &info);
-        tsr_manifest_free(&manifest);
-    }
-    return status;
-}
-
-tsr_status tsr_store_collections(tsr_store *store, bool measure, tsr_collection_visitor visit, void *context,
-                                 tsr_error *err) {
-    TSR_NEED(store && visit, err);
-    tsr_head head;
-    tsr_usage usage = {0};
-    tsr_status status =
-        measure ? measure_latest(store, &head, &usage, NULL, err) : tsr_head_read(store->path, &head, err);
-    if (status == TSR_OK)
-        status = visit_collections(&head, &usage, visit, context, err);
-    tsr_usage_free(&usage);
-    tsr_head_free(&head);
-    return status;
-}
-
-static bool add_to_totals(void *context, const tsr_collection_info *collection) {
-    tsr_store_info *info = context;
-    info->collections++;
-    info->tensors += collection->tensors;
-    info->logical_bytes += collection->logical_bytes;
-    return true;
-}
-
-tsr_status tsr_store_describe(tsr_store *store, tsr_store_info *out, tsr_error *err) {
-    TSR_NEED(store && out, err);
-    TSR_TRY(TSR_CHECK_SIZED(tsr_store_info, out, err));
-    tsr_head head;
-    tsr_usage usage = {0};
-    tsr_store_info info = TSR_SIZED(tsr_store_info, .format_version = TSR_FORMAT_VERSION);
-    tsr_status status = measure_latest(store, &head, &usage, &info.reclaimable_bytes, err);
-    if (status == TSR_OK)
-        status = visit_collections(&head, &usage, add_to_totals, &info, err);
-    if (status == TSR_OK)
-        status = tsr_measure_directory(store, &info.files, &info.stored_bytes, err);
-    info.id = head.store_id;
-    info.generation = head.generation;
-    info.reclaimable_bytes += usage.dead_in_victims;
-    if (status == TSR_OK)
-        tsr_write_sized(out, &info, sizeof info);
-    tsr_usage_free(&usage);
-    tsr_head_free(&head);
-    return status;
 }

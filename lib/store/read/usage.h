@@ -11,8 +11,8 @@ typedef struct {
 
 typedef struct {
     tsr_collection_usage *collections; /* In HEAD's order. */
-    tsr_table victims;                 /* The id of each data file worth rewriting, to its size. */
-    uint64_t live_in_victims, dead_in_victims;
+    tsr_table sparse_files;            /* The id of each data file worth rewriting, to its size. */
+    uint64_t live_in_sparse, dead_in_sparse;
 } tsr_usage;
 
 typedef struct {

@@ -1,14 +1,14 @@
 #include "store/read/verify.h"
 
-#include <fnmatch.h>
-
+#include "base/table.h"
 #include "os/file.h"
 #include "os/parallel.h"
 #include "store/format/names.h"
+#include "store/read/findings.h"
 #include "store/read/stack.h"
 
 #define TASK_SIZE TSR_HUGE_PAGE
-/* Between reports of progress. The first is small, so that the crew soon learns whether it has to wait for a disk. */
+/* Between reports of progress. The first is small, so that more threads join soon if the disk is the limit. */
 #define BATCH_SIZE (256 * TSR_MIB)
 #define FIRST_BATCH_SIZE (16 * TSR_MIB)
 enum { BATCH_PARTS = 8192 };
@@ -30,7 +30,7 @@ typedef struct {
     uint64_t bytes;
     size_t *task_starts; /* Task i has the pieces from task_starts[i] to task_starts[i + 1]. */
     size_t task_capacity;
-    tsr_table blamed;
+    tsr_table blamed; /* The tensors that were reported already. */
     tsr_workers workers;
 } batch;
 
@@ -186,8 +186,8 @@ tsr_status tsr_snapshot_verify(tsr_snapshot *snap, const tsr_observer *observer,
     return verdict(&audit, err);
 }
 
-static bool is_chosen(const tsr_listing *record, const char *collection) {
-    return !collection || tsr_bytes_compare(record->name, tsr_string_bytes(collection)) == 0;
+static bool is_chosen(const tsr_listing *listing, const char *collection) {
+    return !collection || tsr_bytes_compare(listing->name, tsr_string_bytes(collection)) == 0;
 }
 
 static tsr_status audit_collections(tsr_audit *audit, tsr_store *store, const tsr_head *head, const char *collection,
@@ -195,16 +195,16 @@ static tsr_status audit_collections(tsr_audit *audit, tsr_store *store, const ts
     tsr_status status = TSR_OK;
     for (size_t i = 0; status == TSR_OK && i < head->count; i++) {
         tsr_manifest manifest = {0};
-        if (is_chosen(&head->records[i], collection))
-            status = tsr_manifest_decode(head->records[i].encoded, &manifest, err);
+        if (is_chosen(&head->listings[i], collection))
+            status = tsr_manifest_decode(head->listings[i].encoded, &manifest, err);
         audit->total += manifest.logical_bytes;
         tsr_manifest_free(&manifest);
     }
     tsr_snapshot *previous = NULL; /* Neighbours share most of their bytes, which are then hashed once. */
     for (size_t i = 0; status == TSR_OK && i < head->count; i++) {
-        if (!is_chosen(&head->records[i], collection))
+        if (!is_chosen(&head->listings[i], collection))
             continue;
-        tsr_name name = tsr_name_of(head->records[i].name);
+        tsr_name name = tsr_name_of(head->listings[i].name);
         tsr_snapshot *snap;
         status = tsr_snapshot_load_latest(store, name.text,
                                           (tsr_load_mode){.previous = previous, .tolerate_damage = true}, &snap, err);
@@ -232,61 +232,4 @@ tsr_status tsr_store_verify(tsr_store *store, const char *collection, const tsr_
                             : audit_collections(&audit, store, &head, collection, err);
     tsr_head_free(&head);
     return status == TSR_OK ? verdict(&audit, err) : status;
-}
-
-static tsr_status open_if_whole(tsr_store *store, const char *collection, const tsr_progress *progress,
-                                tsr_snapshot **out, tsr_error *err) {
-    TSR_TRY(tsr_snapshot_open(store, collection, NULL, out, err));
-    tsr_meta meta;
-    tsr_status status = tsr_snapshot_meta(*out, &meta, err);
-    if (status == TSR_OK && tsr_meta_get(&meta, TSR_LOST_KEY, NULL))
-        status = TSR_FAIL(err, TSR_ERR_CORRUPT, "a repair left it incomplete");
-    if (status == TSR_OK)
-        status = tsr_snapshot_verify(*out, &TSR_SIZED(tsr_observer, .progress = *progress), err);
-    if (status != TSR_OK) {
-        tsr_snapshot_close(*out);
-        *out = NULL;
-    }
-    return status;
-}
-
-/* Gives TSR_ERR_CONFLICT if a collection was dropped meanwhile, for then there may be a newer one than `head` knows. */
-static tsr_status open_newest_in(tsr_store *store, const tsr_head *head, const char *pattern,
-                                 const tsr_observer *observer, tsr_snapshot **out, tsr_error *err) {
-    size_t skipped = 0;
-    for (size_t i = head->count; i-- > 0;) {
-        tsr_name name = tsr_name_of(head->records[i].name);
-        if (fnmatch(pattern, name.text, 0) != 0)
-            continue;
-        tsr_error failure;
-        tsr_status status = open_if_whole(store, name.text, &observer->progress, out, &failure);
-        if (status == TSR_OK || status == TSR_ERR_NOT_FOUND)
-            return status == TSR_OK ? TSR_OK : TSR_ERR_CONFLICT;
-        if (status != TSR_ERR_CORRUPT)
-            return tsr_pass(err, &failure);
-        skipped++;
-        tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_SKIPPED, .collection = name.text},
-                   "skipped collection '%s': %s", name.text, failure.message);
-    }
-    if (skipped > 0)
-        return TSR_FAIL(err, TSR_ERR_CORRUPT,
-                        "every collection of %s that matches '%s' is damaged or incomplete (%zu in all)", store->path,
-                        pattern, skipped);
-    return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no collection of %s matches '%s'", store->path, pattern);
-}
-
-tsr_status tsr_snapshot_open_newest(tsr_store *store, const char *pattern, const tsr_observer *observer,
-                                    tsr_snapshot **out, tsr_error *err) {
-    TSR_NEED_OUT(out, err);
-    TSR_NEED(store, err);
-    tsr_observer chosen;
-    TSR_TRY(TSR_READ_SIZED(tsr_observer, &chosen, observer, err));
-    tsr_status status = TSR_ERR_CONFLICT;
-    while (status == TSR_ERR_CONFLICT) {
-        tsr_head head;
-        TSR_TRY(tsr_head_read(store->path, &head, err));
-        status = open_newest_in(store, &head, pattern ? pattern : "*", &chosen, out, err);
-        tsr_head_free(&head);
-    }
-    return status;
 }

@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 
 #include "os/file_system.h"
+#include "store/read/findings.h"
 #include "store/read/usage.h"
 #include "store/write/compact.h"
 #include "store/write/sweep.h"
@@ -12,7 +13,7 @@ typedef struct {
     tsr_store *store;
     tsr_gc_options options;
     tsr_observer observer;
-    tsr_table doomed; /* The names of the collections to drop. */
+    tsr_table dropping; /* The names of the collections to drop. */
     uint64_t size_before;
     tsr_gc_result result;
 } collector;
@@ -34,7 +35,7 @@ static tsr_status finish(collector *work, tsr_status status, tsr_gc_result *resu
         tsr_measure_directory(work->store, &files, &size_after, NULL) == TSR_OK)
         work->result.freed_bytes = work->size_before - tsr_min(size_after, work->size_before);
     tsr_write_sized(result, &work->result, sizeof work->result);
-    tsr_table_clear(&work->doomed);
+    tsr_table_clear(&work->dropping);
     return status;
 }
 
@@ -42,17 +43,17 @@ static tsr_status begin(collector *work, tsr_txn **out, tsr_error *err) {
     return tsr_txn_begin(work->store, &TSR_SIZED(tsr_txn_options, .progress = work->observer.progress), out, err);
 }
 
-static tsr_status evacuate_collection(tsr_txn *txn, const tsr_listing *record, const tsr_table *victims,
+static tsr_status evacuate_collection(tsr_txn *txn, const tsr_listing *listing, const tsr_table *sparse_files,
                                       tsr_error *err) {
-    tsr_name name = tsr_name_of(record->name);
+    tsr_name name = tsr_name_of(listing->name);
     tsr_snapshot *snap;
-    TSR_TRY(tsr_txn_base(txn, name.text, &snap, err));
+    TSR_TRY(tsr_baseline_open(tsr_txn_baseline(txn), name.text, &snap, err));
     bool affected = false;
     for (size_t i = 0; snap && i < snap->manifest.file_count; i++) {
         tsr_data_file *file = snap->files[i].file;
-        if (tsr_table_get(victims, TSR_BYTES_OF(file->id), NULL)) {
+        if (tsr_table_get(sparse_files, TSR_BYTES_OF(file->id), NULL)) {
             affected = true;
-            TSR_TRY(tsr_txn_know_file(txn, file->id, file->expected_size, file, err));
+            TSR_TRY(tsr_files_use(tsr_txn_files(txn), file->id, file->expected_size, file, err));
         }
     }
     if (!affected)
@@ -61,13 +62,13 @@ static tsr_status evacuate_collection(tsr_txn *txn, const tsr_listing *record, c
     TSR_TRY(tsr_txn_draft(txn, name.text, &draft, err));
     draft->keeps_generation = draft->flatten = true;
     draft->only_over = snap->manifest.layers[0].id;
-    return tsr_relocate(txn, draft, tsr_whole_stack(snap), snap->manifest.meta, victims, err);
+    return tsr_relocate(txn, draft, tsr_whole_stack(snap), snap->manifest.meta, sparse_files, err);
 }
 
-static tsr_status evacuate(collector *work, tsr_txn *txn, const tsr_table *victims, tsr_error *err) {
-    for (size_t i = txn->head.count; i-- > 0;)
-        TSR_TRY(evacuate_collection(txn, &txn->head.records[i], victims, err));
-    work->result.moved_bytes = txn->bytes_taken;
+static tsr_status evacuate(collector *work, tsr_txn *txn, const tsr_table *sparse_files, tsr_error *err) {
+    for (size_t i = tsr_txn_head(txn)->count; i-- > 0;)
+        TSR_TRY(evacuate_collection(txn, &tsr_txn_head(txn)->listings[i], sparse_files, err));
+    work->result.moved_bytes = tsr_txn_meter(txn)->bytes;
     return tsr_txn_commit(txn, NULL, err);
 }
 
@@ -77,10 +78,10 @@ static tsr_status compact_store(collector *work, bool *checked, tsr_error *err) 
     TSR_TRY(begin(work, &txn, err));
     tsr_usage usage;
     tsr_usage_query query = {.thorough = work->options.thorough, .progress = &work->observer.progress};
-    tsr_status status = tsr_measure_usage(work->store, &txn->head, query, &usage, err);
+    tsr_status status = tsr_measure_usage(work->store, tsr_txn_head(txn), query, &usage, err);
     *checked = status == TSR_OK;
-    if (status == TSR_OK && usage.victims.count > 0)
-        status = evacuate(work, txn, &usage.victims, err);
+    if (status == TSR_OK && usage.sparse_files.count > 0)
+        status = evacuate(work, txn, &usage.sparse_files, err);
     tsr_usage_free(&usage);
     tsr_txn_close(txn);
     return status;
@@ -112,12 +113,12 @@ static tsr_status collect(collector *work, int64_t patience_ms, tsr_error *err) 
 
 static tsr_status estimate(collector *work, const tsr_head *head, tsr_error *err) {
     tsr_usage usage;
-    tsr_usage_query query = {&work->doomed, work->options.thorough, &work->observer.progress};
+    tsr_usage_query query = {&work->dropping, work->options.thorough, &work->observer.progress};
     tsr_status status = tsr_measure_usage(work->store, head, query, &usage, err);
     if (status == TSR_OK)
-        status = tsr_measure_debris(work->store, head, &work->doomed, &work->result.freed_bytes, err);
-    work->result.freed_bytes += usage.dead_in_victims;
-    work->result.moved_bytes = usage.live_in_victims;
+        status = tsr_measure_debris(work->store, head, &work->dropping, &work->result.freed_bytes, err);
+    work->result.freed_bytes += usage.dead_in_sparse;
+    work->result.moved_bytes = usage.live_in_sparse;
     tsr_usage_free(&usage);
     return status;
 }
@@ -130,31 +131,31 @@ tsr_status tsr_store_gc(tsr_store *store, const tsr_gc_options *options, tsr_gc_
     tsr_txn *txn; /* Only to keep the files in place. */
     tsr_status status = begin(&work, &txn, err);
     if (status == TSR_OK)
-        status = estimate(&work, &txn->head, err);
+        status = estimate(&work, tsr_txn_head(txn), err);
     tsr_txn_close(txn);
     return finish(&work, status, result);
 }
 
-static tsr_status doom(collector *work, tsr_txn *txn, const char *collection, tsr_error *err) {
+static tsr_status stage_drop(collector *work, tsr_txn *txn, const char *collection, tsr_error *err) {
     TSR_TRY(tsr_txn_drop(txn, collection, err));
-    return tsr_table_set(&work->doomed, tsr_string_bytes(collection), TSR_NO_BYTES, err);
+    return tsr_table_set(&work->dropping, tsr_string_bytes(collection), TSR_NO_BYTES, err);
 }
 
 static void report_drops(collector *work) {
-    work->result.dropped = work->doomed.count;
-    for (size_t i = 0; i < work->doomed.count; i++) {
-        const char *name = (const char *)tsr_table_at(&work->doomed, i).key.data;
+    work->result.dropped = work->dropping.count;
+    for (size_t i = 0; i < work->dropping.count; i++) {
+        const char *name = (const char *)tsr_table_at(&work->dropping, i).key.data;
         tsr_notify(&work->observer, (tsr_finding){.kind = TSR_FINDING_DROPPED, .collection = name},
                    "%s collection '%s'", work->options.dry_run ? "would drop" : "dropped", name);
     }
 }
 
-static tsr_status drop_doomed(collector *work, tsr_txn *txn, tsr_error *err) {
+static tsr_status commit_drops(collector *work, tsr_txn *txn, tsr_error *err) {
     if (!work->options.dry_run)
         TSR_TRY(tsr_txn_commit(txn, NULL, err));
     report_drops(work);
     tsr_error failure;
-    if ((work->options.dry_run ? estimate(work, &txn->head, &failure) : collect(work, 0, &failure)) != TSR_OK)
+    if ((work->options.dry_run ? estimate(work, tsr_txn_head(txn), &failure) : collect(work, 0, &failure)) != TSR_OK)
         tsr_notify(&work->observer, (tsr_finding){.kind = TSR_FINDING_SKIPPED}, "not all space is given back: %s",
                    failure.message);
     return TSR_OK;
@@ -167,27 +168,28 @@ tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc
     TSR_TRY(tsr_check_collection(&collection, err));
     TSR_TRY(start(&work, store, options, result, err));
     TSR_TRY(begin(&work, &txn, err));
-    tsr_status status = doom(&work, txn, collection, err);
+    tsr_status status = stage_drop(&work, txn, collection, err);
     if (status == TSR_OK)
-        status = drop_doomed(&work, txn, err);
+        status = commit_drops(&work, txn, err);
     tsr_txn_close(txn);
     return finish(&work, status, result);
 }
 
-/* Reads the mark alone: verifying what is kept would cost every save a pass over the whole model. */
-static tsr_status is_incomplete(tsr_txn *txn, const tsr_listing *record, bool *incomplete, tsr_error *err) {
+/* Reads only the mark that a repair leaves: verifying what is kept would cost every save a pass over the whole model.
+ */
+static tsr_status is_incomplete(tsr_txn *txn, const tsr_listing *listing, bool *incomplete, tsr_error *err) {
     tsr_manifest manifest;
-    tsr_status status = tsr_manifest_decode(record->encoded, &manifest, err);
+    tsr_status status = tsr_manifest_decode(listing->encoded, &manifest, err);
     bool has_meta = manifest.meta.size > 0;
     tsr_manifest_free(&manifest);
     *incomplete = false;
     if (status != TSR_OK || !has_meta)
         return status;
-    tsr_name name = tsr_name_of(record->name);
+    tsr_name name = tsr_name_of(listing->name);
     tsr_snapshot *snap;
     tsr_meta meta;
     tsr_error failure;
-    status = tsr_txn_base(txn, name.text, &snap, &failure);
+    status = tsr_baseline_open(tsr_txn_baseline(txn), name.text, &snap, &failure);
     if (status == TSR_OK)
         status = tsr_snapshot_meta(snap, &meta, &failure);
     *incomplete = status == TSR_OK && tsr_meta_get(&meta, TSR_LOST_KEY, NULL);
@@ -197,30 +199,29 @@ static tsr_status is_incomplete(tsr_txn *txn, const tsr_listing *record, bool *i
 /* A repair that loses something makes an old checkpoint the newest, which must not push out the whole ones. */
 static tsr_status find_oldest_kept(tsr_txn *txn, const char *pattern, uint64_t keep_last, size_t *position,
                                    tsr_error *err) {
-    for (*position = txn->head.count; *position > 0 && keep_last > 0;) {
-        const tsr_listing *record = &txn->head.records[--*position];
-        tsr_name name = tsr_name_of(record->name);
+    for (*position = tsr_txn_head(txn)->count; *position > 0 && keep_last > 0;) {
+        const tsr_listing *listing = &tsr_txn_head(txn)->listings[--*position];
+        tsr_name name = tsr_name_of(listing->name);
         if (fnmatch(pattern, name.text, 0) != 0)
             continue;
         bool incomplete;
-        TSR_TRY(is_incomplete(txn, record, &incomplete, err));
+        TSR_TRY(is_incomplete(txn, listing, &incomplete, err));
         keep_last -= !incomplete;
     }
     return TSR_OK;
 }
 
-/* Every match is expected to stay as it is: if a kept one vanished, or a doomed one were saved again, too few would
- * remain. */
-static tsr_status doom_oldest(collector *work, tsr_txn *txn, const char *pattern, uint64_t keep_last, tsr_error *err) {
+/* The commit must conflict if any match changes meanwhile: it could leave too few, or drop a fresh save. */
+static tsr_status stage_oldest(collector *work, tsr_txn *txn, const char *pattern, uint64_t keep_last, tsr_error *err) {
     size_t oldest_kept;
     TSR_TRY(find_oldest_kept(txn, pattern, keep_last, &oldest_kept, err));
-    for (size_t i = 0; i < txn->head.count; i++) {
-        tsr_name name = tsr_name_of(txn->head.records[i].name);
+    for (size_t i = 0; i < tsr_txn_head(txn)->count; i++) {
+        tsr_name name = tsr_name_of(tsr_txn_head(txn)->listings[i].name);
         if (fnmatch(pattern, name.text, 0) != 0)
             continue;
-        TSR_TRY(tsr_txn_expect(txn, name.text, txn->head.records[i].generation, err));
+        TSR_TRY(tsr_txn_expect(txn, name.text, tsr_txn_head(txn)->listings[i].generation, err));
         if (i < oldest_kept)
-            TSR_TRY(doom(work, txn, name.text, err));
+            TSR_TRY(stage_drop(work, txn, name.text, err));
     }
     return TSR_OK;
 }
@@ -233,12 +234,12 @@ tsr_status tsr_store_prune(tsr_store *store, const char *pattern, uint64_t keep_
     tsr_status status = TSR_ERR_CONFLICT;
     while (status == TSR_ERR_CONFLICT) {
         tsr_txn *txn;
-        tsr_table_clear(&work.doomed);
+        tsr_table_clear(&work.dropping);
         status = begin(&work, &txn, err);
         if (status == TSR_OK)
-            status = doom_oldest(&work, txn, pattern, keep_last, err);
+            status = stage_oldest(&work, txn, pattern, keep_last, err);
         if (status == TSR_OK)
-            status = drop_doomed(&work, txn, err);
+            status = commit_drops(&work, txn, err);
         tsr_txn_close(txn);
     }
     return finish(&work, status, result);

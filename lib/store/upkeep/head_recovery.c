@@ -1,58 +1,11 @@
 #include "store/upkeep/head_recovery.h"
 
-#include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "os/random.h"
+#include "store/io/debris.h"
 #include "store/io/index.h"
 #include "store/io/lock.h"
-#include "store/write/sweep.h"
-
-#define DAMAGED_DIRECTORY "damaged"
-
-/* The copy gets its name only when it is whole, since a later repair trusts that name. */
-static tsr_status copy_file(const char *from, const char *directory, const char *to, tsr_error *err) {
-    int source, copy;
-    uint64_t size, id;
-    tsr_path partial;
-    TSR_TRY(tsr_random_id(&id, err));
-    TSR_TRY(tsr_open_existing(from, &source, &size, err));
-    tsr_status status = tsr_create_new(tsr_locate(&partial, directory, id, TSR_DATA_FILE), &copy, err);
-    if (status == TSR_OK)
-        status = tsr_copy_contents(source, copy, from, err);
-    if (status == TSR_OK)
-        status = tsr_sync_file(copy, to, err);
-    if (status == TSR_OK && rename(partial.text, to) != 0)
-        status = tsr_fail_system(err, errno, "create", to);
-    if (copy >= 0 && status != TSR_OK)
-        unlink(partial.text);
-    if (copy >= 0)
-        close(copy);
-    close(source);
-    return status;
-}
-
-tsr_status tsr_set_aside(const tsr_store *store, const char *name, const tsr_observer *observer, tsr_error *err) {
-    tsr_path from, directory, to;
-    uint64_t size, kept;
-    TSR_TRY(tsr_size_of_file(tsr_join(&from, store->path, name), &size, err));
-    if (size == 0)
-        return TSR_OK;
-    if (mkdir(tsr_join(&directory, store->path, DAMAGED_DIRECTORY), 0777) != 0 && errno != EEXIST)
-        return tsr_fail_system(err, errno, "create", directory.text);
-    tsr_join(&to, directory.text, name);
-    if (strcmp(name, TSR_HEAD_FILE) == 0)
-        unlink(to.text); /* The only name that different files have had. */
-    TSR_TRY(tsr_size_of_file(to.text, &kept, err));
-    if (kept == size)
-        return tsr_sync_directory(directory.text, err); /* Whoever put it there may have died before this. */
-    if (link(from.text, to.text) != 0)
-        TSR_TRY(copy_file(from.text, directory.text, to.text, err));
-    TSR_TRY(tsr_sync_directory(directory.text, err));
-    tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_SET_ASIDE, .file = name}, "set aside %s", to.text);
-    return TSR_OK;
-}
+#include "store/read/findings.h"
+#include "store/upkeep/set_aside.h"
 
 typedef struct {
     const tsr_store *store;
@@ -95,7 +48,8 @@ static tsr_status read_index(void *context, const char *name, tsr_error *err) {
     return status == TSR_ERR_CORRUPT ? TSR_OK : status;
 }
 
-/* What a HEAD does not reach may be what the true one did, if it was rebuilt or names files that are not here. */
+/* A HEAD that was rebuilt, or names files that are not here, may be the wrong one. Then the files that it does not
+ * reach may be the ones that matter, and must survive the next sweep. */
 static tsr_status set_aside_unreached(reconstruction *work, bool rebuilt, const tsr_observer *observer,
                                       tsr_error *err) {
     tsr_table unreached = {0};
@@ -113,12 +67,12 @@ static tsr_status rebuild(reconstruction *work, const tsr_observer *observer, ts
     tsr_head *head = &work->head;
     TSR_TRY(tsr_random_id(&head->store_id, err));
     TSR_TRY(tsr_list_directory(work->store->path, read_index, work, err));
-    if (!(head->records = malloc((work->newest.count + 1) * sizeof *head->records)))
+    if (!(head->listings = malloc((work->newest.count + 1) * sizeof *head->listings)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < work->newest.count; i++) {
         tsr_bytes value = tsr_table_at(&work->newest, i).value;
         tsr_listing_of(tsr_bytes_of(value.data + sizeof(uint64_t), value.size - sizeof(uint64_t)),
-                       &head->records[head->count++]);
+                       &head->listings[head->count++]);
     }
     head->generation++;
     TSR_TRY(set_aside_unreached(work, true, observer, err));
@@ -127,15 +81,15 @@ static tsr_status rebuild(reconstruction *work, const tsr_observer *observer, ts
                "rebuilt HEAD from the indexes, with %zu collections; it may not be the state that was last committed",
                head->count);
     for (size_t i = 0; i < head->count; i++) {
-        tsr_name name = tsr_name_of(head->records[i].name);
+        tsr_name name = tsr_name_of(head->listings[i].name);
         tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_RECOVERED, .collection = name.text},
                    "recovered collection '%s' at generation %" PRIu64 ", which may not be its latest", name.text,
-                   head->records[i].generation);
+                   head->listings[i].generation);
     }
     return TSR_OK;
 }
 
-static tsr_status rescue(reconstruction *work, const tsr_observer *observer, tsr_error *err) {
+static tsr_status recover(reconstruction *work, const tsr_observer *observer, tsr_error *err) {
     const char *directory = work->store->path;
     tsr_error fault;
     tsr_status status = tsr_head_check_copies(directory, &fault);
@@ -159,13 +113,13 @@ static tsr_status rescue(reconstruction *work, const tsr_observer *observer, tsr
     return TSR_OK;
 }
 
-tsr_status tsr_rescue_head(const tsr_store *store, const tsr_observer *observer, tsr_error *err) {
+tsr_status tsr_recover_head(const tsr_store *store, const tsr_observer *observer, tsr_error *err) {
     tsr_lock lock;
     TSR_TRY(tsr_lock_join(&lock, store->path, &observer->progress, err));
     reconstruction work = {.store = store};
     tsr_status status = tsr_lock_publish(&lock, &observer->progress, err);
     if (status == TSR_OK)
-        status = rescue(&work, observer, err);
+        status = recover(&work, observer, err);
     tsr_lock_release(&lock);
     tsr_head_free(&work.head);
     tsr_table_clear(&work.newest);

@@ -1,9 +1,11 @@
 /* Stages each damaged collection anew from whatever is sound: its own bytes, its neighbours' or a replica's. */
 #include <stdio.h>
 
+#include "store/read/findings.h"
 #include "store/read/stack.h"
 #include "store/read/verify.h"
 #include "store/upkeep/head_recovery.h"
+#include "store/upkeep/set_aside.h"
 #include "store/write/copy.h"
 
 /* A store to take sound bytes from. */
@@ -17,17 +19,17 @@ typedef struct {
     tsr_observer observer;
     supplier suppliers[2];
     size_t supplier_count;
-    tsr_snapshot *lender; /* The collection that last had what was needed, and so is asked first. */
+    tsr_snapshot *last_supplier; /* The collection that last had what was needed, and so is asked first. */
 
     /* The collection under repair. */
     tsr_snapshot *damaged;
-    tsr_snapshot *source; /* Whose headers are staged: its own, or a twin's. */
+    tsr_snapshot *source; /* Whose headers are staged: its own, or those of a collection with equal contents. */
     tsr_draft *draft, *salvaged;
     uint64_t kept;
     bool lost_tensor_meta;
 } repairer;
 
-/* Damage is an answer here, not a failure. */
+/* Turns a damage error into `sound` being false, and passes any other failure on. */
 static tsr_status sound_or_not(tsr_status status, const tsr_error *failure, bool *sound, tsr_error *err) {
     *sound = status == TSR_OK;
     return status == TSR_OK || status == TSR_ERR_CORRUPT ? TSR_OK : tsr_pass(err, failure);
@@ -36,7 +38,7 @@ static tsr_status sound_or_not(tsr_status status, const tsr_error *failure, bool
 static tsr_status take_if_sound(repairer *work, tsr_purpose purpose, const tsr_candidate *offer, tsr_extent *out,
                                 bool *taken, tsr_error *err) {
     tsr_error failure;
-    tsr_status status = tsr_extent_verify(offer->file, &offer->extent, 0, offer->extent.size, &failure);
+    tsr_status status = tsr_extent_read(offer->file, &offer->extent, 0, offer->extent.size, NULL, &failure);
     if (status == TSR_OK)
         status = tsr_bring_extent(work->txn, purpose, offer->file, &offer->extent, out, &failure);
     return sound_or_not(status, &failure, taken, err);
@@ -47,19 +49,19 @@ typedef tsr_status (*collection_search)(repairer *work, tsr_snapshot *snap, void
 
 static tsr_status search_suppliers(repairer *work, collection_search search, void *query, bool *found, tsr_error *err) {
     *found = false;
-    if (work->lender)
-        TSR_TRY(search(work, work->lender, query, found, err));
+    if (work->last_supplier)
+        TSR_TRY(search(work, work->last_supplier, query, found, err));
     for (supplier *it = work->suppliers; it < work->suppliers + work->supplier_count; it++) {
         for (size_t i = it->head.count; i-- > 0 && !*found;) {
-            tsr_name name = tsr_name_of(it->head.records[i].name);
+            tsr_name name = tsr_name_of(it->head.listings[i].name);
             tsr_snapshot *snap;
             tsr_error failure;
             tsr_status status = tsr_snapshot_open(it->store, name.text, NULL, &snap, &failure);
             if (status == TSR_ERR_CORRUPT || status == TSR_ERR_NOT_FOUND)
                 continue;
             status = status == TSR_OK ? search(work, snap, query, found, err) : tsr_pass(err, &failure);
-            tsr_snapshot_close(*found ? work->lender : snap);
-            work->lender = *found ? snap : work->lender;
+            tsr_snapshot_close(*found ? work->last_supplier : snap);
+            work->last_supplier = *found ? snap : work->last_supplier;
             TSR_TRY(status);
         }
     }
@@ -131,7 +133,7 @@ static tsr_status start_salvage(repairer *work, tsr_error *err) {
         tsr_name name;
         (void)snprintf(name.text, sizeof name.text, "%.*s.salvaged%.0u", (int)stem.size, work->draft->name.text,
                        attempt > 1 ? attempt : 0);
-        if (!tsr_head_find(&work->txn->head, name.text))
+        if (!tsr_head_find(tsr_txn_head(work->txn), name.text))
             TSR_TRY(tsr_txn_draft(work->txn, name.text, &work->salvaged, err));
     }
     return tsr_draft_expect(work->salvaged, 0, err);
@@ -195,7 +197,7 @@ static tsr_status salvage_tensors(repairer *work, tsr_error *err) {
     /* These files hold payloads whose headers are lost. */
     for (size_t i = 0; i < manifest->file_count; i++) {
         tsr_file_name name = tsr_name_file(manifest->files[i].id, TSR_DATA_FILE);
-        TSR_TRY(tsr_set_aside(work->txn->store, name.text, &work->observer, err));
+        TSR_TRY(tsr_set_aside(tsr_txn_store(work->txn), name.text, &work->observer, err));
     }
     TSR_TRY(tsr_stack_salvage(work->damaged, restore_tensor, work, err));
     if (work->kept < manifest->tensors)
@@ -215,7 +217,7 @@ static tsr_status restore_tensors(repairer *work, tsr_error *err) {
     if (!sound)
         return salvage_tensors(work, err);
     report_fate(work, NULL, "the index", HEALED);
-    work->source = tsr_snapshot_retain(work->lender);
+    work->source = tsr_snapshot_retain(work->last_supplier);
     tsr_status status = tsr_stack_walk(tsr_whole_stack(work->source), restore_tensor, work, err);
     tsr_snapshot_close(work->source);
     return status;
@@ -267,8 +269,8 @@ static tsr_status repair_collection(repairer *work, tsr_error *err) {
     if (status == TSR_OK && list.out_of_memory)
         status = tsr_out_of_memory(err);
     for (size_t i = 0; status == TSR_OK && i < list.files.count; i++)
-        status =
-            tsr_set_aside(work->txn->store, (const char *)tsr_table_at(&list.files, i).key.data, &work->observer, err);
+        status = tsr_set_aside(tsr_txn_store(work->txn), (const char *)tsr_table_at(&list.files, i).key.data,
+                               &work->observer, err);
     tsr_table_clear(&list.files);
     return status == TSR_OK && audit.faults > 0 ? restage(work, err) : status;
 }
@@ -277,10 +279,11 @@ static tsr_status repair_collections(repairer *work, tsr_error *err) {
     tsr_txn *txn = work->txn;
     for (size_t i = 0; i < work->supplier_count; i++)
         TSR_TRY(tsr_head_read(work->suppliers[i].store->path, &work->suppliers[i].head, err));
-    for (size_t i = 0; i < txn->head.count; i++) {
+    for (size_t i = 0; i < tsr_txn_head(txn)->count; i++) {
         tsr_snapshot *snap;
         tsr_load_mode mode = {.previous = work->damaged, .tolerate_damage = true};
-        TSR_TRY(tsr_snapshot_load(txn->store, &txn->head, &txn->head.records[i], mode, &snap, err));
+        TSR_TRY(tsr_snapshot_load(tsr_txn_store(txn), tsr_txn_head(txn), &tsr_txn_head(txn)->listings[i], mode, &snap,
+                                  err));
         tsr_snapshot_close(work->damaged);
         work->damaged = snap;
         TSR_TRY(repair_collection(work, err));
@@ -295,12 +298,12 @@ tsr_status tsr_store_repair(tsr_store *store, const tsr_repair_options *options,
     repairer work = {.suppliers = {{.store = store}, {.store = chosen.replica}},
                      .supplier_count = chosen.replica ? 2 : 1};
     TSR_TRY(TSR_READ_SIZED(tsr_observer, &work.observer, chosen.observer, err));
-    TSR_TRY(tsr_rescue_head(store, &work.observer, err));
+    TSR_TRY(tsr_recover_head(store, &work.observer, err));
     TSR_TRY(tsr_txn_begin(store, &TSR_SIZED(tsr_txn_options, .progress = work.observer.progress), &work.txn, err));
     tsr_status status = repair_collections(&work, err);
     tsr_txn_close(work.txn);
     tsr_snapshot_close(work.damaged);
-    tsr_snapshot_close(work.lender);
+    tsr_snapshot_close(work.last_supplier);
     for (size_t i = 0; i < work.supplier_count; i++)
         tsr_head_free(&work.suppliers[i].head);
     return status;

@@ -7,18 +7,18 @@ enum { MIN_FILES_MERGED = 4, TOO_MANY_FILES = 256 };
 
 typedef struct {
     tsr_txn *txn;
-    const tsr_table *victims;
+    const tsr_table *sparse_files;
     tsr_draft moved; /* Apart from the real draft, which is being walked. */
 } relocation;
 
 static tsr_status relocate_extent(relocation *work, tsr_extent *extent, bool *changed, tsr_error *err) {
-    if (extent->size == 0 || !tsr_table_get(work->victims, TSR_BYTES_OF(extent->file), NULL))
+    if (extent->size == 0 || !tsr_table_get(work->sparse_files, TSR_BYTES_OF(extent->file), NULL))
         return TSR_OK;
     tsr_data_file *file;
     tsr_extent copy;
     tsr_error failure;
-    TSR_TRY(tsr_txn_map_file(work->txn, extent->file, &file, err));
-    tsr_status status = tsr_take_in_extent(work->txn, NULL, file, extent, &copy, &failure);
+    TSR_TRY(tsr_files_map(tsr_txn_files(work->txn), extent->file, &file, err));
+    tsr_status status = tsr_dedup_extent(tsr_txn_dedup(work->txn), NULL, file, extent, &copy, &failure);
     if (status == TSR_OK) {
         *extent = copy;
         *changed = true;
@@ -35,9 +35,9 @@ static tsr_status relocate_tensor(void *context, tsr_bytes name, const tsr_heade
     return changed ? tsr_draft_stage(&work->moved, name, &copy, err) : TSR_OK;
 }
 
-tsr_status tsr_relocate(tsr_txn *txn, tsr_draft *draft, tsr_stack stack, tsr_extent meta, const tsr_table *victims,
+tsr_status tsr_relocate(tsr_txn *txn, tsr_draft *draft, tsr_stack stack, tsr_extent meta, const tsr_table *sparse_files,
                         tsr_error *err) {
-    relocation work = {.txn = txn, .victims = victims};
+    relocation work = {.txn = txn, .sparse_files = sparse_files};
     bool meta_moved = false;
     tsr_status status = tsr_stack_walk(stack, relocate_tensor, &work, err);
     if (status == TSR_OK)
@@ -56,57 +56,58 @@ static bool is_largely_dead(const tsr_file_use *file) {
     return file->used < file->size / 2;
 }
 
-static bool worth_a_look(const tsr_manifest *suspects) {
-    for (size_t i = 0; i < suspects->file_count; i++)
-        if (is_largely_dead(&suspects->files[i]))
+static bool worth_compacting(const tsr_manifest *candidates) {
+    for (size_t i = 0; i < candidates->file_count; i++)
+        if (is_largely_dead(&candidates->files[i]))
             return true;
-    return suspects->file_count >= MIN_FILES_MERGED;
+    return candidates->file_count >= MIN_FILES_MERGED;
 }
 
-static tsr_status list_suspects(const tsr_manifest *manifest, uint64_t budget, tsr_manifest *suspects, tsr_error *err) {
-    TSR_TRY(
-        tsr_reserve(&suspects->files, &suspects->file_capacity, manifest->file_count, sizeof *suspects->files, err));
+static tsr_status list_candidates(const tsr_manifest *manifest, uint64_t budget, tsr_manifest *candidates,
+                                  tsr_error *err) {
+    TSR_TRY(tsr_reserve(&candidates->files, &candidates->file_capacity, manifest->file_count, sizeof *candidates->files,
+                        err));
     for (size_t i = 0; i < manifest->file_count; i++) {
         const tsr_file_use *file = &manifest->files[i];
         if (file->size < SMALL_FILE || (is_largely_dead(file) && file->used <= budget))
-            suspects->files[suspects->file_count++] = *file;
+            candidates->files[candidates->file_count++] = *file;
     }
     return TSR_OK;
 }
 
-static void acquit_used_by(const tsr_manifest *other, tsr_manifest *suspects) {
-    for (size_t i = 0; i < suspects->file_count; i++)
-        if (tsr_manifest_file(other, suspects->files[i].id))
-            suspects->files[i].used = 0;
-    tsr_manifest_forget_unused(suspects);
+static void skip_used_by(const tsr_manifest *other, tsr_manifest *candidates) {
+    for (size_t i = 0; i < candidates->file_count; i++)
+        if (tsr_manifest_file(other, candidates->files[i].id))
+            candidates->files[i].used = 0;
+    tsr_manifest_forget_unused(candidates);
 }
 
-/* Emptying a file that another collection uses, or is about to, would only store its bytes twice. */
-static tsr_status acquit_shared(const tsr_txn *txn, const tsr_plan *plan, tsr_plans all, tsr_manifest *suspects,
-                                tsr_error *err) {
+/* Skip files that another collection uses, or will after this commit: moving our extents would free nothing. */
+static tsr_status skip_shared(tsr_txn *txn, const tsr_plan *plan, tsr_plans all, tsr_manifest *candidates,
+                              tsr_error *err) {
     for (size_t i = 0; i < all.count; i++)
         if (&all.items[i] != plan)
-            acquit_used_by(&all.items[i].manifest, suspects);
+            skip_used_by(&all.items[i].manifest, candidates);
     tsr_status status = TSR_OK;
-    for (size_t i = txn->head.count; status == TSR_OK && i-- > 0 && worth_a_look(suspects);) {
-        if (&txn->head.records[i] == plan->record)
+    for (size_t i = tsr_txn_head(txn)->count; status == TSR_OK && i-- > 0 && worth_compacting(candidates);) {
+        if (&tsr_txn_head(txn)->listings[i] == plan->listing)
             continue;
         tsr_manifest other;
-        status = tsr_manifest_decode(txn->head.records[i].encoded, &other, err);
-        acquit_used_by(&other, suspects);
+        status = tsr_manifest_decode(tsr_txn_head(txn)->listings[i].encoded, &other, err);
+        skip_used_by(&other, candidates);
         tsr_manifest_free(&other);
     }
     return status;
 }
 
-/* Enough dead bytes pay for rewriting every index. */
-static bool pays_to_flatten(const tsr_manifest *manifest, const tsr_manifest *suspects) {
+/* Whether the dead bytes outweigh the indexes, all of which must be rewritten to reach every header. */
+static bool pays_to_flatten(const tsr_manifest *manifest, const tsr_manifest *candidates) {
     uint64_t index_bytes = TINY_FILE, dead_bytes = 0;
     for (size_t i = 0; i < manifest->layer_count; i++)
         index_bytes += manifest->layers[i].size;
-    for (size_t i = 0; i < suspects->file_count; i++)
-        if (is_largely_dead(&suspects->files[i]))
-            dead_bytes += suspects->files[i].size - suspects->files[i].used;
+    for (size_t i = 0; i < candidates->file_count; i++)
+        if (is_largely_dead(&candidates->files[i]))
+            dead_bytes += candidates->files[i].size - candidates->files[i].used;
     return dead_bytes > index_bytes;
 }
 
@@ -124,15 +125,15 @@ static tsr_status subtract_tensor(void *context, tsr_bytes name, const tsr_heade
     return TSR_OK;
 }
 
-/* A file can only be emptied if every header that uses it is in the index being written. */
-static tsr_status acquit_unreachable(const tsr_plan *plan, tsr_stack stack, tsr_manifest *suspects, tsr_error *err) {
-    subtract(suspects, &plan->manifest.meta);
-    TSR_TRY(tsr_stack_walk(stack, subtract_tensor, suspects, err));
-    for (size_t i = 0; i < suspects->file_count; i++) {
-        tsr_file_use *file = &suspects->files[i];
+/* Skip files that a header in an older layer uses: only those in the index being written can be pointed elsewhere. */
+static tsr_status skip_unreachable(const tsr_plan *plan, tsr_stack stack, tsr_manifest *candidates, tsr_error *err) {
+    subtract(candidates, &plan->manifest.meta);
+    TSR_TRY(tsr_stack_walk(stack, subtract_tensor, candidates, err));
+    for (size_t i = 0; i < candidates->file_count; i++) {
+        tsr_file_use *file = &candidates->files[i];
         file->used = file->used ? 0 : tsr_manifest_file(&plan->manifest, file->id)->used;
     }
-    tsr_manifest_forget_unused(suspects);
+    tsr_manifest_forget_unused(candidates);
     return TSR_OK;
 }
 
@@ -141,55 +142,56 @@ static int smallest_first(const void *left, const void *right) {
     return (a->size > b->size) - (a->size < b->size);
 }
 
-/* A small file joins a merge once the smaller ones together match it, so each byte is moved only a few times. */
-static tsr_status choose_victims(tsr_txn *txn, tsr_manifest *suspects, uint64_t budget, tsr_table *victims,
-                                 tsr_error *err) {
-    qsort(suspects->files, suspects->file_count, sizeof *suspects->files, smallest_first);
+/* Picks the largely dead files, and small ones to merge. A small file is merged only when the smaller ones together are
+ * as big as it is, so that each byte moves only a few times. */
+static tsr_status choose_files(tsr_txn *txn, tsr_manifest *candidates, uint64_t budget, tsr_table *sparse_files,
+                               tsr_error *err) {
+    qsort(candidates->files, candidates->file_count, sizeof *candidates->files, smallest_first);
     size_t merged = 0;
     uint64_t smaller = 0;
-    for (size_t i = 0; i < suspects->file_count && suspects->files[i].size < SMALL_FILE; i++) {
-        if (suspects->files[i].size <= tsr_max(TINY_FILE, smaller) && i + 1 >= MIN_FILES_MERGED)
+    for (size_t i = 0; i < candidates->file_count && candidates->files[i].size < SMALL_FILE; i++) {
+        if (candidates->files[i].size <= tsr_max(TINY_FILE, smaller) && i + 1 >= MIN_FILES_MERGED)
             merged = i + 1;
-        smaller += suspects->files[i].size;
+        smaller += candidates->files[i].size;
     }
-    for (size_t i = 0; i < suspects->file_count; i++) {
-        const tsr_file_use *file = &suspects->files[i];
+    for (size_t i = 0; i < candidates->file_count; i++) {
+        const tsr_file_use *file = &candidates->files[i];
         uint64_t live = tsr_min(file->used, file->size);
         if ((i >= merged && !is_largely_dead(file)) || live > budget)
             continue;
         budget -= live;
-        TSR_TRY(tsr_txn_know_file(txn, file->id, file->size, NULL, err));
-        TSR_TRY(tsr_table_set(victims, TSR_BYTES_OF(file->id), TSR_NO_BYTES, err));
+        TSR_TRY(tsr_files_use(tsr_txn_files(txn), file->id, file->size, NULL, err));
+        TSR_TRY(tsr_table_set(sparse_files, TSR_BYTES_OF(file->id), TSR_NO_BYTES, err));
     }
     return TSR_OK;
 }
 
-/* `suspects` is used for its list of files alone. */
-static tsr_status compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_manifest *suspects, tsr_table *victims,
-                          tsr_error *err) {
-    uint64_t budget = tsr_max(MIN_BUDGET, txn->bytes_taken);
-    TSR_TRY(list_suspects(&plan->manifest, budget, suspects, err));
+/* `candidates` is a manifest only for the sake of its sorted list of files. */
+static tsr_status compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_manifest *candidates,
+                          tsr_table *sparse_files, tsr_error *err) {
+    uint64_t budget = tsr_max(MIN_BUDGET, tsr_txn_meter(txn)->bytes);
+    TSR_TRY(list_candidates(&plan->manifest, budget, candidates, err));
     if (plan->manifest.file_count < TOO_MANY_FILES)
-        TSR_TRY(acquit_shared(txn, plan, all, suspects, err));
-    if (!worth_a_look(suspects))
+        TSR_TRY(skip_shared(txn, plan, all, candidates, err));
+    if (!worth_compacting(candidates))
         return TSR_OK;
-    if (pays_to_flatten(&plan->manifest, suspects))
+    if (pays_to_flatten(&plan->manifest, candidates))
         plan->depth = plan->manifest.layer_count;
     tsr_stack stack;
     TSR_TRY(tsr_plan_stack(txn, plan, &stack, err));
-    TSR_TRY(acquit_unreachable(plan, stack, suspects, err));
-    TSR_TRY(choose_victims(txn, suspects, budget, victims, err));
-    plan->outdated = victims->count > 0;
-    return plan->outdated ? tsr_relocate(txn, plan->draft, stack, plan->manifest.meta, victims, err) : TSR_OK;
+    TSR_TRY(skip_unreachable(plan, stack, candidates, err));
+    TSR_TRY(choose_files(txn, candidates, budget, sparse_files, err));
+    plan->outdated = sparse_files->count > 0;
+    return plan->outdated ? tsr_relocate(txn, plan->draft, stack, plan->manifest.meta, sparse_files, err) : TSR_OK;
 }
 
 tsr_status tsr_plan_compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_error *err) {
     if (plan->draft->keeps_generation)
-        return TSR_OK; /* Upkeep has made its own choices. */
-    tsr_manifest suspects = {0};
-    tsr_table victims = {0};
-    tsr_status status = compact(txn, plan, all, &suspects, &victims, err);
-    tsr_manifest_free(&suspects);
-    tsr_table_clear(&victims);
+        return TSR_OK; /* gc and repair choose for themselves what moves. */
+    tsr_manifest candidates = {0};
+    tsr_table sparse_files = {0};
+    tsr_status status = compact(txn, plan, all, &candidates, &sparse_files, err);
+    tsr_manifest_free(&candidates);
+    tsr_table_clear(&sparse_files);
     return status;
 }

@@ -5,8 +5,8 @@
 #include "store/write/plan.h"
 
 /* Stages, with new places, the tensors of `stack` and the metadata `meta` that use a file whose id is a key of
- * `victims`. The transaction knows those files. A damaged extent stays where it is. */
-tsr_status tsr_relocate(tsr_txn *txn, tsr_draft *draft, tsr_stack stack, tsr_extent meta, const tsr_table *victims,
+ * `sparse_files`. The transaction knows those files. A damaged extent stays where it is. */
+tsr_status tsr_relocate(tsr_txn *txn, tsr_draft *draft, tsr_stack stack, tsr_extent meta, const tsr_table *sparse_files,
                         tsr_error *err);
 
 /* The little compaction that every commit does, in proportion to its own work. `all` the plans of the commit have been

@@ -6,26 +6,27 @@
 #include "store/read/stack.h"
 #include "store/read/stored_view.h"
 
-/* Ids do not tell, since a copy of a store has the same ones. Nor does the path, since the file may be unlinked. */
-static bool is_ours(const tsr_txn *txn, const tsr_data_file *file) {
+/* Whether the file is in this store now. That takes its inode: a copy of a store has the same ids, and a snapshot's
+ * file may have been unlinked. */
+static bool is_ours(const tsr_files *files, const tsr_data_file *file) {
     if (tsr_data_file_check(file, NULL) != TSR_OK)
         return false;
-    const tsr_data_file *known = tsr_txn_mapped_file(txn, file->id);
+    const tsr_data_file *known = tsr_files_mapped(files, file->id);
     if (known)
         return known->inode == file->inode && known->device == file->device;
     tsr_path path;
     struct stat facts;
-    return stat(tsr_locate(&path, txn->store->path, file->id, TSR_DATA_FILE), &facts) == 0 &&
+    return stat(tsr_locate(&path, files->directory, file->id, TSR_DATA_FILE), &facts) == 0 &&
            facts.st_ino == file->inode && facts.st_dev == file->device;
 }
 
 tsr_status tsr_bring_extent(tsr_txn *txn, tsr_purpose purpose, tsr_data_file *file, const tsr_extent *extent,
                             tsr_extent *out, tsr_error *err) {
-    if (!is_ours(txn, file))
-        return tsr_take_in_extent(txn, &purpose, file, extent, out, err);
+    if (!is_ours(tsr_txn_files(txn), file))
+        return tsr_dedup_extent(tsr_txn_dedup(txn), &purpose, file, extent, out, err);
     *out = *extent;
-    TSR_TRY(tsr_txn_know_file(txn, file->id, file->size, file, err));
-    return tsr_txn_advance(txn, extent->size, err);
+    TSR_TRY(tsr_files_use(tsr_txn_files(txn), file->id, file->size, file, err));
+    return tsr_meter_add(tsr_txn_meter(txn), extent->size, err);
 }
 
 static tsr_status copy_header(tsr_txn *txn, tsr_draft *draft, const char *name, tsr_snapshot *source,
@@ -86,6 +87,6 @@ tsr_status tsr_txn_copy_collection(tsr_txn *txn, const char *collection, tsr_sna
         status = tsr_table_set(&copy.draft->meta, entry.key, entry.value, err);
     }
     if (status != TSR_OK)
-        txn->state = TSR_TXN_FAILED; /* Half a copy must never be committed. */
+        tsr_txn_enter(txn, TSR_TXN_FAILED); /* Half a copy must never be committed. */
     return status;
 }

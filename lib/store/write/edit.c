@@ -1,5 +1,7 @@
 /* The changes that take no payload: removing, renaming and tying tensors, metadata, and whole collections. */
 #include "os/random.h"
+#include "store/format/meta.h"
+#include "store/write/meta_rewrite.h"
 #include "store/write/txn.h"
 
 /* A tensor as the transaction sees it, copied so that it outlasts further staging. */
@@ -15,7 +17,7 @@ static tsr_status look_up(tsr_txn *txn, tsr_draft *draft, const char *name, curr
     tsr_pair entry = {.key = tsr_string_bytes(name)};
     tsr_snapshot *base = NULL;
     if (!tsr_table_get(&draft->tensors, entry.key, &entry.value) && !draft->cleared)
-        TSR_TRY(tsr_txn_base(txn, draft->name.text, &base, err));
+        TSR_TRY(tsr_baseline_open(tsr_txn_baseline(txn), draft->name.text, &base, err));
     if (base)
         TSR_TRY(tsr_snapshot_header(base, entry.key, &entry.value, err));
     out->generation = base ? base->manifest.generation : 0;
@@ -24,7 +26,7 @@ static tsr_status look_up(tsr_txn *txn, tsr_draft *draft, const char *name, curr
         return TSR_OK;
     TSR_TRY(tsr_read_header(entry, &out->header, err));
     out->header.fields.data = memcpy(out->storage, out->header.fields.data, out->header.fields.size);
-    return base ? tsr_txn_know_parts(txn, base, &out->header, err) : TSR_OK;
+    return base ? tsr_files_use_parts(tsr_txn_files(txn), base, &out->header, err) : TSR_OK;
 }
 
 static tsr_status fetch(tsr_txn *txn, const char *collection, const char *name, tsr_draft **draft, current_tensor *out,
@@ -80,40 +82,6 @@ tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, c
     return tsr_txn_settle(txn, stage_edited(draft, name, &tensor, err));
 }
 
-/* `copy`, which the caller frees, holds the bytes if they are not mapped. */
-static tsr_status read_meta(tsr_txn *txn, const tsr_extent *extent, uint8_t **copy, tsr_meta *out, tsr_error *err) {
-    const uint8_t *encoded = NULL;
-    if (extent->size > 0 && extent->file == txn->writer.spool.id) {
-        if (!(encoded = *copy = malloc(extent->size)))
-            return tsr_out_of_memory(err);
-        TSR_TRY(tsr_spool_read(&txn->writer.spool, extent->offset, *copy, extent->size, err));
-    } else if (extent->size > 0) {
-        tsr_data_file *file;
-        TSR_TRY(tsr_txn_map_file(txn, extent->file, &file, err));
-        TSR_TRY(tsr_extent_read(file, extent, &encoded, err));
-    }
-    if (!tsr_meta_open(tsr_bytes_of(encoded, extent->size), out))
-        return TSR_FAIL(err, TSR_ERR_CORRUPT, "data file %016" PRIx64 " holds malformed metadata", extent->file);
-    return TSR_OK;
-}
-
-tsr_status tsr_txn_edit_meta(tsr_txn *txn, tsr_purpose purpose, const tsr_pair *edits, size_t count, tsr_extent *extent,
-                             tsr_error *err) {
-    uint8_t *copy = NULL;
-    tsr_meta before;
-    tsr_encoder after = {0};
-    tsr_status status = read_meta(txn, extent, &copy, &before, err);
-    if (status == TSR_OK) {
-        tsr_meta_encode(&after, &before, edits, count);
-        status = tsr_encoder_status(&after, err);
-    }
-    if (status == TSR_OK)
-        status = tsr_take_in(txn, purpose, tsr_encoded(&after), extent, err);
-    free(after.data);
-    free(copy);
-    return status;
-}
-
 static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const char *name, tsr_pair edit,
                                    tsr_error *err) {
     tsr_draft *draft;
@@ -122,7 +90,7 @@ static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const c
     const tsr_extent *old = tsr_header_part(&tensor.header, TSR_ROLE_META);
     tsr_extent extent = old ? *old : (tsr_extent){0};
     tsr_purpose purpose = {draft->name.text, name, TSR_ROLE_META};
-    TSR_TRY(tsr_txn_settle(txn, tsr_txn_edit_meta(txn, purpose, &edit, 1, &extent, err)));
+    TSR_TRY(tsr_txn_settle(txn, tsr_rewrite_meta(tsr_txn_dedup(txn), purpose, &edit, 1, &extent, err)));
     if (!tsr_header_set_part(&tensor.header, TSR_ROLE_META, &extent))
         return TSR_FAIL(err, TSR_ERR_LIMIT, "tensor '%s' has no room for metadata", name);
     return stage_edited(draft, name, &tensor, err);
@@ -169,8 +137,8 @@ tsr_status tsr_txn_clear(tsr_txn *txn, const char *collection, tsr_error *err) {
 tsr_status tsr_txn_drop(tsr_txn *txn, const char *collection, tsr_error *err) {
     tsr_draft *draft;
     TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
-    if (draft->dropped || (!draft->creates && !tsr_head_find(&txn->head, draft->name.text)))
-        return tsr_no_collection(txn->store, draft->name.text, err);
+    if (draft->dropped || (!draft->creates && !tsr_head_find(tsr_txn_head(txn), draft->name.text)))
+        return tsr_no_collection(tsr_txn_store(txn), draft->name.text, err);
     tsr_draft_drop(draft);
     return TSR_OK;
 }

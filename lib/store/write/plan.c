@@ -3,14 +3,15 @@
 #include <time.h>
 
 #include "store/io/index_writer.h"
+#include "store/write/meta_rewrite.h"
 
-/* An index is absorbed if it is tiny, or at most a few times as long as all above it. So a stack grows in depth as the
- * logarithm of its commits, and a header is rewritten about as often. */
+/* An old index is merged into the new one if it is tiny, or at most a few times as long as all above it together. So
+ * the depth of a stack, and how often a header is rewritten, grow as the logarithm of the number of commits. */
 enum { ALWAYS_MERGED = 128, MERGE_RATIO = 4 };
 
 static tsr_status base_of(tsr_txn *txn, const tsr_plan *plan, tsr_snapshot **out, tsr_error *err) {
     *out = NULL;
-    return plan->draft->cleared ? TSR_OK : tsr_txn_base(txn, plan->draft->name.text, out, err);
+    return plan->draft->cleared ? TSR_OK : tsr_baseline_open(tsr_txn_baseline(txn), plan->draft->name.text, out, err);
 }
 
 tsr_status tsr_plan_meta(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
@@ -21,26 +22,28 @@ tsr_status tsr_plan_meta(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
     TSR_TRY(base_of(txn, plan, &base, err));
     if (base && !draft->replaces_meta && base->manifest.meta.size > 0) {
         draft->meta_extent = base->manifest.meta;
-        TSR_TRY(tsr_txn_know_parts(txn, base, &(tsr_header){.part_count = 1, .parts = {draft->meta_extent}}, err));
+        TSR_TRY(tsr_files_use_parts(tsr_txn_files(txn), base,
+                                    &(tsr_header){.part_count = 1, .parts = {draft->meta_extent}}, err));
     }
     draft->replaces_meta = true;
     tsr_pair *edits;
     TSR_TRY(tsr_table_sorted(&draft->meta, &edits, err));
     tsr_purpose purpose = {.collection = draft->name.text, .role = TSR_ROLE_META};
-    tsr_status status = tsr_txn_edit_meta(txn, purpose, edits, draft->meta.count, &draft->meta_extent, err);
+    tsr_status status =
+        tsr_rewrite_meta(tsr_txn_dedup(txn), purpose, edits, draft->meta.count, &draft->meta_extent, err);
     free(edits);
     return status;
 }
 
-/* `sign` is 1 or, wrapped around, -1. */
-static tsr_status count_extent(const tsr_txn *txn, tsr_manifest *manifest, const tsr_extent *extent, uint64_t sign,
+/* Adds an extent's footprint to its file's use if `sign` is 1, and subtracts it if `sign` is (uint64_t)-1. */
+static tsr_status count_extent(tsr_txn *txn, tsr_manifest *manifest, const tsr_extent *extent, uint64_t sign,
                                tsr_error *err) {
     if (extent->size == 0)
         return TSR_OK;
     size_t at = tsr_manifest_file_position(manifest, extent->file);
     if (at == manifest->file_count || manifest->files[at].id != extent->file) {
         tsr_file_use use = {.id = extent->file};
-        if (sign != 1 || !tsr_txn_file_size(txn, use.id, &use.size))
+        if (sign != 1 || !tsr_files_size(tsr_txn_files(txn), use.id, &use.size))
             return TSR_FAIL(err, TSR_ERR_CORRUPT, "HEAD does not list data file %016" PRIx64, use.id);
         TSR_TRY(tsr_reserve(&manifest->files, &manifest->file_capacity, manifest->file_count + 1, sizeof use, err));
         memmove(manifest->files + at + 1, manifest->files + at, (manifest->file_count++ - at) * sizeof use);
@@ -50,8 +53,7 @@ static tsr_status count_extent(const tsr_txn *txn, tsr_manifest *manifest, const
     return TSR_OK;
 }
 
-static tsr_status count_tensor(const tsr_txn *txn, tsr_manifest *manifest, tsr_pair entry, uint64_t sign,
-                               tsr_error *err) {
+static tsr_status count_tensor(tsr_txn *txn, tsr_manifest *manifest, tsr_pair entry, uint64_t sign, tsr_error *err) {
     if (entry.value.size == 0)
         return TSR_OK;
     tsr_header header;
@@ -68,9 +70,9 @@ static tsr_status count_tensor(const tsr_txn *txn, tsr_manifest *manifest, tsr_p
 static tsr_status start_manifest(tsr_plan *plan, tsr_error *err) {
     tsr_manifest *manifest = &plan->manifest;
     tsr_manifest_free(manifest);
-    if (plan->record)
-        TSR_TRY(tsr_manifest_decode(plan->record->encoded, manifest, err));
-    if (!plan->record || plan->draft->cleared) {
+    if (plan->listing)
+        TSR_TRY(tsr_manifest_decode(plan->listing->encoded, manifest, err));
+    if (!plan->listing || plan->draft->cleared) {
         tsr_manifest_free(manifest);
         *manifest = (tsr_manifest){.generation = manifest->generation, .modified = manifest->modified};
         memcpy(manifest->name, plan->draft->name.text, sizeof manifest->name);
@@ -123,7 +125,7 @@ tsr_status tsr_plan_stack(tsr_txn *txn, const tsr_plan *plan, tsr_stack *out, ts
 }
 
 typedef struct {
-    tsr_index_builder builder;
+    tsr_index_writer writer;
     tsr_table contents; /* Content keys, which sort after every name. */
     uint64_t entries;
 } new_index;
@@ -144,7 +146,7 @@ static tsr_status append_entry(new_index *index, tsr_pair entry, tsr_error *err)
                               err));
     }
     index->entries++;
-    return tsr_index_append(&index->builder, tsr_tensor_key(&key, entry.key), entry.value, err);
+    return tsr_index_append(&index->writer, tsr_tensor_key(&key, entry.key), entry.value, err);
 }
 
 static tsr_status append_all(new_index *index, tsr_stack stack, bool keep_tombstones, tsr_error *err) {
@@ -158,7 +160,7 @@ static tsr_status append_all(new_index *index, tsr_stack stack, bool keep_tombst
     if (status == TSR_OK)
         status = tsr_table_sorted(&index->contents, &contents, err);
     for (size_t i = 0; status == TSR_OK && i < index->contents.count; i++)
-        status = tsr_index_append(&index->builder, contents[i].key, contents[i].value, err);
+        status = tsr_index_append(&index->writer, contents[i].key, contents[i].value, err);
     free(contents);
     return status;
 }
@@ -170,16 +172,15 @@ static tsr_status write_index(tsr_txn *txn, tsr_plan *plan, tsr_index_origin ori
     for (size_t i = 0; stack.snap && i < stack.depth; i++)
         entry_bytes += stack.snap->manifest.layers[i].size;
     new_index index = {0};
-    tsr_status status = tsr_index_start(&index.builder, txn->store->path, entry_bytes, err);
-    tsr_file_name name = tsr_name_file(index.builder.id, TSR_INDEX_FILE);
+    tsr_status status = tsr_index_start(&index.writer, tsr_txn_store(txn)->path, entry_bytes, err);
     if (status == TSR_OK)
-        status = tsr_table_set(&txn->created, tsr_string_bytes(name.text), TSR_NO_BYTES, err);
+        status = tsr_files_own(tsr_txn_files(txn), index.writer.id, TSR_INDEX_FILE, err);
     if (status == TSR_OK)
         status = append_all(&index, stack, plan->manifest.layer_count > 0, err);
     origin.entries = index.entries;
     if (status == TSR_OK)
-        status = tsr_index_finish(&index.builder, &origin, out, err);
-    tsr_index_builder_close(&index.builder);
+        status = tsr_index_finish(&index.writer, &origin, out, err);
+    tsr_index_writer_close(&index.writer);
     tsr_table_clear(&index.contents);
     return status;
 }
@@ -197,7 +198,7 @@ tsr_status tsr_plan_build(tsr_txn *txn, tsr_plan *plan, uint64_t generation, tsr
     TSR_TRY(tsr_encoder_status(&plan->result, err));
 
     tsr_index_origin origin = {
-        .store_id = txn->head.store_id, .generation = generation, .manifest = tsr_encoded(&plan->result)};
+        .store_id = tsr_txn_head(txn)->store_id, .generation = generation, .manifest = tsr_encoded(&plan->result)};
     tsr_layer layer;
     TSR_TRY(write_index(txn, plan, origin, &layer, err));
     tsr_manifest_push(manifest, &layer);

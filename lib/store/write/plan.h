@@ -7,12 +7,12 @@
 
 typedef struct {
     tsr_draft *draft;
-    const tsr_listing *record; /* The collection as it stands, or NULL. */
-    tsr_manifest manifest;     /* As it will be, but still with the old stack. */
-    tsr_pair *staged;          /* The draft's tensors, sorted. */
-    size_t depth;              /* How many old indexes the new one absorbs. */
-    bool outdated;             /* Compaction has staged more since the tally. */
-    tsr_encoder result;        /* The final manifest. */
+    const tsr_listing *listing; /* The collection as it stands, or NULL. */
+    tsr_manifest manifest;      /* As it will be, but still with the old stack. */
+    tsr_pair *staged;           /* The draft's tensors, sorted. */
+    size_t depth;               /* How many old indexes the new one absorbs. */
+    bool outdated;              /* Compaction has staged more since the tally. */
+    tsr_encoder result;         /* The final manifest. */
 } tsr_plan;
 
 typedef struct {

@@ -1,4 +1,5 @@
 /* Handing staged work to another transaction, in a token. docs/format.md gives the bytes. */
+#include "store/format/meta.h"
 #include "store/write/txn.h"
 
 enum { CREATES = 1, CLEARED = 2, DROPPED = 4, EXPECTS = 8, ALL_FLAGS = 15 };
@@ -12,19 +13,18 @@ static void put_table(tsr_encoder *out, const tsr_table *table) {
     }
 }
 
-static void encode_token(tsr_encoder *out, const tsr_txn *txn) {
+static void encode_token(tsr_encoder *out, uint64_t store_id, const tsr_files *files, const tsr_drafts *drafts) {
     tsr_put_raw(out, magic, sizeof magic);
     tsr_put_number(out, TSR_FORMAT_VERSION);
-    tsr_put_word(out, txn->head.store_id);
-    tsr_put_number(out, txn->files.count);
-    for (size_t i = 0; i < txn->files.count; i++) {
-        tsr_pair file = tsr_table_at(&txn->files, i);
-        tsr_put_word(out, tsr_load_word(file.key.data));
-        tsr_put_number(out, tsr_load_word(file.value.data));
+    tsr_put_word(out, store_id);
+    tsr_put_number(out, files->used.count);
+    for (size_t i = 0; i < files->used.count; i++) {
+        tsr_put_word(out, tsr_files_at(files, i).id);
+        tsr_put_number(out, tsr_files_at(files, i).size);
     }
-    tsr_put_number(out, txn->draft_count);
-    for (size_t i = 0; i < txn->draft_count; i++) {
-        const tsr_draft *draft = txn->drafts[i];
+    tsr_put_number(out, drafts->count);
+    for (size_t i = 0; i < drafts->count; i++) {
+        const tsr_draft *draft = drafts->items[i];
         tsr_put_bytes(out, tsr_string_bytes(draft->name.text));
         tsr_put_number(out, (draft->creates ? CREATES : 0) | (draft->cleared ? CLEARED : 0) |
                                 (draft->dropped ? DROPPED : 0) | (draft->expects ? EXPECTS : 0));
@@ -39,17 +39,17 @@ tsr_status tsr_txn_prepare(tsr_txn *txn, void **token, size_t *size, tsr_error *
     TSR_NEED_OUT(token, err);
     TSR_NEED(size, err);
     TSR_TRY(tsr_txn_require(txn, TSR_TXN_OPEN, err));
-    txn->state = TSR_TXN_FAILED;
-    TSR_TRY(tsr_txn_seal_file(txn, err));
-    TSR_TRY(tsr_sync_directory(txn->store->path, err));
+    tsr_txn_enter(txn, TSR_TXN_FAILED);
+    TSR_TRY(tsr_files_seal(tsr_txn_files(txn), err));
+    TSR_TRY(tsr_sync_directory(tsr_txn_store(txn)->path, err));
     tsr_encoder out = {0};
-    encode_token(&out, txn);
+    encode_token(&out, tsr_txn_head(txn)->store_id, tsr_txn_files(txn), tsr_txn_drafts(txn));
     if (out.failed) {
         free(out.data);
         return tsr_out_of_memory(err);
     }
-    tsr_table_clear(&txn->created);
-    txn->state = TSR_TXN_ENDED; /* But the lock is held until the transaction is closed. */
+    tsr_files_hand_over(tsr_txn_files(txn));
+    tsr_txn_enter(txn, TSR_TXN_ENDED); /* But the lock is held until the transaction is closed. */
     *token = out.data;
     *size = out.size;
     return TSR_OK;
@@ -72,10 +72,10 @@ static tsr_status take_file(adoption *work, tsr_error *err) {
     if (work->in.failed)
         return TSR_OK;
     if (work->applying)
-        return tsr_txn_know_file(work->txn, id, size, NULL, err);
+        return tsr_files_use(tsr_txn_files(work->txn), id, size, NULL, err);
     tsr_path path;
     uint64_t found;
-    TSR_TRY(tsr_size_of_file(tsr_locate(&path, work->txn->store->path, id, TSR_DATA_FILE), &found, err));
+    TSR_TRY(tsr_size_of_file(tsr_locate(&path, tsr_txn_store(work->txn)->path, id, TSR_DATA_FILE), &found, err));
     if (size == 0 || found != size)
         return TSR_FAIL(err, TSR_ERR_CONFLICT, "the prepared file %s is gone: no transaction was open to keep it",
                         path.text);
@@ -148,9 +148,9 @@ static tsr_status read_token(adoption *work, tsr_bytes body, tsr_error *err) {
     if (version != TSR_FORMAT_VERSION)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "the token has version %" PRIu64 ", expected %d", version,
                         TSR_FORMAT_VERSION);
-    if (tsr_take_word(in) != work->txn->head.store_id)
+    if (tsr_take_word(in) != tsr_txn_head(work->txn)->store_id)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the token was prepared in another store than %s",
-                        work->txn->store->path);
+                        tsr_txn_store(work->txn)->path);
     for (uint64_t left = tsr_take_number(in); left > 0 && !in->failed; left--)
         TSR_TRY(take_file(work, err));
     for (uint64_t left = tsr_take_number(in); left > 0 && !in->failed; left--)
@@ -172,7 +172,7 @@ tsr_status tsr_txn_adopt(tsr_txn *txn, const void *token, size_t size, tsr_error
     tsr_status status = read_token(&work, body, err);
     work.applying = true;
     if (status == TSR_OK && (status = read_token(&work, body, err)) != TSR_OK)
-        txn->state = TSR_TXN_FAILED;
+        tsr_txn_enter(txn, TSR_TXN_FAILED);
     tsr_table_clear(&work.files);
     return status;
 }

@@ -8,10 +8,11 @@ static tsr_purpose purpose_of(const tsr_put *put, tsr_role role) {
 
 static tsr_status put_parameters(tsr_txn *txn, tsr_role role, const void *values, uint64_t count, tsr_dtype dtype,
                                  tsr_error *err) {
+    tsr_put *put = tsr_txn_current_put(txn);
     tsr_extent extent;
     tsr_bytes bytes = tsr_bytes_of(values, count > 1 ? count * tsr_dtype_describe(dtype)->unit_bytes : 0);
-    TSR_TRY(tsr_take_in(txn, purpose_of(&txn->put, role), bytes, &extent, err));
-    tsr_header_set_part(&txn->put.header, role, &extent);
+    TSR_TRY(tsr_dedup_bytes(tsr_txn_dedup(txn), purpose_of(put, role), bytes, &extent, err));
+    tsr_header_set_part(&put->header, role, &extent);
     return TSR_OK;
 }
 
@@ -23,9 +24,10 @@ static tsr_status put_fields(tsr_txn *txn, const tsr_tensor *tensor, tsr_error *
         TSR_TRY(put_parameters(txn, TSR_ROLE_SCALES, quant->scales, quant->count, quant->scale_dtype, err));
         TSR_TRY(put_parameters(txn, TSR_ROLE_ZERO_POINTS, quant->zero_points, zero_points, quant->zero_dtype, err));
     }
-    tsr_encoder fields = tsr_encoder_into(txn->put.fields, sizeof txn->put.fields);
+    tsr_put *put = tsr_txn_current_put(txn);
+    tsr_encoder fields = tsr_encoder_into(put->fields, sizeof put->fields);
     tsr_header_put_fields(&fields, tensor);
-    txn->put.header.fields = tsr_encoded(&fields);
+    put->header.fields = tsr_encoded(&fields);
     return TSR_OK;
 }
 
@@ -48,7 +50,7 @@ static tsr_status begin_put(tsr_txn *txn, const char *collection, const char *na
     TSR_TRY(tsr_tensor_check(given, name, header_only, checked, err));
 
     const tsr_tensor *tensor = &checked->tensor;
-    tsr_put *put = &txn->put;
+    tsr_put *put = tsr_txn_current_put(txn);
     put->draft = draft;
     memcpy(put->name.text, name, strlen(name) + 1);
     put->header.dtype = tensor->dtype;
@@ -62,9 +64,9 @@ static tsr_status begin_put(tsr_txn *txn, const char *collection, const char *na
         put->offset[i] = tensor->shard ? tensor->shard->offset[i] : 0;
     }
     TSR_TRY(tsr_txn_settle(txn, put_fields(txn, tensor, err)));
-    TSR_TRY(tsr_txn_settle(txn,
-                           tsr_intake_begin(txn, &put->payload, purpose_of(put, TSR_ROLE_PAYLOAD), tensor->size, err)));
-    txn->state = TSR_TXN_PUTTING;
+    TSR_TRY(tsr_txn_settle(
+        txn, tsr_dedup_begin(tsr_txn_dedup(txn), &put->payload, purpose_of(put, TSR_ROLE_PAYLOAD), tensor->size, err)));
+    tsr_txn_enter(txn, TSR_TXN_PUTTING);
     return TSR_OK;
 }
 
@@ -76,12 +78,14 @@ tsr_status tsr_txn_put_begin(tsr_txn *txn, const char *collection, const char *n
 
 void tsr_txn_put_cancel(tsr_txn *txn) {
     if (tsr_txn_require(txn, TSR_TXN_PUTTING, NULL) == TSR_OK)
-        txn->state = tsr_intake_abandon(txn, &txn->put.payload, NULL) == TSR_OK ? TSR_TXN_OPEN : TSR_TXN_FAILED;
+        tsr_txn_enter(txn, tsr_dedup_abandon(tsr_txn_dedup(txn), &tsr_txn_current_put(txn)->payload, NULL) == TSR_OK
+                               ? TSR_TXN_OPEN
+                               : TSR_TXN_FAILED);
 }
 
 static tsr_status wrong_length(tsr_txn *txn, const char *qualifier, uint64_t found, tsr_error *err) {
     tsr_txn_put_cancel(txn);
-    const tsr_put *put = &txn->put;
+    const tsr_put *put = tsr_txn_current_put(txn);
     return TSR_FAIL(err, TSR_ERR_SHAPE,
                     "tensor '%s': its shape needs %" PRIu64 " bytes of %s, but the payload has %s%" PRIu64,
                     put->name.text, put->payload.size, tsr_dtype_name((tsr_dtype)put->header.dtype), qualifier, found);
@@ -93,39 +97,39 @@ static tsr_status write_bools(tsr_txn *txn, const uint8_t *bools, size_t size, t
         size_t step = tsr_min(size - done, sizeof plain);
         for (size_t i = 0; i < step; i++)
             plain[i] = bools[done + i] != 0;
-        TSR_TRY(tsr_intake_write(txn, &txn->put.payload, plain, step, err));
+        TSR_TRY(tsr_dedup_write(tsr_txn_dedup(txn), &tsr_txn_current_put(txn)->payload, plain, step, err));
     }
     return TSR_OK;
 }
 
 /* Equal values must be equal bytes, so bools become 0 or 1 and spare bits 0. */
 static tsr_status write_canonical(tsr_txn *txn, const uint8_t *data, size_t size, tsr_error *err) {
-    tsr_put *put = &txn->put;
+    tsr_put *put = tsr_txn_current_put(txn);
     if (put->header.dtype == TSR_DTYPE_BOOL)
         return write_bools(txn, data, size, err);
     if (put->last_byte_mask == 0xFF || size == 0 || put->payload.taken + size < put->payload.size)
-        return tsr_intake_write(txn, &put->payload, data, size, err);
+        return tsr_dedup_write(tsr_txn_dedup(txn), &put->payload, data, size, err);
     uint8_t last = data[size - 1] & put->last_byte_mask;
-    TSR_TRY(tsr_intake_write(txn, &put->payload, data, size - 1, err));
-    return tsr_intake_write(txn, &put->payload, &last, 1, err);
+    TSR_TRY(tsr_dedup_write(tsr_txn_dedup(txn), &put->payload, data, size - 1, err));
+    return tsr_dedup_write(tsr_txn_dedup(txn), &put->payload, &last, 1, err);
 }
 
 tsr_status tsr_txn_put_write(tsr_txn *txn, const void *data, size_t size, tsr_error *err) {
     TSR_TRY(tsr_txn_require(txn, TSR_TXN_PUTTING, err));
     TSR_NEED(data || size == 0, err);
-    const tsr_intake *payload = &txn->put.payload;
+    const tsr_incoming *payload = &tsr_txn_current_put(txn)->payload;
     if (size > payload->size - payload->taken)
         return wrong_length(txn, "at least ", payload->taken + size, err);
     tsr_status status = write_canonical(txn, data, size, err);
     if (status != TSR_OK)
-        txn->state = TSR_TXN_FAILED;
+        tsr_txn_enter(txn, TSR_TXN_FAILED);
     return status;
 }
 
 static tsr_status end_put(tsr_txn *txn, const tsr_tensor *late, tsr_error *err) {
-    tsr_put *put = &txn->put;
+    tsr_put *put = tsr_txn_current_put(txn);
     tsr_extent payload;
-    TSR_TRY(tsr_intake_finish(txn, &put->payload, &payload, err));
+    TSR_TRY(tsr_dedup_finish(tsr_txn_dedup(txn), &put->payload, &payload, err));
     tsr_header_set_part(&put->header, TSR_ROLE_PAYLOAD, &payload);
     if (late)
         TSR_TRY(put_fields(txn, late, err));
@@ -134,7 +138,7 @@ static tsr_status end_put(tsr_txn *txn, const tsr_tensor *late, tsr_error *err) 
 
 tsr_status tsr_txn_put_end(tsr_txn *txn, const tsr_quant *quant, tsr_error *err) {
     TSR_TRY(tsr_txn_require(txn, TSR_TXN_PUTTING, err));
-    tsr_put *put = &txn->put;
+    tsr_put *put = tsr_txn_current_put(txn);
     if (put->payload.taken < put->payload.size)
         return wrong_length(txn, "", put->payload.taken, err);
     tsr_shard shard = {put->global_shape, put->offset};
@@ -149,7 +153,7 @@ tsr_status tsr_txn_put_end(tsr_txn *txn, const tsr_quant *quant, tsr_error *err)
             return status;
         }
     }
-    txn->state = TSR_TXN_OPEN;
+    tsr_txn_enter(txn, TSR_TXN_OPEN);
     return tsr_txn_settle(txn, end_put(txn, quant ? &late.tensor : NULL, err));
 }
 

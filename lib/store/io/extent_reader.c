@@ -1,0 +1,136 @@
+#include "store/io/extent_reader.h"
+
+#include "os/file.h"
+
+#define FAULT_STEP TSR_HUGE_PAGE
+#define TASK_SIZE (256 * TSR_KIB)
+#define MIN_PARALLEL (4 * TSR_MIB) /* To pay for new threads. */
+
+static tsr_status find_checksums(tsr_data_file *file, const tsr_extent *extent, const uint8_t **out, tsr_error *err) {
+    if (extent->hash != TSR_HASH_XXH3_64)
+        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s uses hash %" PRIu32 ", which needs a later tsrdb", file->path,
+                        extent->hash);
+    *out = (const uint8_t *)&extent->digest;
+    if (extent->size <= (uint64_t)1 << extent->block_shift)
+        return TSR_OK;
+    uint64_t list = tsr_extent_list_offset(extent), list_size = tsr_extent_blocks(extent) * sizeof(uint64_t);
+    *out = file->map + list;
+    if (tsr_data_file_is_verified(file, list, list_size))
+        return TSR_OK;
+    TSR_TRY(tsr_data_file_fault_in(file, list, list_size, err));
+    return tsr_data_file_hash(file, list, list_size, extent->digest, err);
+}
+
+tsr_status tsr_extent_resolve(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
+                              tsr_resolve_mode mode, tsr_extent_range *out, tsr_error *err) {
+    uint64_t needed = tsr_extent_end(extent);
+    if (needed > file->size) {
+        TSR_TRY(tsr_data_file_check(file, err));
+        return tsr_wrong_size(file->path, file->size, needed, err);
+    }
+    out->offset = extent->offset + begin;
+    out->data = file->map + out->offset;
+    if (mode == TSR_ADDRESS_ONLY)
+        return TSR_OK;
+    out->block_size = (uint64_t)1 << extent->block_shift;
+    out->first_block = begin >> extent->block_shift;
+    out->block_count = begin < end ? ((end - 1) >> extent->block_shift) + 1 - out->first_block : 0;
+    TSR_TRY(find_checksums(file, extent, &out->checksums, err));
+    out->checksums += out->first_block * sizeof(uint64_t);
+    return TSR_OK;
+}
+
+/* A range to verify, which threads may share. */
+typedef struct {
+    tsr_data_file *file;
+    const tsr_extent *extent;
+    uint64_t begin, end;
+    tsr_extent_range range;
+    const uint8_t *other; /* Unless NULL, what the range must equal. */
+    atomic_bool failed;
+} range_check;
+
+static tsr_status start_check(range_check *check, tsr_data_file *file, const tsr_extent *extent, uint64_t begin,
+                              uint64_t end, tsr_error *err) {
+    *check = (range_check){.file = file, .extent = extent, .begin = begin, .end = end};
+    return tsr_extent_resolve(file, extent, begin, end, TSR_WITH_CHECKSUMS, &check->range, err);
+}
+
+/* Does bytes [begin, end) of the extent, which are among those of the check. A block is compared before it is hashed:
+ * that fetches both sides at once, and leaves the block in the cache. */
+static tsr_status verify_blocks(const range_check *check, uint64_t begin, uint64_t end, tsr_error *err) {
+    const tsr_extent *extent = check->extent;
+    const tsr_extent_range *range = &check->range;
+    uint64_t block_size = range->block_size, safe_until = 0;
+    for (uint64_t block = begin >> extent->block_shift, at = block * block_size; at < end; block++, at += block_size) {
+        uint64_t offset = extent->offset + at, size = tsr_min(block_size, extent->size - at);
+        bool verified = tsr_data_file_is_verified(check->file, offset, size);
+        if (!verified && at >= safe_until) {
+            safe_until = tsr_min(tsr_align_up(tsr_min(at + FAULT_STEP, end), block_size), extent->size);
+            TSR_TRY(tsr_data_file_fault_in(check->file, offset, safe_until - at, err));
+        }
+        uint64_t from = tsr_max(at, begin) - check->begin, to = tsr_min(at + block_size, end) - check->begin;
+        if (check->other && memcmp(range->data + from, check->other + from, to - from) != 0)
+            return TSR_ERR_CONFLICT;
+        if (verified)
+            continue;
+        uint64_t expected = tsr_load_word(range->checksums + (block - range->first_block) * sizeof(uint64_t));
+        TSR_TRY(tsr_data_file_hash(check->file, offset, size, expected, err));
+    }
+    return TSR_OK;
+}
+
+static void check_piece(void *context, size_t index) {
+    range_check *check = context;
+    uint64_t at = (check->begin / TASK_SIZE + index) * TASK_SIZE;
+    uint64_t begin = tsr_max(at, check->begin), end = tsr_min(at + TASK_SIZE, check->end);
+    if (!atomic_load(&check->failed) && verify_blocks(check, begin, end, NULL) != TSR_OK)
+        atomic_store(&check->failed, true);
+}
+
+static size_t count_pieces(const range_check *check) {
+    return tsr_ceil_div(check->end, TASK_SIZE) - check->begin / TASK_SIZE;
+}
+
+static bool worth_threads(const range_check *check) {
+    uint64_t block_size = check->range.block_size, unverified = 0;
+    if (check->end - check->begin < MIN_PARALLEL)
+        return false;
+    for (uint64_t at = check->range.first_block * block_size; at < check->end && unverified < MIN_PARALLEL;
+         at += block_size)
+        unverified += tsr_data_file_is_verified(check->file, check->extent->offset + at, block_size) ? 0 : block_size;
+    return unverified >= MIN_PARALLEL;
+}
+
+tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
+                                  tsr_error *err) {
+    range_check check;
+    TSR_TRY(start_check(&check, file, extent, begin, end, err));
+    return verify_blocks(&check, begin, end, err);
+}
+
+tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
+                           const uint8_t **out, tsr_error *err) {
+    range_check check;
+    TSR_TRY(start_check(&check, file, extent, begin, end, err));
+    bool parallel = worth_threads(&check);
+    if (parallel)
+        tsr_parallel_for(count_pieces(&check), check_piece, &check);
+    if (!parallel || atomic_load(&check.failed)) /* Going over it again finds the first fault, for the message. */
+        TSR_TRY(verify_blocks(&check, begin, end, err));
+    if (out)
+        *out = check.range.data;
+    return TSR_OK;
+}
+
+bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other,
+                        tsr_workers *workers) {
+    range_check check;
+    if (start_check(&check, file, extent, begin, begin + other.size, NULL) != TSR_OK)
+        return false;
+    check.other = other.data;
+    if (other.size <= TASK_SIZE)
+        return verify_blocks(&check, check.begin, check.end, NULL) == TSR_OK;
+    tsr_workers_run(workers, count_pieces(&check), check_piece, &check);
+    return !atomic_load(&check.failed);
+}

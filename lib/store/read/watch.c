@@ -1,0 +1,34 @@
+/* Noticing that a snapshot's collection has changed. */
+#include "store/read/snapshot.h"
+
+enum { MAX_POLL_MS = 20 };
+
+tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err) {
+    TSR_NEED(snap && changed, err);
+    *changed = false;
+    uint64_t checksum = 0;
+    if (tsr_head_peek(snap->store->path, &checksum, NULL) == TSR_OK && checksum == atomic_load(&snap->seen_head))
+        return TSR_OK;
+    tsr_head head;
+    TSR_TRY(tsr_head_read(snap->store->path, &head, err));
+    const tsr_listing *listing = tsr_head_find(&head, snap->manifest.name);
+    *changed = !listing || listing->generation != snap->manifest.generation || head.store_id != snap->store_id;
+    if (!*changed)
+        atomic_store(&snap->seen_head, head.checksum);
+    tsr_head_free(&head);
+    return TSR_OK;
+}
+
+/* Polls, because inotify runs out of instances long before readers do and misses other hosts' commits. */
+tsr_status tsr_snapshot_wait(tsr_snapshot *snap, int64_t timeout_ms, const tsr_progress *progress, bool *changed,
+                             tsr_error *err) {
+    int64_t start = tsr_now_ms();
+    for (uint64_t pause = 1;; pause = tsr_min(pause * 2, MAX_POLL_MS)) {
+        TSR_TRY(tsr_snapshot_changed(snap, changed, err));
+        int64_t left = timeout_ms < 0 ? MAX_POLL_MS : timeout_ms - (tsr_now_ms() - start);
+        if (*changed || left < 0 || timeout_ms == 0)
+            return TSR_OK;
+        TSR_TRY(tsr_report(progress, 0, 0, err));
+        tsr_sleep_ms((int64_t)tsr_min(pause, (uint64_t)left + 1));
+    }
+}

@@ -1,0 +1,50 @@
+/* The changes that a transaction has staged for each collection. Payloads are on disk by then; a draft has headers. */
+#ifndef TSR_STORE_WRITE_DRAFT_H
+#define TSR_STORE_WRITE_DRAFT_H
+
+#include "base/table.h"
+#include "store/format/header.h"
+#include "store/format/names.h"
+
+typedef struct {
+    tsr_name name;
+    bool creates; /* The collection exists afterwards, even if it does not before. */
+    bool cleared; /* Nothing that was committed remains. */
+    bool dropped; /* Nor does the collection. */
+    bool expects;
+    uint64_t expected_generation;
+    tsr_table tensors; /* A name to its header, or to no bytes for a removal. */
+    tsr_table meta;    /* A key to its value, or to no bytes for a removal. */
+
+    /* Set by gc and repair only, and left out of tokens. */
+    bool keeps_generation; /* Bytes move, but the contents stay. */
+    bool flatten;          /* Merge the whole stack. */
+    uint64_t only_over;    /* Unless 0, the commit skips this draft if the collection's top index has another id. */
+    bool replaces_meta;
+    tsr_extent meta_extent;
+} tsr_draft;
+
+/* Starts zeroed. Drafts never move. */
+typedef struct {
+    tsr_draft **items;
+    size_t count, capacity;
+} tsr_drafts;
+
+/* Finds or starts the draft of a collection, whose name has been checked. */
+tsr_status tsr_drafts_get(tsr_drafts *drafts, const char *collection, tsr_draft **out, tsr_error *err);
+void tsr_drafts_free(tsr_drafts *drafts);
+
+void tsr_draft_clear(tsr_draft *draft);
+
+/* Forgets the changes so far and removes the collection. */
+void tsr_draft_drop(tsr_draft *draft);
+
+/* Makes sure that the collection exists afterwards. */
+void tsr_draft_create(tsr_draft *draft);
+
+tsr_status tsr_draft_expect(tsr_draft *draft, uint64_t generation, tsr_error *err);
+
+/* Stages a header, whose files the transaction knows. */
+tsr_status tsr_draft_stage(tsr_draft *draft, tsr_bytes name, const tsr_header *header, tsr_error *err);
+
+#endif

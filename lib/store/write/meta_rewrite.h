@@ -1,0 +1,11 @@
+/* Metadata is one extent, so an edit stores all of it again. */
+#ifndef TSR_STORE_WRITE_META_REWRITE_H
+#define TSR_STORE_WRITE_META_REWRITE_H
+
+#include "store/write/dedup.h"
+
+/* Applies sorted edits to the metadata in `extent`, which may be empty, and replaces `extent` with the result. */
+tsr_status tsr_rewrite_meta(tsr_dedup *dedup, tsr_purpose purpose, const tsr_pair *edits, size_t count,
+                            tsr_extent *extent, tsr_error *err);
+
+#endif
