@@ -1,7 +1,7 @@
 #include <xxhash.h>
 
 #include "formats/fuzz.h"
-#include "formats/ztensor/ztensor.h"
+#include "formats/ztensor/types.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

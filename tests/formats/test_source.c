@@ -1,5 +1,5 @@
 /* Sources and import, through the public API and through the interface that readers use. */
-#include "formats/source.h"
+#include "formats/import/source_state.h"
 #include "formats/workshop.h"
 
 static const float values[] = {1, -2, 3, 0.5F, 5, 6};

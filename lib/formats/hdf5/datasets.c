@@ -1,6 +1,6 @@
 /* An HDF5 dataset as a tensor: its dtype, and its values in slabs of bounded size. */
 #include "formats/hdf5/library.h"
-#include "formats/support.h"
+#include "formats/syntax/message.h"
 
 #define SLAB_SIZE (64 * TSR_MIB)
 #define CHUNKS_PER_SLAB 2048 /* The library keeps several KiB for each chunk that a read touches. */

@@ -2,7 +2,7 @@
 #ifndef TSR_LZF_H
 #define TSR_LZF_H
 
-#include "formats/cursor.h"
+#include "formats/syntax/reader.h"
 
 /* Decodes all of `in` to `out`, or with a NULL `out` only checks it, and gives the decoded size. */
 static inline tsr_status tsr_lzf_decode(tsr_cursor in, uint8_t *out, size_t *size) {

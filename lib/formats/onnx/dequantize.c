@@ -1,7 +1,7 @@
 /* Turns the stored inputs of DequantizeLinear nodes into quantization parameters. */
 #include <math.h>
 
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/model.h"
 
 enum { TENSOR, SCALE, ZERO };
 enum { MAX_ENCODED_NUMBER = 11, ROOM_FOR_NAMES = 1024 };

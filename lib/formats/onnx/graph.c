@@ -1,5 +1,5 @@
 /* Walks a model's graphs for stored values and DequantizeLinear nodes. */
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/model.h"
 
 enum { MAX_SCOPES = 1000000 };
 

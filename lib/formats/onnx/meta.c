@@ -1,8 +1,8 @@
 /* The metadata of a model or a tensor. ONNX has only strings, so any other value goes as text, right after a key that
  * names its type. */
-#include "formats/onnx/onnx.h"
-#include "formats/safetensors.h"
-#include "formats/value_text.h"
+#include "formats/onnx/model.h"
+#include "formats/safetensors/types.h"
+#include "formats/syntax/value_text.h"
 
 #define VERSION_KEY "onnx.model_version"
 

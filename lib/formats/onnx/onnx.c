@@ -1,5 +1,5 @@
 /* Tells ONNX models and bare tensors from other files, and adds their tensors to a source. */
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/model.h"
 
 #include <stdio.h>
 

@@ -2,8 +2,8 @@
 #ifndef TSR_PROTOBUF_H
 #define TSR_PROTOBUF_H
 
-#include "formats/cursor.h"
-#include "formats/parts.h"
+#include "formats/import/parts.h"
+#include "formats/syntax/reader.h"
 
 typedef enum { TSR_PB_VARINT = 0, TSR_PB_FIXED64 = 1, TSR_PB_BYTES = 2, TSR_PB_FIXED32 = 5 } tsr_pb_wire;
 

@@ -1,5 +1,5 @@
 /* One tensor's type, shape and values, wherever ONNX keeps them. */
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/model.h"
 #include "tsrdb_quant.h"
 
 tsr_status tsr_onnx_pack_end(tsr_onnx_packer *packer, tsr_error *err) {

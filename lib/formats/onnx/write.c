@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/model.h"
 
 /* Protobuf's parsers take a little under 2 GiB. */
 #define MAX_MODEL_SIZE (((uint64_t)2 << 30) - TSR_KIB)

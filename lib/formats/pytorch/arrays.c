@@ -1,5 +1,5 @@
 /* Values whose bytes sit in the pickle itself: bytes objects, and NumPy's arrays and scalars. */
-#include "formats/npy.h"
+#include "formats/numpy/npy.h"
 #include "formats/pytorch/checkpoint.h"
 
 /* ---- Bytes --------------------------------------------------------------------------------------------------- */

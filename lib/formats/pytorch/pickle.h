@@ -2,8 +2,8 @@
 #ifndef TSR_PICKLE_H
 #define TSR_PICKLE_H
 
-#include "formats/cursor.h"
-#include "formats/support.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/reader.h"
 
 typedef enum {
     TSR_PY_NONE,

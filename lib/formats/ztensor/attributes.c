@@ -1,8 +1,8 @@
 /* ztensor's attributes as metadata, and back. Scalars keep a type of their own, and the rest is JSON. */
 #include <math.h>
 
-#include "formats/value_text.h"
-#include "formats/ztensor/ztensor.h"
+#include "formats/syntax/value_text.h"
+#include "formats/ztensor/types.h"
 
 enum { MAX_DEPTH = 32, MAX_KEY_SIZE = 1024 };
 

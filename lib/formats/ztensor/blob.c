@@ -6,7 +6,7 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#include "formats/ztensor/ztensor.h"
+#include "formats/ztensor/types.h"
 
 static const struct {
     const char *prefix;

@@ -1,5 +1,5 @@
 /* Reads a ztensor file's footer and manifest. */
-#include "formats/ztensor/ztensor.h"
+#include "formats/ztensor/types.h"
 
 #include <xxhash.h>
 

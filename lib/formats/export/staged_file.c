@@ -1,0 +1,214 @@
+#include "formats/export/staged_file.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define BUFFER_SIZE TSR_MIB
+#define WRITEBACK_SIZE (16 * TSR_MIB)
+
+/* Where the system allows, a file has no name while it is written, so that even a killed process leaves nothing. */
+struct tsr_output {
+    const char *path, *temporary;
+    int fd; /* -1 once finished. */
+    bool has_temporary_name, published;
+    uint8_t *buffer;
+    size_t buffered;
+    uint64_t written, written_back;
+    tsr_output *previous;
+};
+
+static const char *directory_of(const tsr_output_set *set) {
+    return *set->directory ? set->directory : ".";
+}
+
+tsr_status tsr_output_set_open(tsr_output_set *set, const char *path, bool force, tsr_error *err) {
+    *set = (tsr_output_set){.force = force};
+    set->directory = tsr_arena_copy(&set->arena, path, (size_t)(tsr_base_name(path) - path));
+    return set->directory ? TSR_OK : tsr_out_of_memory(err);
+}
+
+static tsr_status already_exists(const char *path, tsr_error *err) {
+    return TSR_FAIL(err, TSR_ERR_EXISTS, "%s exists; --force replaces it", path);
+}
+
+tsr_status tsr_output_set_claim(tsr_output_set *set, const char *file_name, const char **path, tsr_error *err) {
+    if (!(*path = tsr_arena_printf(&set->arena, "%s%s", set->directory, file_name)))
+        return tsr_out_of_memory(err);
+    struct stat facts;
+    /* /dev/stdout may lead to a regular file, but it is the link that would be replaced. */
+    if (!*file_name || strcmp(set->directory, "/dev/") == 0 || (stat(*path, &facts) == 0 && !S_ISREG(facts.st_mode)))
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "cannot export to %s: expected the name of a regular file", *path);
+    return !set->force && lstat(*path, &facts) == 0 ? already_exists(*path, err) : TSR_OK;
+}
+
+tsr_status tsr_output_set_add(tsr_output_set *set, const char *file_name, tsr_output **out, tsr_error *err) {
+    const char *path = NULL;
+    TSR_TRY(tsr_output_set_claim(set, file_name, &path, err));
+    uint64_t id = 0;
+    if (getrandom(&id, sizeof id, 0) != sizeof id)
+        return tsr_fail_system(err, errno, "pick a temporary name for", path);
+    const char *temporary = tsr_arena_printf(&set->arena, "%s.tsrdb-%016" PRIx64 ".tmp", set->directory, id);
+    tsr_output *output = tsr_arena_alloc(&set->arena, sizeof *output);
+    if (!temporary || !output)
+        return tsr_out_of_memory(err);
+
+    int fd = access("/proc/self/fd", X_OK) == 0 ? open(directory_of(set), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    bool named = fd < 0;
+    if (named && (fd = open(temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666)) < 0)
+        return tsr_fail_system(err, errno, "create", path);
+    *output = (tsr_output){path, temporary, fd, .has_temporary_name = named, .previous = set->latest};
+    *out = set->latest = output;
+    return (output->buffer = malloc(BUFFER_SIZE)) ? TSR_OK : tsr_out_of_memory(err);
+}
+
+/* ---- Writing ---- */
+
+static tsr_status write_through(tsr_output *output, const void *data, size_t size, tsr_error *err) {
+    int code = tsr_write_fully(output->fd, data, size, output->written);
+    if (code)
+        return tsr_fail_system(err, code, "write", output->path);
+    output->written += size;
+    uint64_t dirty = output->written - output->written_back;
+    if (dirty >= WRITEBACK_SIZE) { /* Only a hint, to keep the disk busy; the fsync reports any failure. */
+        (void)sync_file_range(output->fd, (off_t)output->written_back, (off_t)dirty, SYNC_FILE_RANGE_WRITE);
+        output->written_back = output->written;
+    }
+    return TSR_OK;
+}
+
+static tsr_status flush(tsr_output *output, tsr_error *err) {
+    size_t size = output->buffered;
+    output->buffered = 0;
+    return write_through(output, output->buffer, size, err);
+}
+
+tsr_status tsr_output_write(tsr_output *output, const void *data, size_t size, tsr_error *err) {
+    if (size > BUFFER_SIZE - output->buffered)
+        TSR_TRY(flush(output, err));
+    if (size >= BUFFER_SIZE)
+        return write_through(output, data, size, err);
+    if (size > 0)
+        memcpy(output->buffer + output->buffered, data, size);
+    output->buffered += size;
+    return TSR_OK;
+}
+
+static tsr_status write_piece(void *context, const void *data, size_t size, tsr_error *err) {
+    return tsr_output_write(context, data, size, err);
+}
+
+tsr_sink tsr_output_sink(tsr_output *output) {
+    return (tsr_sink){write_piece, output};
+}
+
+uint64_t tsr_output_size(const tsr_output *output) {
+    return output->written + output->buffered;
+}
+
+tsr_status tsr_output_align(tsr_output *output, uint64_t alignment, tsr_error *err) {
+    static const uint8_t zeros[4096];
+    for (uint64_t end = tsr_align_up(tsr_output_size(output), alignment); tsr_output_size(output) < end;)
+        TSR_TRY(tsr_output_write(output, zeros, tsr_min(end - tsr_output_size(output), sizeof zeros), err));
+    return TSR_OK;
+}
+
+tsr_status tsr_output_patch(tsr_output *output, uint64_t offset, const void *data, size_t size, tsr_error *err) {
+    if (offset >= output->written) {
+        memcpy(output->buffer + (offset - output->written), data, size);
+        return TSR_OK;
+    }
+    TSR_TRY(flush(output, err));
+    int code = tsr_write_fully(output->fd, data, size, offset);
+    return code ? tsr_fail_system(err, code, "write", output->path) : TSR_OK;
+}
+
+/* ---- Publishing ---- */
+
+tsr_status tsr_output_finish(tsr_output *output, tsr_error *err) {
+    if (output->fd < 0)
+        return TSR_OK;
+    TSR_TRY(flush(output, err));
+    if (fsync(output->fd) != 0)
+        return tsr_fail_system(err, errno, "sync", output->path);
+    char link[32];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", output->fd);
+    if (!output->has_temporary_name && linkat(AT_FDCWD, link, AT_FDCWD, output->temporary, AT_SYMLINK_FOLLOW) != 0)
+        return tsr_fail_system(err, errno, "create", output->path);
+    output->has_temporary_name = true;
+    (void)close(output->fd);
+    output->fd = -1;
+    free(output->buffer);
+    output->buffer = NULL;
+    return TSR_OK;
+}
+
+static tsr_status give_name(tsr_output *output, bool force, tsr_error *err) {
+    int failed = renameat2(AT_FDCWD, output->temporary, AT_FDCWD, output->path, force ? 0 : RENAME_NOREPLACE);
+    if (failed && (errno == EINVAL || errno == ENOSYS)) { /* Some file systems lack the flag. */
+        if (!force && access(output->path, F_OK) == 0)
+            return already_exists(output->path, err);
+        failed = rename(output->temporary, output->path);
+    }
+    if (failed)
+        return errno == EEXIST ? already_exists(output->path, err)
+                               : tsr_fail_system(err, errno, "create", output->path);
+    output->has_temporary_name = false;
+    output->published = true;
+    return TSR_OK;
+}
+
+static tsr_status remove_if_present(const char *path, tsr_error *err) {
+    return unlink(path) == 0 || errno == ENOENT ? TSR_OK : tsr_fail_system(err, errno, "replace", path);
+}
+
+static tsr_status sync_directory(const tsr_output_set *set, tsr_error *err) {
+    int fd = open(directory_of(set), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int code = fd < 0 || fsync(fd) != 0 ? errno : 0;
+    if (fd >= 0)
+        (void)close(fd);
+    /* A directory may be writable but not readable, and some file systems cannot sync one. */
+    return code && code != EACCES && code != EINVAL ? tsr_fail_system(err, code, "sync", directory_of(set)) : TSR_OK;
+}
+
+tsr_status tsr_output_set_publish(tsr_output_set *set, tsr_error *err) {
+    tsr_output *first = NULL;
+    for (tsr_output *output = set->latest; output; output = output->previous) {
+        TSR_TRY(tsr_output_finish(output, err));
+        set->files++;
+        set->bytes += output->written;
+        first = output;
+    }
+    if (!first)
+        return TSR_OK;
+    if (first != set->latest) {
+        /* The first file names the others. An old one must never be seen with new parts, nor the new one without. */
+        if (set->force)
+            TSR_TRY(remove_if_present(first->path, err));
+        for (tsr_output *output = set->latest; output != first; output = output->previous)
+            TSR_TRY(give_name(output, set->force, err));
+        TSR_TRY(sync_directory(set, err));
+    }
+    TSR_TRY(give_name(first, set->force, err));
+    if (set->superseded && set->force)
+        TSR_TRY(remove_if_present(set->superseded, err));
+    return sync_directory(set, err);
+}
+
+void tsr_output_set_close(tsr_output_set *set) {
+    bool whole = true;
+    for (const tsr_output *output = set->latest; output; output = output->previous)
+        whole &= output->published;
+    for (tsr_output *output = set->latest; output; output = output->previous) {
+        if (output->fd >= 0)
+            (void)close(output->fd);
+        if (output->has_temporary_name)
+            (void)unlink(output->temporary);
+        if (output->published && !whole)
+            (void)unlink(output->path);
+        free(output->buffer);
+    }
+    tsr_arena_free(&set->arena);
+}

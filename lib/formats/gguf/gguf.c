@@ -1,0 +1,405 @@
+/* Reads GGUF: a header, typed keys, a table of tensors, and then their aligned data. */
+#include "formats/gguf/types.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "formats/syntax/value_text.h"
+
+#define BLOCK_DTYPE_BASE 64 /* A block type's tag is this plus ggml's id. */
+#define SMALLEST_KEY 13
+
+const tsr_value_type tsr_gguf_value_types[TSR_GGUF_VALUE_TYPES] = {
+    TSR_VALUE_U8,   TSR_VALUE_I8,     TSR_VALUE_U16,     TSR_VALUE_I16, TSR_VALUE_U32, TSR_VALUE_I32, TSR_VALUE_F32,
+    TSR_VALUE_BOOL, TSR_VALUE_STRING, (tsr_value_type)0, TSR_VALUE_U64, TSR_VALUE_I64, TSR_VALUE_F64,
+};
+
+const tsr_dtype_info *tsr_ggml_dtype(uint32_t type) {
+    static const struct {
+        uint32_t type;
+        tsr_dtype dtype;
+    } plain[] = {{0, TSR_DTYPE_F32},  {1, TSR_DTYPE_F16},  {24, TSR_DTYPE_I8},  {25, TSR_DTYPE_I16},
+                 {26, TSR_DTYPE_I32}, {27, TSR_DTYPE_I64}, {28, TSR_DTYPE_F64}, {30, TSR_DTYPE_BF16}};
+    for (size_t i = 0; i < TSR_COUNT_OF(plain); i++)
+        if (plain[i].type == type)
+            return tsr_dtype_describe(plain[i].dtype);
+    return type < TSR_GGML_TYPES ? tsr_dtype_describe((tsr_dtype)(BLOCK_DTYPE_BASE + type)) : NULL;
+}
+
+bool tsr_gguf_is_split_key(const char *key, size_t size) {
+    tsr_text text = {key, size};
+    return tsr_text_is(text, "split.no") || tsr_text_is(text, "split.count") ||
+           tsr_text_is(text, "split.tensors.count");
+}
+
+/* What a first pass over a file's keys finds. */
+typedef struct {
+    uint64_t tensor_count, key_count;
+    tsr_cursor keys, tensors;
+    uint64_t alignment;                     /* 0 if not given. */
+    uint64_t part, parts, tensors_in_parts; /* `part` counts from 0. */
+} outline;
+
+static tsr_match probe(const tsr_file *file) {
+    return file->size >= 4 && memcmp(file->data, TSR_GGUF_MAGIC, 4) == 0 ? TSR_MATCH_SURE : TSR_MATCH_NO;
+}
+
+/* ---- Values ---- */
+
+static tsr_status read_string(tsr_cursor *cursor, const char *field, tsr_text *out) {
+    uint64_t size = 0;
+    const uint8_t *bytes = NULL;
+    TSR_TRY(tsr_read_u64(cursor, field, &size));
+    TSR_TRY(tsr_read_bytes(cursor, field, size, &bytes));
+    *out = (tsr_text){size > 0 ? (const char *)bytes : "", size};
+    return TSR_OK;
+}
+
+static tsr_status read_type(tsr_cursor *cursor, uint32_t *type) {
+    uint64_t offset = tsr_cursor_offset(cursor);
+    TSR_TRY(tsr_read_u32(cursor, "its type", type));
+    if (*type >= TSR_GGUF_VALUE_TYPES)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "its type", offset, "is %" PRIu32 ", expected 0 to 12", *type);
+    return TSR_OK;
+}
+
+static tsr_status keep(const tsr_cursor *cursor, tsr_bytes *copy, const void *data, size_t size) {
+    if (copy && size > TSR_LIMIT_META - copy->size)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "its value", tsr_cursor_offset(cursor),
+                           "passes the limit of %" PRIu64 " bytes of metadata", TSR_LIMIT_META);
+    return copy ? tsr_bytes_append(copy, data, size, cursor->err) : TSR_OK;
+}
+
+/* Passes over `count` values, and appends them to `copy`, unless NULL, as a little-endian file would have them. */
+static tsr_status walk_values(tsr_cursor *cursor, uint32_t type, uint64_t count, unsigned depth, tsr_bytes *copy) {
+    size_t width = tsr_value_width(tsr_gguf_value_types[type]);
+    if (width > 0) {
+        const uint8_t *numbers = NULL;
+        TSR_TRY(tsr_read_array(cursor, "its value", count, width, &numbers));
+        TSR_TRY(keep(cursor, copy, numbers, count * width));
+        if (copy && cursor->big_endian)
+            tsr_swap_bytes(copy->data + copy->size - count * width, count * width, width);
+        for (size_t i = 1; copy && tsr_gguf_value_types[type] == TSR_VALUE_BOOL && i <= count; i++)
+            copy->data[copy->size - i] = (char)(copy->data[copy->size - i] != 0);
+        return TSR_OK;
+    }
+    if (depth > TSR_LIMIT_DEPTH)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "its value", tsr_cursor_offset(cursor),
+                           "nests arrays deeper than the limit of %d", TSR_LIMIT_DEPTH);
+    for (uint64_t i = 0; i < count; i++) {
+        tsr_text text;
+        uint32_t item_type = 0;
+        uint64_t size = 0;
+        if (type == TSR_GGUF_STRING) {
+            TSR_TRY(read_string(cursor, "its value", &text));
+            TSR_TRY(keep(cursor, copy, &(uint64_t){text.size}, sizeof(uint64_t)));
+            TSR_TRY(keep(cursor, copy, text.data, text.size));
+        } else {
+            TSR_TRY(read_type(cursor, &item_type));
+            TSR_TRY(tsr_read_u64(cursor, "its array's length", &size));
+            TSR_TRY(keep(cursor, copy, &item_type, sizeof item_type));
+            TSR_TRY(keep(cursor, copy, &size, sizeof size));
+            TSR_TRY(walk_values(cursor, item_type, size, depth + 1, copy));
+        }
+    }
+    return TSR_OK;
+}
+
+/* A store wants the ends of all the strings first, and then their bytes. */
+static tsr_status copy_strings(tsr_cursor *cursor, uint64_t count, tsr_bytes *copy) {
+    tsr_cursor again = *cursor;
+    tsr_text text;
+    for (uint64_t i = 0, end = 0; i < count; i++) {
+        TSR_TRY(read_string(cursor, "its value", &text));
+        end += text.size;
+        TSR_TRY(keep(cursor, copy, &end, sizeof end));
+    }
+    for (uint64_t i = 0; i < count; i++) {
+        TSR_TRY(read_string(&again, "its value", &text));
+        TSR_TRY(keep(cursor, copy, text.data, text.size));
+    }
+    return TSR_OK;
+}
+
+/* An array of arrays comes out as bytes. */
+static tsr_status read_value(tsr_cursor *cursor, tsr_bytes *copy, tsr_value *out) {
+    uint32_t type = 0;
+    uint64_t count = 1;
+    TSR_TRY(read_type(cursor, &type));
+    tsr_cursor start = *cursor;
+    bool is_array = type == TSR_GGUF_ARRAY;
+    if (is_array) {
+        TSR_TRY(read_type(cursor, &type));
+        TSR_TRY(tsr_read_u64(cursor, "its array's length", &count));
+    }
+    *out = (tsr_value){.type = tsr_gguf_value_types[type], .is_array = is_array, .count = is_array ? count : 0};
+    copy->size = 0;
+    if (type == TSR_GGUF_ARRAY) {
+        *out = (tsr_value){.type = TSR_VALUE_BYTES};
+        *cursor = start;
+        TSR_TRY(walk_values(cursor, type, 1, 0, copy));
+    } else {
+        TSR_TRY(type == TSR_GGUF_STRING ? copy_strings(cursor, count, copy)
+                                        : walk_values(cursor, type, count, 0, copy));
+    }
+    size_t skipped = out->type == TSR_VALUE_STRING && !is_array ? sizeof(uint64_t) : 0; /* A lone string has no end. */
+    out->data = copy->size > 0 ? copy->data + skipped : "";
+    out->size = copy->size - skipped;
+    return TSR_OK;
+}
+
+/* ---- The outline ---- */
+
+static tsr_status read_counts(tsr_cursor *cursor, outline *out) {
+    const uint8_t *magic = NULL;
+    uint32_t version = 0;
+    TSR_TRY(tsr_read_bytes(cursor, "the magic", 4, &magic));
+    if (memcmp(magic, TSR_GGUF_MAGIC, 4) != 0)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "the magic", 0, "is %02x %02x %02x %02x, expected \"GGUF\"",
+                           magic[0], magic[1], magic[2], magic[3]);
+    TSR_TRY(tsr_read_u32(cursor, "the version", &version));
+    if ((cursor->big_endian = (version & 0xFFFF) == 0))
+        version = __builtin_bswap32(version);
+    if (version != 2 && version != 3)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_UNSUPPORTED, "the version", 4, "is %" PRIu32 ", expected 2 or 3",
+                           version);
+    TSR_TRY(tsr_read_u64(cursor, "the tensor count", &out->tensor_count));
+    TSR_TRY(tsr_read_u64(cursor, "the key count", &out->key_count));
+    if (out->tensor_count > TSR_LIMIT_TENSORS)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "the tensor count", 8, "is %" PRIu64 ", over the limit of %d",
+                           out->tensor_count, TSR_LIMIT_TENSORS);
+    if (out->key_count > tsr_cursor_left(cursor) / SMALLEST_KEY)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_TRUNCATED, "the key count", 16,
+                           "is %" PRIu64 ", too many for the %zu bytes that remain: truncated or damaged",
+                           out->key_count, tsr_cursor_left(cursor));
+    return TSR_OK;
+}
+
+/* Passes over a value, and takes it if it is one that the layout depends on. */
+static tsr_status outline_value(tsr_cursor *cursor, tsr_text key, outline *out) {
+    uint64_t offset = tsr_cursor_offset(cursor);
+    uint32_t type = 0;
+    TSR_TRY(read_type(cursor, &type));
+    tsr_value_type kind = tsr_gguf_value_types[type];
+    if (tsr_text_is(key, TSR_GGUF_ALIGNMENT_KEY)) {
+        if (kind == TSR_VALUE_U32)
+            TSR_TRY(tsr_read_uint(cursor, "its value", sizeof(uint32_t), &out->alignment));
+        if (kind != TSR_VALUE_U32 || !tsr_gguf_is_alignment(out->alignment))
+            return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "its value", offset,
+                               "must be a u32 that is a power of two or a multiple of 8");
+        return TSR_OK;
+    }
+    if (!tsr_gguf_is_split_key(key.data, key.size) || kind < TSR_VALUE_U8 || kind > TSR_VALUE_I64)
+        return walk_values(cursor, type, 1, 0, NULL);
+    uint64_t *field = tsr_text_is(key, "split.no")      ? &out->part
+                      : tsr_text_is(key, "split.count") ? &out->parts
+                                                        : &out->tensors_in_parts;
+    return tsr_read_uint(cursor, "its value", (unsigned)tsr_value_width(kind), field);
+}
+
+static tsr_status read_outline(const tsr_file *file, outline *out, tsr_error *err) {
+    tsr_cursor cursor = tsr_cursor_over(file->data, file->size, err);
+    *out = (outline){0};
+    TSR_TRY(read_counts(&cursor, out));
+    out->keys = cursor;
+    for (uint64_t i = 0; i < out->key_count; i++) {
+        tsr_text key;
+        TSR_TRY(read_string(&cursor, "a key", &key));
+        TSR_TRY(tsr_in_context(outline_value(&cursor, key, out), err, "key '%.*s'", TSR_SHOW_TEXT(key)));
+        if (cursor.pos > TSR_LIMIT_HEADER)
+            return TSR_FAIL(err, TSR_ERR_LIMIT, "the keys pass the limit of %" PRIu64 " bytes", TSR_LIMIT_HEADER);
+    }
+    out->tensors = cursor;
+    if (out->parts > 1 && (out->part >= out->parts || out->parts > UINT16_MAX))
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "split.no is %" PRIu64 " and split.count is %" PRIu64, out->part,
+                        out->parts);
+    return TSR_OK;
+}
+
+/* ---- Split files ---- */
+
+/* Opens part `index` of the set that `file` is in, and checks that it is that. */
+static tsr_status open_part(tsr_source *source, const tsr_file *file, const outline *known, uint64_t index,
+                            const tsr_file **out, outline *found, tsr_error *err) {
+    const char *own = tsr_base_name(file->path), *number = NULL;
+    char pattern[48], name[PATH_MAX];
+    (void)snprintf(pattern, sizeof pattern, "-%05" PRIu64 "-of-%05" PRIu64, known->part + 1, known->parts);
+    for (const char *next = own; (next = strstr(next, pattern)); next++)
+        number = next;
+    if (!number)
+        return TSR_FAIL(err, TSR_ERR_NOT_FOUND,
+                        "this is part %" PRIu64 " of %" PRIu64 ", and the others can be found only if its name has %s",
+                        known->part + 1, known->parts, pattern);
+    (void)snprintf(name, sizeof name, "%.*s-%05" PRIu64 "-of-%05" PRIu64 "%s", (int)(number - own), own, index + 1,
+                   known->parts, number + strlen(pattern));
+    tsr_status status = tsr_source_open_sibling(source, file, name, 0, out, err);
+    if (status == TSR_OK && probe(*out) == TSR_MATCH_NO)
+        status = tsr_diagnose(*out, err);
+    if (status == TSR_OK)
+        status = tsr_in_context(read_outline(*out, found, err), err, "%s", name);
+    if (status == TSR_OK && (found->part != index || found->parts != known->parts))
+        status = TSR_FAIL(err, TSR_ERR_FORMAT, "%s says that it is part %" PRIu64 " of %" PRIu64, name, found->part + 1,
+                          found->parts);
+    return tsr_in_context(status, err, "part %" PRIu64 " of %" PRIu64, index + 1, known->parts);
+}
+
+static tsr_status check_set(tsr_source *source, const tsr_file *file, const outline *known, tsr_error *err) {
+    uint64_t tensors = 0;
+    for (uint64_t index = 0; index < known->parts; index++) {
+        const tsr_file *part = NULL;
+        outline found = {0};
+        TSR_TRY(open_part(source, file, known, index, &part, &found, err));
+        tensors += found.tensor_count;
+    }
+    if (known->tensors_in_parts > 0 && tensors != known->tensors_in_parts)
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "the parts hold %" PRIu64 " tensors, but split.tensors.count is %" PRIu64,
+                        tensors, known->tensors_in_parts);
+    return TSR_OK;
+}
+
+static tsr_status find_part(tsr_source *source, const tsr_file *file, size_t index, const tsr_file **out,
+                            tsr_error *err) {
+    outline known, found;
+    TSR_TRY(read_outline(file, &known, err));
+    *out = index == 0 ? file : NULL;
+    if (known.parts <= 1 || index >= known.parts)
+        return TSR_OK;
+    if (index == 0)
+        TSR_TRY(check_set(source, file, &known, err));
+    return open_part(source, file, &known, index, out, &found, err);
+}
+
+/* ---- Keys and tensors ---- */
+
+static tsr_status add_keys(tsr_source *source, const outline *file, tsr_bytes *copy, tsr_bytes *name) {
+    tsr_cursor cursor = file->keys;
+    for (uint64_t i = 0; i < file->key_count; i++) {
+        tsr_text key;
+        tsr_value value = {0};
+        TSR_TRY(read_string(&cursor, "a key", &key));
+        TSR_TRY(tsr_in_context(read_value(&cursor, copy, &value), cursor.err, "key '%.*s'", TSR_SHOW_TEXT(key)));
+        if (file->parts > 1 && tsr_gguf_is_split_key(key.data, key.size))
+            continue;
+        if (value.type == TSR_VALUE_BYTES) {
+            name->size = 0;
+            TSR_TRY(tsr_bytes_append(name, TSR_GGUF_NESTED, strlen(TSR_GGUF_NESTED), cursor.err));
+            TSR_TRY(tsr_bytes_append(name, key.data, key.size, cursor.err));
+            key = (tsr_text){name->data, name->size};
+        } else if (tsr_text_is(key, TSR_STRUCTURE_KEY) && tsr_value_is_text(&value)) {
+            value.type = TSR_VALUE_JSON;
+        }
+        TSR_TRY(tsr_source_set_meta(source, TSR_META_COLLECTION, key.data, key.size, &value, cursor.err));
+    }
+    return TSR_OK;
+}
+
+typedef struct {
+    tsr_text name;
+    uint32_t rank, type;
+    uint64_t shape[TSR_MAX_RANK], offset, size;
+    const tsr_dtype_info *dtype; /* NULL if unknown, and then the size is 0. */
+} table_row;
+
+static tsr_status read_row_fields(tsr_cursor *cursor, table_row *row) {
+    uint64_t start = tsr_cursor_offset(cursor);
+    TSR_TRY(tsr_read_u32(cursor, "its rank", &row->rank));
+    if (row->rank > TSR_MAX_RANK)
+        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "its rank", start, "is %" PRIu32 ", expected at most %d",
+                           row->rank, TSR_MAX_RANK);
+    for (uint32_t axis = row->rank; axis-- > 0;) /* The file has the innermost first. */
+        TSR_TRY(tsr_read_u64(cursor, "a dimension", &row->shape[axis]));
+    TSR_TRY(tsr_read_u32(cursor, "its type", &row->type));
+    TSR_TRY(tsr_read_u64(cursor, "its offset", &row->offset));
+    row->size = 0;
+    if (!(row->dtype = tsr_ggml_dtype(row->type)))
+        return TSR_OK;
+    return tsr_in_context(tsr_payload_size(row->dtype->dtype, row->rank, row->shape, &row->size, cursor->err),
+                          cursor->err, "its dimensions at byte %" PRIu64, start + sizeof row->rank);
+}
+
+static tsr_status read_row(tsr_cursor *cursor, table_row *row) {
+    TSR_TRY(read_string(cursor, "a tensor's name", &row->name));
+    return tsr_in_context(read_row_fields(cursor, row), cursor->err, "tensor '%.*s'", TSR_SHOW_TEXT(row->name));
+}
+
+/* Where the data starts. A later part has no key for its alignment: ggml then takes the default, but the Python writer
+ * uses the first part's, and the file's size tells the two apart. */
+static tsr_status find_data(tsr_source *source, const tsr_file *file, outline *own, uint64_t *start, tsr_error *err) {
+    tsr_cursor cursor = own->tensors;
+    uint64_t end = 0;
+    for (uint64_t i = 0; i < own->tensor_count; i++) {
+        table_row row = {0};
+        TSR_TRY(read_row(&cursor, &row));
+        end = tsr_max(end, tsr_min(row.offset, file->size) + row.size);
+    }
+    if (own->alignment == 0 && own->parts > 1 && own->part > 0) {
+        const tsr_file *part = NULL;
+        outline first = {0};
+        TSR_TRY(open_part(source, file, own, 0, &part, &first, err));
+        if (first.alignment > 0 &&
+            tsr_align_up(cursor.pos, first.alignment) + tsr_align_up(end, first.alignment) == file->size)
+            own->alignment = first.alignment;
+    }
+    own->alignment = own->alignment ? own->alignment : TSR_GGUF_ALIGNMENT;
+    *start = tsr_align_up(cursor.pos, own->alignment);
+    return TSR_OK;
+}
+
+static tsr_status find_payload(const outline *file, uint64_t start, const table_row *row, const uint8_t **out) {
+    tsr_cursor data = file->tensors;
+    uint64_t offset = start + tsr_min(row->offset, INT64_MAX);
+    if (row->offset % file->alignment != 0)
+        return TSR_FAIL_AT(data.err, TSR_ERR_FORMAT, "its data", offset, "is not aligned to %" PRIu64, file->alignment);
+    TSR_TRY(tsr_cursor_seek(&data, "its data", row->size > 0 ? offset : 0));
+    return tsr_read_bytes(&data, "its data", row->size, out);
+}
+
+static tsr_status add_tensor(tsr_source *source, const outline *file, uint64_t start, const table_row *row) {
+    tsr_error *err = file->tensors.err;
+    const uint8_t *data = NULL;
+    if (!row->dtype)
+        return tsr_source_unsupported(source, row->name.data, row->name.size, err,
+                                      "its ggml type %" PRIu32 " is retired, or newer than this release", row->type);
+    TSR_TRY(tsr_in_context(find_payload(file, start, row, &data), err, "tensor '%.*s'", TSR_SHOW_TEXT(row->name)));
+    if (file->tensors.big_endian && row->dtype->kind == TSR_KIND_BLOCK)
+        return tsr_source_unsupported(source, row->name.data, row->name.size, err,
+                                      "writers disagree on the byte order inside the %s blocks of a big-endian file",
+                                      row->dtype->name);
+    tsr_entry entry = {.name = row->name.data,
+                       .name_size = row->name.size,
+                       .dtype = row->dtype->dtype,
+                       .rank = row->rank,
+                       .shape = row->shape,
+                       .data = data,
+                       .size = row->size,
+                       .adjust = file->tensors.big_endian ? TSR_ADJUST_SWAP : 0};
+    return tsr_source_add(source, &entry, err);
+}
+
+static tsr_status read_file(tsr_source *source, const tsr_file *file, tsr_error *err) {
+    outline own;
+    uint64_t start = 0;
+    TSR_TRY(read_outline(file, &own, err));
+    TSR_TRY(find_data(source, file, &own, &start, err));
+    tsr_cursor cursor = own.tensors;
+    for (uint64_t i = 0; i < own.tensor_count; i++) {
+        table_row row = {0};
+        TSR_TRY(read_row(&cursor, &row));
+        TSR_TRY(add_tensor(source, &own, start, &row));
+    }
+    tsr_bytes copy = {0}, name = {0};
+    tsr_status status = add_keys(source, &own, &copy, &name);
+    free(copy.data);
+    free(name.data);
+    return status;
+}
+
+const tsr_format tsr_format_gguf = {
+    .info = {"gguf", ".gguf", .writable = true},
+    .probe = probe,
+    .find_part = find_part,
+    .read = read_file,
+    .accepts = tsr_gguf_accepts,
+    .write = tsr_gguf_write,
+    .keeps = TSR_KEEPS_META,
+};

@@ -1,0 +1,65 @@
+/* Walks JSON that may be too large to hold as a tree. Jansson decodes whatever is not plain; these functions only step
+ * through containers and borrow the strings and whole numbers that make up nearly all of a header. */
+#ifndef TSR_JSON_H
+#define TSR_JSON_H
+
+#include <jansson.h>
+
+#include "formats/syntax/message.h"
+#include "formats/syntax/reader.h"
+
+/* A string in the input, or in the arena if it had escapes. It may hold NUL, and only an empty one ends with it. */
+typedef struct {
+    const char *data;
+    size_t size;
+} tsr_text;
+
+static inline bool tsr_text_is(tsr_text text, const char *word) {
+    return text.size == strlen(word) && memcmp(text.data, word, text.size) == 0;
+}
+
+static inline tsr_text tsr_text_of(const char *string) {
+    return (tsr_text){string, strlen(string)};
+}
+
+/* For sorting texts, or structs that start with one. */
+static inline int tsr_compare_texts(const void *left, const void *right) {
+    const tsr_text *a = left, *b = right;
+    int order = memcmp(a->data, b->data, tsr_min(a->size, b->size));
+    return order ? order : tsr_compare_numbers(a->size, b->size);
+}
+
+/* The arguments for "%.*s". */
+#define TSR_SHOW_TEXT(text) (int)tsr_min((text).size, TSR_MAX_NAME), (text).data
+
+/* Skips white space and returns the next byte, or -1 at the end. */
+int tsr_json_peek(tsr_cursor *cursor);
+
+/* Passes over `symbol` if that comes next. */
+bool tsr_json_accept(tsr_cursor *cursor, char symbol);
+
+/* Steps into an object, or to its next member, and reads the key; `key->data` is NULL after the last. The caller reads
+ * the value. `count` starts at 0. */
+tsr_status tsr_json_next_member(tsr_cursor *cursor, const char *field, tsr_arena *arena, size_t *count, tsr_text *key);
+
+tsr_status tsr_json_string(tsr_cursor *cursor, const char *field, tsr_arena *arena, tsr_text *out);
+
+/* An array of whole numbers. `count` may pass `capacity`, beyond which none are stored. */
+tsr_status tsr_json_numbers(tsr_cursor *cursor, const char *field, uint64_t *numbers, size_t capacity, size_t *count);
+
+/* Checks and passes over a value of any kind, of at most 1 MiB. `out`, unless NULL, borrows its JSON text. */
+tsr_status tsr_json_skip(tsr_cursor *cursor, const char *field, tsr_text *out);
+
+/* Checks that only white space is left. */
+tsr_status tsr_json_end(tsr_cursor *cursor, const char *field);
+
+/* Writes UTF-8 as a JSON string. */
+tsr_status tsr_json_write_string(tsr_sink sink, const char *text, size_t size, tsr_error *err);
+
+/* Writes at most 255 bytes. */
+tsr_status tsr_sink_printf(tsr_sink sink, tsr_error *err, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+tsr_status tsr_json_write_numbers(tsr_sink sink, const uint64_t *numbers, size_t count, tsr_error *err);
+
+#endif
