@@ -2,8 +2,8 @@
  *
  * The framework puts "<path>: <format>: " in front of every error from a reader, a producer or a check, so those name
  * only the field and the offset. */
-#ifndef TSR_FORMAT_H
-#define TSR_FORMAT_H
+#ifndef TSR_FORMATS_FORMAT_H
+#define TSR_FORMATS_FORMAT_H
 
 #include "base/base.h"
 #include "tsrdb_formats.h"
@@ -119,8 +119,8 @@ void *tsr_source_alloc(tsr_source *source, size_t size);
 tsr_status tsr_source_defer(tsr_source *source, void (*release)(void *context), void *context, tsr_error *err);
 
 /* Runs a producer of exactly `size` bytes now. They last as long as the source, in a temporary file if large. */
-tsr_status tsr_source_spool(tsr_source *source, tsr_producer produce, void *context, uint64_t size, const uint8_t **out,
-                            tsr_error *err);
+tsr_status tsr_source_materialize(tsr_source *source, tsr_producer produce, void *context, uint64_t size,
+                                  const uint8_t **out, tsr_error *err);
 
 /* Maps a file that `file` names, once however often it is asked for. The name is untrusted: it must be relative and
  * stay inside the directory of `file`, as must a symlink unless it leads to a blob of the same Hugging Face cache.
@@ -151,7 +151,7 @@ typedef struct {
 } tsr_item;
 
 /* A file being written, under a temporary name until the whole export has succeeded. The job owns it. */
-typedef struct tsr_output tsr_output;
+typedef struct tsr_staged_file tsr_staged_file;
 
 struct tsr_export_job {
     const char *file_name; /* The last part of the path that was asked for. */
@@ -169,7 +169,7 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
 
 /* Starts a file in the export's directory: job->file_name or a name made from it. Files appear in the reverse of this
  * order, so start the one that names the others first. Returns TSR_ERR_EXISTS. */
-tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_output **out, tsr_error *err);
+tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_staged_file **out, tsr_error *err);
 
 /* Says that the export stands in for a file that it does not write, which would shadow it. That file is removed as if
  * it were overwritten. Returns TSR_ERR_EXISTS. */
@@ -180,18 +180,18 @@ bool tsr_export_has(const tsr_export_job *job, const char *name);
 void tsr_export_remark(tsr_export_job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Appends, through a buffer. */
-tsr_status tsr_output_write(tsr_output *output, const void *data, size_t size, tsr_error *err);
-tsr_sink tsr_output_sink(tsr_output *output);
+tsr_status tsr_staged_write(tsr_staged_file *output, const void *data, size_t size, tsr_error *err);
+tsr_sink tsr_staged_sink(tsr_staged_file *output);
 
 /* Appends zeros up to the next multiple of `alignment`. */
-tsr_status tsr_output_align(tsr_output *output, uint64_t alignment, tsr_error *err);
+tsr_status tsr_staged_align(tsr_staged_file *output, uint64_t alignment, tsr_error *err);
 
 /* Overwrites bytes that were already appended. */
-tsr_status tsr_output_patch(tsr_output *output, uint64_t offset, const void *data, size_t size, tsr_error *err);
+tsr_status tsr_staged_patch(tsr_staged_file *output, uint64_t offset, const void *data, size_t size, tsr_error *err);
 
 /* Syncs and closes a file early, so that a long run of them needs few descriptors. */
-tsr_status tsr_output_finish(tsr_output *output, tsr_error *err);
+tsr_status tsr_staged_finish(tsr_staged_file *output, tsr_error *err);
 
-uint64_t tsr_output_size(const tsr_output *output);
+uint64_t tsr_staged_size(const tsr_staged_file *output);
 
 #endif

@@ -4,7 +4,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* Decodes into exactly the room that the first pass asked for. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    const tsr_cursor in = tsr_cursor_over(data, size, NULL);
+    const tsr_reader in = tsr_reader_over(data, size, NULL);
     size_t needed = 0, decoded = 0;
     if (tsr_lzf_decode(in, NULL, &needed) != TSR_OK || needed == 0)
         return 0;

@@ -92,11 +92,11 @@ static void lzf_repeats_what_it_has_decoded_and_nothing_before_it(void **state) 
     (void)state;
     uint8_t packed[] = {1, 'a', 'b', 3 << 5, 1}, out[512]; /* Two literals, then five bytes from two back. */
     size_t size = 0;
-    assert_int_equal(tsr_lzf_decode(tsr_cursor_over(packed, sizeof packed, NULL), out, &size), TSR_OK);
+    assert_int_equal(tsr_lzf_decode(tsr_reader_over(packed, sizeof packed, NULL), out, &size), TSR_OK);
     assert_int_equal(size, 7);
     assert_memory_equal(out, "abababa", 7);
     packed[4] = 2;
-    assert_int_equal(tsr_lzf_decode(tsr_cursor_over(packed, sizeof packed, NULL), NULL, &size), TSR_ERR_FORMAT);
+    assert_int_equal(tsr_lzf_decode(tsr_reader_over(packed, sizeof packed, NULL), NULL, &size), TSR_ERR_FORMAT);
 }
 
 int main(void) {

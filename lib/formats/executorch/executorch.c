@@ -24,32 +24,32 @@ static const tsr_dtype dtypes[] = {
 
 typedef struct {
     uint64_t start;
-    tsr_cursor slots;
+    tsr_reader slots;
 } table;
 
 typedef struct {
     uint64_t start; /* Of the first item. */
     uint32_t count;
-    tsr_cursor items;
+    tsr_reader items;
 } vector;
 
 typedef struct {
     tsr_source *source;
     tsr_error *err;
-    tsr_cursor tables; /* The FlatBuffer, which starts the file. */
-    tsr_cursor data;   /* What the segments' offsets count in. */
+    tsr_reader tables; /* The FlatBuffer, which starts the file. */
+    tsr_reader data;   /* What the segments' offsets count in. */
     vector segments;
     uint64_t blobs;
-} reader;
+} parser;
 
-static tsr_status number_at(const reader *ptd, const char *field, uint64_t at, unsigned width, uint64_t *out) {
-    tsr_cursor cursor = ptd->tables;
-    TSR_TRY(tsr_cursor_seek(&cursor, field, at));
-    return tsr_read_uint(&cursor, field, width, out);
+static tsr_status number_at(const parser *ptd, const char *field, uint64_t at, unsigned width, uint64_t *out) {
+    tsr_reader reader = ptd->tables;
+    TSR_TRY(tsr_reader_seek(&reader, field, at));
+    return tsr_read_uint(&reader, field, width, out);
 }
 
 /* The table that the reference at `at` leads to. */
-static tsr_status table_at(const reader *ptd, const char *field, uint64_t at, table *out) {
+static tsr_status table_at(const parser *ptd, const char *field, uint64_t at, table *out) {
     uint64_t distance = 0, back = 0, size = 0;
     TSR_TRY(number_at(ptd, field, at, REFERENCE, &distance));
     out->start = at + distance;
@@ -59,22 +59,22 @@ static tsr_status table_at(const reader *ptd, const char *field, uint64_t at, ta
         TSR_TRY(number_at(ptd, field, (uint64_t)vtable, 2, &size));
     if (size < 4)
         return TSR_FAIL_AT(ptd->err, TSR_ERR_FORMAT, field, out->start, "has no valid vtable");
-    tsr_cursor cursor = ptd->tables;
-    TSR_TRY(tsr_cursor_seek(&cursor, field, (uint64_t)vtable + 4));
-    return tsr_read_cursor(&cursor, field, size - 4, &out->slots);
+    tsr_reader reader = ptd->tables;
+    TSR_TRY(tsr_reader_seek(&reader, field, (uint64_t)vtable + 4));
+    return tsr_read_part(&reader, field, size - 4, &out->slots);
 }
 
 /* Where a field lies, or 0 if it is absent. */
 static uint64_t find_slot(const table *owner, unsigned slot) {
-    tsr_cursor slots = owner->slots;
+    tsr_reader slots = owner->slots;
     uint16_t offset = 0;
     slots.err = NULL;
-    if (tsr_cursor_seek(&slots, "", 2 * slot) != TSR_OK || tsr_read_u16(&slots, "", &offset) != TSR_OK || offset == 0)
+    if (tsr_reader_seek(&slots, "", 2 * slot) != TSR_OK || tsr_read_u16(&slots, "", &offset) != TSR_OK || offset == 0)
         return 0;
     return owner->start + offset;
 }
 
-static tsr_status get_number(const reader *ptd, const table *owner, unsigned slot, const char *field, unsigned width,
+static tsr_status get_number(const parser *ptd, const table *owner, unsigned slot, const char *field, unsigned width,
                              uint64_t *out) {
     uint64_t at = find_slot(owner, slot);
     *out = 0;
@@ -82,21 +82,21 @@ static tsr_status get_number(const reader *ptd, const table *owner, unsigned slo
 }
 
 /* An absent vector comes out empty. A string is a vector of bytes. */
-static tsr_status get_vector(const reader *ptd, const table *owner, unsigned slot, const char *field, unsigned width,
+static tsr_status get_vector(const parser *ptd, const table *owner, unsigned slot, const char *field, unsigned width,
                              vector *out) {
     uint64_t at = find_slot(owner, slot), distance = 0;
     *out = (vector){0};
     if (at == 0)
         return TSR_OK;
-    tsr_cursor cursor = ptd->tables;
+    tsr_reader reader = ptd->tables;
     TSR_TRY(number_at(ptd, field, at, REFERENCE, &distance));
-    TSR_TRY(tsr_cursor_seek(&cursor, field, at + distance));
-    TSR_TRY(tsr_read_u32(&cursor, field, &out->count));
-    out->start = tsr_cursor_offset(&cursor);
-    return tsr_read_cursor(&cursor, field, (uint64_t)out->count * width, &out->items);
+    TSR_TRY(tsr_reader_seek(&reader, field, at + distance));
+    TSR_TRY(tsr_read_u32(&reader, field, &out->count));
+    out->start = tsr_reader_offset(&reader);
+    return tsr_read_part(&reader, field, (uint64_t)out->count * width, &out->items);
 }
 
-static tsr_status get_name(const reader *ptd, const table *owner, unsigned slot, const char *field, tsr_entry *entry) {
+static tsr_status get_name(const parser *ptd, const table *owner, unsigned slot, const char *field, tsr_entry *entry) {
     vector text;
     TSR_TRY(get_vector(ptd, owner, slot, field, 1, &text));
     if (text.start == 0)
@@ -106,7 +106,7 @@ static tsr_status get_name(const reader *ptd, const table *owner, unsigned slot,
     return TSR_OK;
 }
 
-static tsr_status get_segment(const reader *ptd, const table *owner, unsigned slot, tsr_cursor *out) {
+static tsr_status get_segment(const parser *ptd, const table *owner, unsigned slot, tsr_reader *out) {
     uint64_t index = 0, offset = 0, size = 0;
     TSR_TRY(get_number(ptd, owner, slot, "segment_index", 4, &index));
     if (index >= ptd->segments.count)
@@ -116,9 +116,9 @@ static tsr_status get_segment(const reader *ptd, const table *owner, unsigned sl
     TSR_TRY(table_at(ptd, "DataSegment", ptd->segments.start + index * REFERENCE, &segment));
     TSR_TRY(get_number(ptd, &segment, SEGMENT_OFFSET, "DataSegment.offset", 8, &offset));
     TSR_TRY(get_number(ptd, &segment, SEGMENT_SIZE, "DataSegment.size", 8, &size));
-    tsr_cursor data = ptd->data;
-    TSR_TRY(tsr_cursor_seek(&data, "segment", size ? offset : 0));
-    return tsr_read_cursor(&data, "segment", size, out);
+    tsr_reader data = ptd->data;
+    TSR_TRY(tsr_reader_seek(&data, "segment", size ? offset : 0));
+    return tsr_read_part(&data, "segment", size, out);
 }
 
 static tsr_status read_sizes(vector *sizes, uint64_t *shape) {
@@ -148,7 +148,7 @@ static tsr_status read_dim_order(const vector *order, uint32_t rank, uint8_t *ax
 }
 
 /* Adds the tensor that the three slots from `slot` describe, and whose values are next in `data`. */
-static tsr_status add_tensor(const reader *ptd, const table *owner, unsigned slot, tsr_cursor data, tsr_entry entry) {
+static tsr_status add_tensor(const parser *ptd, const table *owner, unsigned slot, tsr_reader data, tsr_entry entry) {
     uint64_t type = 0, shape[TSR_MAX_RANK] = {1};
     uint8_t axes[TSR_MAX_RANK] = {0};
     vector sizes, order;
@@ -191,9 +191,9 @@ static tsr_status add_tensor(const reader *ptd, const table *owner, unsigned slo
     return tsr_source_add(ptd->source, &entry, ptd->err);
 }
 
-static tsr_status add_named_data(reader *ptd, const table *named) {
+static tsr_status add_named_data(parser *ptd, const table *named) {
     tsr_entry entry = {0};
-    tsr_cursor segment;
+    tsr_reader segment;
     TSR_TRY(get_name(ptd, named, NAMED_KEY, "NamedData.key", &entry));
     TSR_TRY(get_segment(ptd, named, NAMED_SEGMENT, &segment));
     if (find_slot(named, NAMED_LAYOUT)) {
@@ -210,19 +210,19 @@ static tsr_status add_named_data(reader *ptd, const table *named) {
     return tsr_source_add(ptd->source, &entry, ptd->err);
 }
 
-static tsr_status add_old_tensor(reader *ptd, const table *tensor) {
+static tsr_status add_old_tensor(parser *ptd, const table *tensor) {
     tsr_entry entry = {0};
-    tsr_cursor segment;
+    tsr_reader segment;
     uint64_t offset = 0;
     TSR_TRY(get_name(ptd, tensor, OLD_TENSOR_NAME, "TensorMetadata.fully_qualified_name", &entry));
     TSR_TRY(get_segment(ptd, tensor, OLD_TENSOR_SEGMENT, &segment));
     TSR_TRY(get_number(ptd, tensor, OLD_TENSOR_OFFSET, "TensorMetadata.offset", 8, &offset));
-    TSR_TRY(tsr_cursor_seek(&segment, "tensor data", offset));
+    TSR_TRY(tsr_reader_seek(&segment, "tensor data", offset));
     return add_tensor(ptd, tensor, OLD_TENSOR_LAYOUT, segment, entry);
 }
 
-static tsr_status add_each(reader *ptd, const table *root, unsigned slot, const char *field,
-                           tsr_status (*add)(reader *ptd, const table *item)) {
+static tsr_status add_each(parser *ptd, const table *root, unsigned slot, const char *field,
+                           tsr_status (*add)(parser *ptd, const table *item)) {
     vector list;
     TSR_TRY(get_vector(ptd, root, slot, field, REFERENCE, &list));
     for (uint64_t i = 0; i < list.count; i++) {
@@ -237,13 +237,13 @@ static tsr_match probe(const tsr_file *file) {
     return file->size >= 12 && memcmp(file->data + 4, "FT01FH01", 8) == 0 ? TSR_MATCH_SURE : TSR_MATCH_NO;
 }
 
-static tsr_status read_header(reader *ptd, const tsr_file *file) {
+static tsr_status read_header(parser *ptd, const tsr_file *file) {
     if (probe(file) != TSR_MATCH_SURE)
         return TSR_FAIL_AT(ptd->err, TSR_ERR_FORMAT, "magic", 4, "is not FT01FH01");
-    tsr_cursor header = tsr_cursor_over(file->data, file->size, ptd->err), whole = header;
+    tsr_reader header = tsr_reader_over(file->data, file->size, ptd->err), whole = header;
     uint32_t length = 0;
     uint64_t padded_length = 0, tables_size = 0, base = 0, data_size = 0;
-    TSR_TRY(tsr_cursor_skip(&header, "magic", 12));
+    TSR_TRY(tsr_reader_skip(&header, "magic", 12));
     TSR_TRY(tsr_read_u32(&header, "header length", &length));
     if (length < HEADER_LENGTH)
         return TSR_FAIL_AT(ptd->err, TSR_ERR_FORMAT, "header length", 12, "is %" PRIu32 ", expected at least %d",
@@ -256,13 +256,13 @@ static tsr_status read_header(reader *ptd, const tsr_file *file) {
     if (__builtin_add_overflow(tables_size, padded_length, &tables_size) || tables_size > TSR_LIMIT_HEADER)
         return TSR_FAIL_AT(ptd->err, TSR_ERR_LIMIT, "flatbuffer_size", 24, "passes the limit of %" PRIu64 " bytes",
                            TSR_LIMIT_HEADER);
-    TSR_TRY(tsr_read_cursor(&whole, "flatbuffer", tables_size, &ptd->tables));
-    TSR_TRY(tsr_cursor_seek(&whole, "segment data", data_size ? base : 0));
-    return tsr_read_cursor(&whole, "segment data", data_size, &ptd->data);
+    TSR_TRY(tsr_read_part(&whole, "flatbuffer", tables_size, &ptd->tables));
+    TSR_TRY(tsr_reader_seek(&whole, "segment data", data_size ? base : 0));
+    return tsr_read_part(&whole, "segment data", data_size, &ptd->data);
 }
 
 static tsr_status read_ptd(tsr_source *source, const tsr_file *file, tsr_error *err) {
-    reader ptd = {.source = source, .err = err};
+    parser ptd = {.source = source, .err = err};
     table root;
     uint64_t version = 0;
     TSR_TRY(read_header(&ptd, file));

@@ -12,7 +12,7 @@ typedef struct {
     tsr_snapshot *snap;
     const tsr_format *format;
     tsr_export_options options;
-    tsr_output_set outputs;
+    tsr_staged_set outputs;
     tsr_arena arena;
     const char **names;
     size_t capacity;
@@ -129,13 +129,13 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
     return tsr_view_stream(self->view, NULL, 0, (tsr_sink){pass_on, self}, err);
 }
 
-tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_output **out, tsr_error *err) {
-    return tsr_output_set_add(&((exporter *)job)->outputs, file_name, out, err);
+tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_staged_file **out, tsr_error *err) {
+    return tsr_staged_set_add(&((exporter *)job)->outputs, file_name, out, err);
 }
 
 tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err) {
-    tsr_output_set *outputs = &((exporter *)job)->outputs;
-    return tsr_output_set_claim(outputs, file_name, &outputs->superseded, err);
+    tsr_staged_set *outputs = &((exporter *)job)->outputs;
+    return tsr_staged_set_claim(outputs, file_name, &outputs->superseded, err);
 }
 
 /* ---- Planning ---- */
@@ -246,15 +246,15 @@ static tsr_status choose_format(exporter *self, const char *path, tsr_error *err
 
 static tsr_status run(exporter *self, const char *path, tsr_error *err) {
     const char *claimed = NULL;
-    TSR_TRY(tsr_output_set_open(&self->outputs, path, self->options.force, err));
+    TSR_TRY(tsr_staged_set_open(&self->outputs, path, self->options.force, err));
     TSR_TRY(choose_format(self, path, err));
-    TSR_TRY(tsr_output_set_claim(&self->outputs, self->job.file_name, &claimed, err));
+    TSR_TRY(tsr_staged_set_claim(&self->outputs, self->job.file_name, &claimed, err));
     TSR_TRY(plan(self, err));
     TSR_TRY(report(self, err));
     TSR_TRY(self->format->write(&self->job, err));
     self->done = self->job.payload_bytes;
     TSR_TRY(report(self, err));
-    return tsr_output_set_publish(&self->outputs, err);
+    return tsr_staged_set_publish(&self->outputs, err);
 }
 
 tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_options *options,
@@ -275,7 +275,7 @@ tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_opt
                         sizeof *result);
     else if (err)
         *err = scratch;
-    tsr_output_set_close(&self.outputs);
+    tsr_staged_set_close(&self.outputs);
     tsr_view_release(self.view);
     free((void *)self.names);
     tsr_arena_free(&self.arena);

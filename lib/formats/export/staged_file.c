@@ -10,22 +10,22 @@
 #define WRITEBACK_SIZE (16 * TSR_MIB)
 
 /* Where the system allows, a file has no name while it is written, so that even a killed process leaves nothing. */
-struct tsr_output {
+struct tsr_staged_file {
     const char *path, *temporary;
     int fd; /* -1 once finished. */
     bool has_temporary_name, published;
     uint8_t *buffer;
     size_t buffered;
     uint64_t written, written_back;
-    tsr_output *previous;
+    tsr_staged_file *previous;
 };
 
-static const char *directory_of(const tsr_output_set *set) {
+static const char *directory_of(const tsr_staged_set *set) {
     return *set->directory ? set->directory : ".";
 }
 
-tsr_status tsr_output_set_open(tsr_output_set *set, const char *path, bool force, tsr_error *err) {
-    *set = (tsr_output_set){.force = force};
+tsr_status tsr_staged_set_open(tsr_staged_set *set, const char *path, bool force, tsr_error *err) {
+    *set = (tsr_staged_set){.force = force};
     set->directory = tsr_arena_copy(&set->arena, path, (size_t)(tsr_base_name(path) - path));
     return set->directory ? TSR_OK : tsr_out_of_memory(err);
 }
@@ -34,7 +34,7 @@ static tsr_status already_exists(const char *path, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_EXISTS, "%s exists; --force replaces it", path);
 }
 
-tsr_status tsr_output_set_claim(tsr_output_set *set, const char *file_name, const char **path, tsr_error *err) {
+tsr_status tsr_staged_set_claim(tsr_staged_set *set, const char *file_name, const char **path, tsr_error *err) {
     if (!(*path = tsr_arena_printf(&set->arena, "%s%s", set->directory, file_name)))
         return tsr_out_of_memory(err);
     struct stat facts;
@@ -44,14 +44,14 @@ tsr_status tsr_output_set_claim(tsr_output_set *set, const char *file_name, cons
     return !set->force && lstat(*path, &facts) == 0 ? already_exists(*path, err) : TSR_OK;
 }
 
-tsr_status tsr_output_set_add(tsr_output_set *set, const char *file_name, tsr_output **out, tsr_error *err) {
+tsr_status tsr_staged_set_add(tsr_staged_set *set, const char *file_name, tsr_staged_file **out, tsr_error *err) {
     const char *path = NULL;
-    TSR_TRY(tsr_output_set_claim(set, file_name, &path, err));
+    TSR_TRY(tsr_staged_set_claim(set, file_name, &path, err));
     uint64_t id = 0;
     if (getrandom(&id, sizeof id, 0) != sizeof id)
         return tsr_fail_system(err, errno, "pick a temporary name for", path);
     const char *temporary = tsr_arena_printf(&set->arena, "%s.tsrdb-%016" PRIx64 ".tmp", set->directory, id);
-    tsr_output *output = tsr_arena_alloc(&set->arena, sizeof *output);
+    tsr_staged_file *output = tsr_arena_alloc(&set->arena, sizeof *output);
     if (!temporary || !output)
         return tsr_out_of_memory(err);
 
@@ -59,14 +59,14 @@ tsr_status tsr_output_set_add(tsr_output_set *set, const char *file_name, tsr_ou
     bool named = fd < 0;
     if (named && (fd = open(temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666)) < 0)
         return tsr_fail_system(err, errno, "create", path);
-    *output = (tsr_output){path, temporary, fd, .has_temporary_name = named, .previous = set->latest};
+    *output = (tsr_staged_file){path, temporary, fd, .has_temporary_name = named, .previous = set->latest};
     *out = set->latest = output;
     return (output->buffer = malloc(BUFFER_SIZE)) ? TSR_OK : tsr_out_of_memory(err);
 }
 
 /* ---- Writing ---- */
 
-static tsr_status write_through(tsr_output *output, const void *data, size_t size, tsr_error *err) {
+static tsr_status write_through(tsr_staged_file *output, const void *data, size_t size, tsr_error *err) {
     int code = tsr_write_fully(output->fd, data, size, output->written);
     if (code)
         return tsr_fail_system(err, code, "write", output->path);
@@ -79,13 +79,13 @@ static tsr_status write_through(tsr_output *output, const void *data, size_t siz
     return TSR_OK;
 }
 
-static tsr_status flush(tsr_output *output, tsr_error *err) {
+static tsr_status flush(tsr_staged_file *output, tsr_error *err) {
     size_t size = output->buffered;
     output->buffered = 0;
     return write_through(output, output->buffer, size, err);
 }
 
-tsr_status tsr_output_write(tsr_output *output, const void *data, size_t size, tsr_error *err) {
+tsr_status tsr_staged_write(tsr_staged_file *output, const void *data, size_t size, tsr_error *err) {
     if (size > BUFFER_SIZE - output->buffered)
         TSR_TRY(flush(output, err));
     if (size >= BUFFER_SIZE)
@@ -97,25 +97,25 @@ tsr_status tsr_output_write(tsr_output *output, const void *data, size_t size, t
 }
 
 static tsr_status write_piece(void *context, const void *data, size_t size, tsr_error *err) {
-    return tsr_output_write(context, data, size, err);
+    return tsr_staged_write(context, data, size, err);
 }
 
-tsr_sink tsr_output_sink(tsr_output *output) {
+tsr_sink tsr_staged_sink(tsr_staged_file *output) {
     return (tsr_sink){write_piece, output};
 }
 
-uint64_t tsr_output_size(const tsr_output *output) {
+uint64_t tsr_staged_size(const tsr_staged_file *output) {
     return output->written + output->buffered;
 }
 
-tsr_status tsr_output_align(tsr_output *output, uint64_t alignment, tsr_error *err) {
+tsr_status tsr_staged_align(tsr_staged_file *output, uint64_t alignment, tsr_error *err) {
     static const uint8_t zeros[4096];
-    for (uint64_t end = tsr_align_up(tsr_output_size(output), alignment); tsr_output_size(output) < end;)
-        TSR_TRY(tsr_output_write(output, zeros, tsr_min(end - tsr_output_size(output), sizeof zeros), err));
+    for (uint64_t end = tsr_align_up(tsr_staged_size(output), alignment); tsr_staged_size(output) < end;)
+        TSR_TRY(tsr_staged_write(output, zeros, tsr_min(end - tsr_staged_size(output), sizeof zeros), err));
     return TSR_OK;
 }
 
-tsr_status tsr_output_patch(tsr_output *output, uint64_t offset, const void *data, size_t size, tsr_error *err) {
+tsr_status tsr_staged_patch(tsr_staged_file *output, uint64_t offset, const void *data, size_t size, tsr_error *err) {
     if (offset >= output->written) {
         memcpy(output->buffer + (offset - output->written), data, size);
         return TSR_OK;
@@ -127,7 +127,7 @@ tsr_status tsr_output_patch(tsr_output *output, uint64_t offset, const void *dat
 
 /* ---- Publishing ---- */
 
-tsr_status tsr_output_finish(tsr_output *output, tsr_error *err) {
+tsr_status tsr_staged_finish(tsr_staged_file *output, tsr_error *err) {
     if (output->fd < 0)
         return TSR_OK;
     TSR_TRY(flush(output, err));
@@ -145,7 +145,7 @@ tsr_status tsr_output_finish(tsr_output *output, tsr_error *err) {
     return TSR_OK;
 }
 
-static tsr_status give_name(tsr_output *output, bool force, tsr_error *err) {
+static tsr_status give_name(tsr_staged_file *output, bool force, tsr_error *err) {
     int failed = renameat2(AT_FDCWD, output->temporary, AT_FDCWD, output->path, force ? 0 : RENAME_NOREPLACE);
     if (failed && (errno == EINVAL || errno == ENOSYS)) { /* Some file systems lack the flag. */
         if (!force && access(output->path, F_OK) == 0)
@@ -164,7 +164,7 @@ static tsr_status remove_if_present(const char *path, tsr_error *err) {
     return unlink(path) == 0 || errno == ENOENT ? TSR_OK : tsr_fail_system(err, errno, "replace", path);
 }
 
-static tsr_status sync_directory(const tsr_output_set *set, tsr_error *err) {
+static tsr_status sync_directory(const tsr_staged_set *set, tsr_error *err) {
     int fd = open(directory_of(set), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int code = fd < 0 || fsync(fd) != 0 ? errno : 0;
     if (fd >= 0)
@@ -173,10 +173,10 @@ static tsr_status sync_directory(const tsr_output_set *set, tsr_error *err) {
     return code && code != EACCES && code != EINVAL ? tsr_fail_system(err, code, "sync", directory_of(set)) : TSR_OK;
 }
 
-tsr_status tsr_output_set_publish(tsr_output_set *set, tsr_error *err) {
-    tsr_output *first = NULL;
-    for (tsr_output *output = set->latest; output; output = output->previous) {
-        TSR_TRY(tsr_output_finish(output, err));
+tsr_status tsr_staged_set_publish(tsr_staged_set *set, tsr_error *err) {
+    tsr_staged_file *first = NULL;
+    for (tsr_staged_file *output = set->latest; output; output = output->previous) {
+        TSR_TRY(tsr_staged_finish(output, err));
         set->files++;
         set->bytes += output->written;
         first = output;
@@ -187,7 +187,7 @@ tsr_status tsr_output_set_publish(tsr_output_set *set, tsr_error *err) {
         /* The first file names the others. An old one must never be seen with new parts, nor the new one without. */
         if (set->force)
             TSR_TRY(remove_if_present(first->path, err));
-        for (tsr_output *output = set->latest; output != first; output = output->previous)
+        for (tsr_staged_file *output = set->latest; output != first; output = output->previous)
             TSR_TRY(give_name(output, set->force, err));
         TSR_TRY(sync_directory(set, err));
     }
@@ -197,11 +197,11 @@ tsr_status tsr_output_set_publish(tsr_output_set *set, tsr_error *err) {
     return sync_directory(set, err);
 }
 
-void tsr_output_set_close(tsr_output_set *set) {
+void tsr_staged_set_close(tsr_staged_set *set) {
     bool whole = true;
-    for (const tsr_output *output = set->latest; output; output = output->previous)
+    for (const tsr_staged_file *output = set->latest; output; output = output->previous)
         whole &= output->published;
-    for (tsr_output *output = set->latest; output; output = output->previous) {
+    for (tsr_staged_file *output = set->latest; output; output = output->previous) {
         if (output->fd >= 0)
             (void)close(output->fd);
         if (output->has_temporary_name)

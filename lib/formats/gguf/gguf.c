@@ -35,7 +35,7 @@ bool tsr_gguf_is_split_key(const char *key, size_t size) {
 /* What a first pass over a file's keys finds. */
 typedef struct {
     uint64_t tensor_count, key_count;
-    tsr_cursor keys, tensors;
+    tsr_reader keys, tensors;
     uint64_t alignment;                     /* 0 if not given. */
     uint64_t part, parts, tensors_in_parts; /* `part` counts from 0. */
 } outline;
@@ -46,101 +46,101 @@ static tsr_match probe(const tsr_file *file) {
 
 /* ---- Values ---- */
 
-static tsr_status read_string(tsr_cursor *cursor, const char *field, tsr_text *out) {
+static tsr_status read_string(tsr_reader *reader, const char *field, tsr_text *out) {
     uint64_t size = 0;
     const uint8_t *bytes = NULL;
-    TSR_TRY(tsr_read_u64(cursor, field, &size));
-    TSR_TRY(tsr_read_bytes(cursor, field, size, &bytes));
+    TSR_TRY(tsr_read_u64(reader, field, &size));
+    TSR_TRY(tsr_read_bytes(reader, field, size, &bytes));
     *out = (tsr_text){size > 0 ? (const char *)bytes : "", size};
     return TSR_OK;
 }
 
-static tsr_status read_type(tsr_cursor *cursor, uint32_t *type) {
-    uint64_t offset = tsr_cursor_offset(cursor);
-    TSR_TRY(tsr_read_u32(cursor, "its type", type));
+static tsr_status read_type(tsr_reader *reader, uint32_t *type) {
+    uint64_t offset = tsr_reader_offset(reader);
+    TSR_TRY(tsr_read_u32(reader, "its type", type));
     if (*type >= TSR_GGUF_VALUE_TYPES)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "its type", offset, "is %" PRIu32 ", expected 0 to 12", *type);
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "its type", offset, "is %" PRIu32 ", expected 0 to 12", *type);
     return TSR_OK;
 }
 
-static tsr_status keep(const tsr_cursor *cursor, tsr_bytes *copy, const void *data, size_t size) {
+static tsr_status keep(const tsr_reader *reader, tsr_buffer *copy, const void *data, size_t size) {
     if (copy && size > TSR_LIMIT_META - copy->size)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "its value", tsr_cursor_offset(cursor),
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "its value", tsr_reader_offset(reader),
                            "passes the limit of %" PRIu64 " bytes of metadata", TSR_LIMIT_META);
-    return copy ? tsr_bytes_append(copy, data, size, cursor->err) : TSR_OK;
+    return copy ? tsr_buffer_append(copy, data, size, reader->err) : TSR_OK;
 }
 
 /* Passes over `count` values, and appends them to `copy`, unless NULL, as a little-endian file would have them. */
-static tsr_status walk_values(tsr_cursor *cursor, uint32_t type, uint64_t count, unsigned depth, tsr_bytes *copy) {
+static tsr_status walk_values(tsr_reader *reader, uint32_t type, uint64_t count, unsigned depth, tsr_buffer *copy) {
     size_t width = tsr_value_width(tsr_gguf_value_types[type]);
     if (width > 0) {
         const uint8_t *numbers = NULL;
-        TSR_TRY(tsr_read_array(cursor, "its value", count, width, &numbers));
-        TSR_TRY(keep(cursor, copy, numbers, count * width));
-        if (copy && cursor->big_endian)
+        TSR_TRY(tsr_read_array(reader, "its value", count, width, &numbers));
+        TSR_TRY(keep(reader, copy, numbers, count * width));
+        if (copy && reader->big_endian)
             tsr_swap_bytes(copy->data + copy->size - count * width, count * width, width);
         for (size_t i = 1; copy && tsr_gguf_value_types[type] == TSR_VALUE_BOOL && i <= count; i++)
             copy->data[copy->size - i] = (char)(copy->data[copy->size - i] != 0);
         return TSR_OK;
     }
     if (depth > TSR_LIMIT_DEPTH)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "its value", tsr_cursor_offset(cursor),
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "its value", tsr_reader_offset(reader),
                            "nests arrays deeper than the limit of %d", TSR_LIMIT_DEPTH);
     for (uint64_t i = 0; i < count; i++) {
         tsr_text text;
         uint32_t item_type = 0;
         uint64_t size = 0;
         if (type == TSR_GGUF_STRING) {
-            TSR_TRY(read_string(cursor, "its value", &text));
-            TSR_TRY(keep(cursor, copy, &(uint64_t){text.size}, sizeof(uint64_t)));
-            TSR_TRY(keep(cursor, copy, text.data, text.size));
+            TSR_TRY(read_string(reader, "its value", &text));
+            TSR_TRY(keep(reader, copy, &(uint64_t){text.size}, sizeof(uint64_t)));
+            TSR_TRY(keep(reader, copy, text.data, text.size));
         } else {
-            TSR_TRY(read_type(cursor, &item_type));
-            TSR_TRY(tsr_read_u64(cursor, "its array's length", &size));
-            TSR_TRY(keep(cursor, copy, &item_type, sizeof item_type));
-            TSR_TRY(keep(cursor, copy, &size, sizeof size));
-            TSR_TRY(walk_values(cursor, item_type, size, depth + 1, copy));
+            TSR_TRY(read_type(reader, &item_type));
+            TSR_TRY(tsr_read_u64(reader, "its array's length", &size));
+            TSR_TRY(keep(reader, copy, &item_type, sizeof item_type));
+            TSR_TRY(keep(reader, copy, &size, sizeof size));
+            TSR_TRY(walk_values(reader, item_type, size, depth + 1, copy));
         }
     }
     return TSR_OK;
 }
 
 /* A store wants the ends of all the strings first, and then their bytes. */
-static tsr_status copy_strings(tsr_cursor *cursor, uint64_t count, tsr_bytes *copy) {
-    tsr_cursor again = *cursor;
+static tsr_status copy_strings(tsr_reader *reader, uint64_t count, tsr_buffer *copy) {
+    tsr_reader again = *reader;
     tsr_text text;
     for (uint64_t i = 0, end = 0; i < count; i++) {
-        TSR_TRY(read_string(cursor, "its value", &text));
+        TSR_TRY(read_string(reader, "its value", &text));
         end += text.size;
-        TSR_TRY(keep(cursor, copy, &end, sizeof end));
+        TSR_TRY(keep(reader, copy, &end, sizeof end));
     }
     for (uint64_t i = 0; i < count; i++) {
         TSR_TRY(read_string(&again, "its value", &text));
-        TSR_TRY(keep(cursor, copy, text.data, text.size));
+        TSR_TRY(keep(reader, copy, text.data, text.size));
     }
     return TSR_OK;
 }
 
 /* An array of arrays comes out as bytes. */
-static tsr_status read_value(tsr_cursor *cursor, tsr_bytes *copy, tsr_value *out) {
+static tsr_status read_value(tsr_reader *reader, tsr_buffer *copy, tsr_value *out) {
     uint32_t type = 0;
     uint64_t count = 1;
-    TSR_TRY(read_type(cursor, &type));
-    tsr_cursor start = *cursor;
+    TSR_TRY(read_type(reader, &type));
+    tsr_reader start = *reader;
     bool is_array = type == TSR_GGUF_ARRAY;
     if (is_array) {
-        TSR_TRY(read_type(cursor, &type));
-        TSR_TRY(tsr_read_u64(cursor, "its array's length", &count));
+        TSR_TRY(read_type(reader, &type));
+        TSR_TRY(tsr_read_u64(reader, "its array's length", &count));
     }
     *out = (tsr_value){.type = tsr_gguf_value_types[type], .is_array = is_array, .count = is_array ? count : 0};
     copy->size = 0;
     if (type == TSR_GGUF_ARRAY) {
         *out = (tsr_value){.type = TSR_VALUE_BYTES};
-        *cursor = start;
-        TSR_TRY(walk_values(cursor, type, 1, 0, copy));
+        *reader = start;
+        TSR_TRY(walk_values(reader, type, 1, 0, copy));
     } else {
-        TSR_TRY(type == TSR_GGUF_STRING ? copy_strings(cursor, count, copy)
-                                        : walk_values(cursor, type, count, 0, copy));
+        TSR_TRY(type == TSR_GGUF_STRING ? copy_strings(reader, count, copy)
+                                        : walk_values(reader, type, count, 0, copy));
     }
     size_t skipped = out->type == TSR_VALUE_STRING && !is_array ? sizeof(uint64_t) : 0; /* A lone string has no end. */
     out->data = copy->size > 0 ? copy->data + skipped : "";
@@ -150,66 +150,66 @@ static tsr_status read_value(tsr_cursor *cursor, tsr_bytes *copy, tsr_value *out
 
 /* ---- The outline ---- */
 
-static tsr_status read_counts(tsr_cursor *cursor, outline *out) {
+static tsr_status read_counts(tsr_reader *reader, outline *out) {
     const uint8_t *magic = NULL;
     uint32_t version = 0;
-    TSR_TRY(tsr_read_bytes(cursor, "the magic", 4, &magic));
+    TSR_TRY(tsr_read_bytes(reader, "the magic", 4, &magic));
     if (memcmp(magic, TSR_GGUF_MAGIC, 4) != 0)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "the magic", 0, "is %02x %02x %02x %02x, expected \"GGUF\"",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "the magic", 0, "is %02x %02x %02x %02x, expected \"GGUF\"",
                            magic[0], magic[1], magic[2], magic[3]);
-    TSR_TRY(tsr_read_u32(cursor, "the version", &version));
-    if ((cursor->big_endian = (version & 0xFFFF) == 0))
+    TSR_TRY(tsr_read_u32(reader, "the version", &version));
+    if ((reader->big_endian = (version & 0xFFFF) == 0))
         version = __builtin_bswap32(version);
     if (version != 2 && version != 3)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_UNSUPPORTED, "the version", 4, "is %" PRIu32 ", expected 2 or 3",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_UNSUPPORTED, "the version", 4, "is %" PRIu32 ", expected 2 or 3",
                            version);
-    TSR_TRY(tsr_read_u64(cursor, "the tensor count", &out->tensor_count));
-    TSR_TRY(tsr_read_u64(cursor, "the key count", &out->key_count));
+    TSR_TRY(tsr_read_u64(reader, "the tensor count", &out->tensor_count));
+    TSR_TRY(tsr_read_u64(reader, "the key count", &out->key_count));
     if (out->tensor_count > TSR_LIMIT_TENSORS)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "the tensor count", 8, "is %" PRIu64 ", over the limit of %d",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "the tensor count", 8, "is %" PRIu64 ", over the limit of %d",
                            out->tensor_count, TSR_LIMIT_TENSORS);
-    if (out->key_count > tsr_cursor_left(cursor) / SMALLEST_KEY)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_TRUNCATED, "the key count", 16,
+    if (out->key_count > tsr_reader_left(reader) / SMALLEST_KEY)
+        return TSR_FAIL_AT(reader->err, TSR_ERR_TRUNCATED, "the key count", 16,
                            "is %" PRIu64 ", too many for the %zu bytes that remain: truncated or damaged",
-                           out->key_count, tsr_cursor_left(cursor));
+                           out->key_count, tsr_reader_left(reader));
     return TSR_OK;
 }
 
 /* Passes over a value, and takes it if it is one that the layout depends on. */
-static tsr_status outline_value(tsr_cursor *cursor, tsr_text key, outline *out) {
-    uint64_t offset = tsr_cursor_offset(cursor);
+static tsr_status outline_value(tsr_reader *reader, tsr_text key, outline *out) {
+    uint64_t offset = tsr_reader_offset(reader);
     uint32_t type = 0;
-    TSR_TRY(read_type(cursor, &type));
+    TSR_TRY(read_type(reader, &type));
     tsr_value_type kind = tsr_gguf_value_types[type];
     if (tsr_text_is(key, TSR_GGUF_ALIGNMENT_KEY)) {
         if (kind == TSR_VALUE_U32)
-            TSR_TRY(tsr_read_uint(cursor, "its value", sizeof(uint32_t), &out->alignment));
+            TSR_TRY(tsr_read_uint(reader, "its value", sizeof(uint32_t), &out->alignment));
         if (kind != TSR_VALUE_U32 || !tsr_gguf_is_alignment(out->alignment))
-            return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "its value", offset,
+            return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "its value", offset,
                                "must be a u32 that is a power of two or a multiple of 8");
         return TSR_OK;
     }
     if (!tsr_gguf_is_split_key(key.data, key.size) || kind < TSR_VALUE_U8 || kind > TSR_VALUE_I64)
-        return walk_values(cursor, type, 1, 0, NULL);
+        return walk_values(reader, type, 1, 0, NULL);
     uint64_t *field = tsr_text_is(key, "split.no")      ? &out->part
                       : tsr_text_is(key, "split.count") ? &out->parts
                                                         : &out->tensors_in_parts;
-    return tsr_read_uint(cursor, "its value", (unsigned)tsr_value_width(kind), field);
+    return tsr_read_uint(reader, "its value", (unsigned)tsr_value_width(kind), field);
 }
 
 static tsr_status read_outline(const tsr_file *file, outline *out, tsr_error *err) {
-    tsr_cursor cursor = tsr_cursor_over(file->data, file->size, err);
+    tsr_reader reader = tsr_reader_over(file->data, file->size, err);
     *out = (outline){0};
-    TSR_TRY(read_counts(&cursor, out));
-    out->keys = cursor;
+    TSR_TRY(read_counts(&reader, out));
+    out->keys = reader;
     for (uint64_t i = 0; i < out->key_count; i++) {
         tsr_text key;
-        TSR_TRY(read_string(&cursor, "a key", &key));
-        TSR_TRY(tsr_in_context(outline_value(&cursor, key, out), err, "key '%.*s'", TSR_SHOW_TEXT(key)));
-        if (cursor.pos > TSR_LIMIT_HEADER)
+        TSR_TRY(read_string(&reader, "a key", &key));
+        TSR_TRY(tsr_in_context(outline_value(&reader, key, out), err, "key '%.*s'", TSR_SHOW_TEXT(key)));
+        if (reader.pos > TSR_LIMIT_HEADER)
             return TSR_FAIL(err, TSR_ERR_LIMIT, "the keys pass the limit of %" PRIu64 " bytes", TSR_LIMIT_HEADER);
     }
-    out->tensors = cursor;
+    out->tensors = reader;
     if (out->parts > 1 && (out->part >= out->parts || out->parts > UINT16_MAX))
         return TSR_FAIL(err, TSR_ERR_FORMAT, "split.no is %" PRIu64 " and split.count is %" PRIu64, out->part,
                         out->parts);
@@ -271,24 +271,24 @@ static tsr_status find_part(tsr_source *source, const tsr_file *file, size_t ind
 
 /* ---- Keys and tensors ---- */
 
-static tsr_status add_keys(tsr_source *source, const outline *file, tsr_bytes *copy, tsr_bytes *name) {
-    tsr_cursor cursor = file->keys;
+static tsr_status add_keys(tsr_source *source, const outline *file, tsr_buffer *copy, tsr_buffer *name) {
+    tsr_reader reader = file->keys;
     for (uint64_t i = 0; i < file->key_count; i++) {
         tsr_text key;
         tsr_value value = {0};
-        TSR_TRY(read_string(&cursor, "a key", &key));
-        TSR_TRY(tsr_in_context(read_value(&cursor, copy, &value), cursor.err, "key '%.*s'", TSR_SHOW_TEXT(key)));
+        TSR_TRY(read_string(&reader, "a key", &key));
+        TSR_TRY(tsr_in_context(read_value(&reader, copy, &value), reader.err, "key '%.*s'", TSR_SHOW_TEXT(key)));
         if (file->parts > 1 && tsr_gguf_is_split_key(key.data, key.size))
             continue;
         if (value.type == TSR_VALUE_BYTES) {
             name->size = 0;
-            TSR_TRY(tsr_bytes_append(name, TSR_GGUF_NESTED, strlen(TSR_GGUF_NESTED), cursor.err));
-            TSR_TRY(tsr_bytes_append(name, key.data, key.size, cursor.err));
+            TSR_TRY(tsr_buffer_append(name, TSR_GGUF_NESTED, strlen(TSR_GGUF_NESTED), reader.err));
+            TSR_TRY(tsr_buffer_append(name, key.data, key.size, reader.err));
             key = (tsr_text){name->data, name->size};
         } else if (tsr_text_is(key, TSR_STRUCTURE_KEY) && tsr_value_is_text(&value)) {
             value.type = TSR_VALUE_JSON;
         }
-        TSR_TRY(tsr_source_set_meta(source, TSR_META_COLLECTION, key.data, key.size, &value, cursor.err));
+        TSR_TRY(tsr_source_set_meta(source, TSR_META_COLLECTION, key.data, key.size, &value, reader.err));
     }
     return TSR_OK;
 }
@@ -300,36 +300,36 @@ typedef struct {
     const tsr_dtype_info *dtype; /* NULL if unknown, and then the size is 0. */
 } table_row;
 
-static tsr_status read_row_fields(tsr_cursor *cursor, table_row *row) {
-    uint64_t start = tsr_cursor_offset(cursor);
-    TSR_TRY(tsr_read_u32(cursor, "its rank", &row->rank));
+static tsr_status read_row_fields(tsr_reader *reader, table_row *row) {
+    uint64_t start = tsr_reader_offset(reader);
+    TSR_TRY(tsr_read_u32(reader, "its rank", &row->rank));
     if (row->rank > TSR_MAX_RANK)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "its rank", start, "is %" PRIu32 ", expected at most %d",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "its rank", start, "is %" PRIu32 ", expected at most %d",
                            row->rank, TSR_MAX_RANK);
     for (uint32_t axis = row->rank; axis-- > 0;) /* The file has the innermost first. */
-        TSR_TRY(tsr_read_u64(cursor, "a dimension", &row->shape[axis]));
-    TSR_TRY(tsr_read_u32(cursor, "its type", &row->type));
-    TSR_TRY(tsr_read_u64(cursor, "its offset", &row->offset));
+        TSR_TRY(tsr_read_u64(reader, "a dimension", &row->shape[axis]));
+    TSR_TRY(tsr_read_u32(reader, "its type", &row->type));
+    TSR_TRY(tsr_read_u64(reader, "its offset", &row->offset));
     row->size = 0;
     if (!(row->dtype = tsr_ggml_dtype(row->type)))
         return TSR_OK;
-    return tsr_in_context(tsr_payload_size(row->dtype->dtype, row->rank, row->shape, &row->size, cursor->err),
-                          cursor->err, "its dimensions at byte %" PRIu64, start + sizeof row->rank);
+    return tsr_in_context(tsr_payload_size(row->dtype->dtype, row->rank, row->shape, &row->size, reader->err),
+                          reader->err, "its dimensions at byte %" PRIu64, start + sizeof row->rank);
 }
 
-static tsr_status read_row(tsr_cursor *cursor, table_row *row) {
-    TSR_TRY(read_string(cursor, "a tensor's name", &row->name));
-    return tsr_in_context(read_row_fields(cursor, row), cursor->err, "tensor '%.*s'", TSR_SHOW_TEXT(row->name));
+static tsr_status read_row(tsr_reader *reader, table_row *row) {
+    TSR_TRY(read_string(reader, "a tensor's name", &row->name));
+    return tsr_in_context(read_row_fields(reader, row), reader->err, "tensor '%.*s'", TSR_SHOW_TEXT(row->name));
 }
 
 /* Where the data starts. A later part has no key for its alignment: ggml then takes the default, but the Python writer
  * uses the first part's, and the file's size tells the two apart. */
 static tsr_status find_data(tsr_source *source, const tsr_file *file, outline *own, uint64_t *start, tsr_error *err) {
-    tsr_cursor cursor = own->tensors;
+    tsr_reader reader = own->tensors;
     uint64_t end = 0;
     for (uint64_t i = 0; i < own->tensor_count; i++) {
         table_row row = {0};
-        TSR_TRY(read_row(&cursor, &row));
+        TSR_TRY(read_row(&reader, &row));
         end = tsr_max(end, tsr_min(row.offset, file->size) + row.size);
     }
     if (own->alignment == 0 && own->parts > 1 && own->part > 0) {
@@ -337,20 +337,20 @@ static tsr_status find_data(tsr_source *source, const tsr_file *file, outline *o
         outline first = {0};
         TSR_TRY(open_part(source, file, own, 0, &part, &first, err));
         if (first.alignment > 0 &&
-            tsr_align_up(cursor.pos, first.alignment) + tsr_align_up(end, first.alignment) == file->size)
+            tsr_align_up(reader.pos, first.alignment) + tsr_align_up(end, first.alignment) == file->size)
             own->alignment = first.alignment;
     }
     own->alignment = own->alignment ? own->alignment : TSR_GGUF_ALIGNMENT;
-    *start = tsr_align_up(cursor.pos, own->alignment);
+    *start = tsr_align_up(reader.pos, own->alignment);
     return TSR_OK;
 }
 
 static tsr_status find_payload(const outline *file, uint64_t start, const table_row *row, const uint8_t **out) {
-    tsr_cursor data = file->tensors;
+    tsr_reader data = file->tensors;
     uint64_t offset = start + tsr_min(row->offset, INT64_MAX);
     if (row->offset % file->alignment != 0)
         return TSR_FAIL_AT(data.err, TSR_ERR_FORMAT, "its data", offset, "is not aligned to %" PRIu64, file->alignment);
-    TSR_TRY(tsr_cursor_seek(&data, "its data", row->size > 0 ? offset : 0));
+    TSR_TRY(tsr_reader_seek(&data, "its data", row->size > 0 ? offset : 0));
     return tsr_read_bytes(&data, "its data", row->size, out);
 }
 
@@ -381,13 +381,13 @@ static tsr_status read_file(tsr_source *source, const tsr_file *file, tsr_error 
     uint64_t start = 0;
     TSR_TRY(read_outline(file, &own, err));
     TSR_TRY(find_data(source, file, &own, &start, err));
-    tsr_cursor cursor = own.tensors;
+    tsr_reader reader = own.tensors;
     for (uint64_t i = 0; i < own.tensor_count; i++) {
         table_row row = {0};
-        TSR_TRY(read_row(&cursor, &row));
+        TSR_TRY(read_row(&reader, &row));
         TSR_TRY(add_tensor(source, &own, start, &row));
     }
-    tsr_bytes copy = {0}, name = {0};
+    tsr_buffer copy = {0}, name = {0};
     tsr_status status = add_keys(source, &own, &copy, &name);
     free(copy.data);
     free(name.data);

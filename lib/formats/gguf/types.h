@@ -1,6 +1,6 @@
 /* What the reader and the writer of GGUF share. */
-#ifndef TSR_GGUF_H
-#define TSR_GGUF_H
+#ifndef TSR_GGUF_TYPES_H
+#define TSR_GGUF_TYPES_H
 
 #include "formats/format.h"
 

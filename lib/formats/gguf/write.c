@@ -26,22 +26,22 @@ tsr_status tsr_gguf_accepts(const char *name, const tsr_tensor *header, tsr_erro
     return TSR_OK;
 }
 
-static tsr_status write_u32(tsr_output *output, uint32_t number, tsr_error *err) {
-    return tsr_output_write(output, &number, sizeof number, err);
+static tsr_status write_u32(tsr_staged_file *output, uint32_t number, tsr_error *err) {
+    return tsr_staged_write(output, &number, sizeof number, err);
 }
 
-static tsr_status write_u64(tsr_output *output, uint64_t number, tsr_error *err) {
-    return tsr_output_write(output, &number, sizeof number, err);
+static tsr_status write_u64(tsr_staged_file *output, uint64_t number, tsr_error *err) {
+    return tsr_staged_write(output, &number, sizeof number, err);
 }
 
-static tsr_status write_string(tsr_output *output, const char *text, size_t size, tsr_error *err) {
+static tsr_status write_string(tsr_staged_file *output, const char *text, size_t size, tsr_error *err) {
     TSR_TRY(write_u64(output, size, err));
-    return tsr_output_write(output, text, size, err);
+    return tsr_staged_write(output, text, size, err);
 }
 
 /* ---- Keys ---- */
 
-static tsr_status write_value(tsr_output *output, const tsr_value *value, tsr_error *err) {
+static tsr_status write_value(tsr_staged_file *output, const tsr_value *value, tsr_error *err) {
     uint32_t type = 0;
     while (type < TSR_GGUF_VALUE_TYPES && tsr_gguf_value_types[type] != value->type)
         type++;
@@ -53,7 +53,7 @@ static tsr_status write_value(tsr_output *output, const tsr_value *value, tsr_er
     if (value->is_array)
         TSR_TRY(write_u64(output, value->count, err));
     if (value->type != TSR_VALUE_STRING)
-        return tsr_output_write(output, value->data, value->size, err);
+        return tsr_staged_write(output, value->data, value->size, err);
     if (!value->is_array)
         return write_string(output, value->data, value->size, err);
     for (uint64_t i = 0; i < value->count; i++) {
@@ -64,14 +64,15 @@ static tsr_status write_value(tsr_output *output, const tsr_value *value, tsr_er
     return TSR_OK;
 }
 
-static tsr_status write_key(tsr_export_job *job, tsr_output *output, const char *key, tsr_value value, tsr_error *err) {
+static tsr_status write_key(tsr_export_job *job, tsr_staged_file *output, const char *key, tsr_value value,
+                            tsr_error *err) {
     size_t prefix = strlen(TSR_GGUF_NESTED);
     tsr_value other;
     if (value.type == TSR_VALUE_BYTES && strncmp(key, TSR_GGUF_NESTED, prefix) == 0 &&
         !tsr_meta_get(&job->meta, key + prefix, &other)) {
         TSR_TRY(write_string(output, key + prefix, strlen(key + prefix), err));
         TSR_TRY(write_u32(output, TSR_GGUF_ARRAY, err));
-        return tsr_output_write(output, value.data, value.size, err);
+        return tsr_staged_write(output, value.data, value.size, err);
     }
     if (value.type == TSR_VALUE_BYTES) {
         tsr_export_remark(job, "gguf has no type for bytes, so the key '%s' becomes an array of u8", key);
@@ -94,8 +95,8 @@ static bool claims_to_be_split(const tsr_meta *meta) {
     return parts > 1;
 }
 
-static tsr_status write_keys(tsr_export_job *job, tsr_output *output, tsr_error *err) {
-    uint64_t place = tsr_output_size(output), count = 0;
+static tsr_status write_keys(tsr_export_job *job, tsr_staged_file *output, tsr_error *err) {
+    uint64_t place = tsr_staged_size(output), count = 0;
     TSR_TRY(write_u64(output, count, err));
     const char *key = NULL;
     tsr_value value;
@@ -107,7 +108,7 @@ static tsr_status write_keys(tsr_export_job *job, tsr_output *output, tsr_error 
         TSR_TRY(write_key(job, output, key, value, err));
         count++;
     }
-    return tsr_output_patch(output, place, &count, sizeof count, err);
+    return tsr_staged_patch(output, place, &count, sizeof count, err);
 }
 
 static tsr_status find_alignment(const tsr_meta *meta, uint32_t *alignment, tsr_error *err) {
@@ -125,7 +126,7 @@ static tsr_status find_alignment(const tsr_meta *meta, uint32_t *alignment, tsr_
 
 /* ---- Tensors ---- */
 
-static tsr_status write_table(tsr_export_job *job, tsr_output *output, uint32_t alignment, tsr_error *err) {
+static tsr_status write_table(tsr_export_job *job, tsr_staged_file *output, uint32_t alignment, tsr_error *err) {
     uint64_t offset = 0;
     for (size_t i = 0; i < job->count; i++) {
         const tsr_item *item = NULL;
@@ -138,15 +139,15 @@ static tsr_status write_table(tsr_export_job *job, tsr_output *output, uint32_t 
         TSR_TRY(write_u64(output, offset, err));
         offset += tsr_align_up(item->tensor->size, alignment);
     }
-    return tsr_output_align(output, alignment, err);
+    return tsr_staged_align(output, alignment, err);
 }
 
 tsr_status tsr_gguf_write(tsr_export_job *job, tsr_error *err) {
     uint32_t alignment = TSR_GGUF_ALIGNMENT;
-    tsr_output *output = NULL;
+    tsr_staged_file *output = NULL;
     TSR_TRY(find_alignment(&job->meta, &alignment, err));
     TSR_TRY(tsr_export_create(job, job->file_name, &output, err));
-    TSR_TRY(tsr_output_write(output, TSR_GGUF_MAGIC, strlen(TSR_GGUF_MAGIC), err));
+    TSR_TRY(tsr_staged_write(output, TSR_GGUF_MAGIC, strlen(TSR_GGUF_MAGIC), err));
     TSR_TRY(write_u32(output, VERSION, err));
     TSR_TRY(write_u64(output, job->count, err));
     TSR_TRY(write_keys(job, output, err));
@@ -154,8 +155,8 @@ tsr_status tsr_gguf_write(tsr_export_job *job, tsr_error *err) {
     for (size_t i = 0; i < job->count; i++) {
         const tsr_item *item = NULL;
         TSR_TRY(tsr_export_item(job, i, &item, err));
-        TSR_TRY(tsr_export_payload(job, tsr_output_sink(output), err));
-        TSR_TRY(tsr_output_align(output, alignment, err));
+        TSR_TRY(tsr_export_payload(job, tsr_staged_sink(output), err));
+        TSR_TRY(tsr_staged_align(output, alignment, err));
     }
     if (!tsr_meta_get(&job->meta, "general.architecture", &(tsr_value){0}))
         tsr_export_remark(job, "the metadata has no general.architecture, so llama.cpp will not run this file");

@@ -22,7 +22,7 @@ static size_t undo_lzf(unsigned flags, size_t option_count, const unsigned optio
                        void **buffer) {
     (void)option_count;
     (void)options;
-    const tsr_cursor in = tsr_cursor_over(*buffer, size, NULL);
+    const tsr_reader in = tsr_reader_over(*buffer, size, NULL);
     size_t decoded_size = 0;
     if (!(flags & H5Z_FLAG_REVERSE) || tsr_lzf_decode(in, NULL, &decoded_size) != TSR_OK || decoded_size == 0)
         return 0;

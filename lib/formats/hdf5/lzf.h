@@ -1,12 +1,12 @@
 /* LZF, the compression that h5py has built in and libhdf5 lacks. */
-#ifndef TSR_LZF_H
-#define TSR_LZF_H
+#ifndef TSR_HDF5_LZF_H
+#define TSR_HDF5_LZF_H
 
 #include "formats/syntax/reader.h"
 
 /* Decodes all of `in` to `out`, or with a NULL `out` only checks it, and gives the decoded size. */
-static inline tsr_status tsr_lzf_decode(tsr_cursor in, uint8_t *out, size_t *size) {
-    for (*size = 0; tsr_cursor_left(&in) > 0;) {
+static inline tsr_status tsr_lzf_decode(tsr_reader in, uint8_t *out, size_t *size) {
+    for (*size = 0; tsr_reader_left(&in) > 0;) {
         uint8_t control = 0, more_length = 0, low_distance = 0;
         TSR_TRY(tsr_read_u8(&in, "an LZF code", &control));
         if (control < 32) {

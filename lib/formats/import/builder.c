@@ -34,7 +34,7 @@ void tsr_source_close(tsr_source *source) {
         return;
     for (const tsr_cleanup *cleanup = source->cleanups; cleanup; cleanup = cleanup->next)
         cleanup->release(cleanup->context);
-    tsr_unmap(&source->spooled);
+    tsr_file_unmap(&source->decoded);
     tsr_source_unmap_all(source);
     tsr_arena_free(&source->arena);
     free(source->records);
@@ -89,9 +89,9 @@ static tsr_status admit(tsr_source *source, const char *name, size_t size, bool 
 
     size_t prefix_size = strlen(source->options.prefix);
     source->name.size = 0;
-    TSR_TRY(tsr_bytes_append(&source->name, source->options.prefix, prefix_size, err));
-    TSR_TRY(tsr_bytes_append(&source->name, source->component, strlen(source->component), err));
-    TSR_TRY(tsr_bytes_append(&source->name, name, tsr_min(size, 64 * TSR_KIB), err));
+    TSR_TRY(tsr_buffer_append(&source->name, source->options.prefix, prefix_size, err));
+    TSR_TRY(tsr_buffer_append(&source->name, source->component, strlen(source->component), err));
+    TSR_TRY(tsr_buffer_append(&source->name, name, tsr_min(size, 64 * TSR_KIB), err));
     *wanted = !source->options.glob || fnmatch(source->options.glob, source->name.data + prefix_size, 0) == 0;
     source->filtered_out += !*wanted;
     return TSR_OK;
@@ -121,7 +121,7 @@ tsr_status tsr_source_unsupported(tsr_source *source, const char *name, size_t n
 #define AS_TEXT(number) #number
 #define NUMBER_TEXT(macro) AS_TEXT(macro)
 
-static const char *objection(const tsr_bytes *name, const tsr_entry *entry) {
+static const char *objection(const tsr_buffer *name, const tsr_entry *entry) {
     if (name->size > TSR_MAX_NAME)
         return "its name is longer than " NUMBER_TEXT(TSR_MAX_NAME) " bytes";
     if (strlen(name->data) != name->size)
@@ -298,7 +298,7 @@ tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const c
     key_size = key_size ? key_size : strlen(key);
     if (memchr(key, '\0', key_size) || !tsr_is_utf8(key, key_size)) {
         source->name.size = 0;
-        TSR_TRY(tsr_bytes_append(&source->name, key, tsr_min(key_size, TSR_MAX_NAME), err));
+        TSR_TRY(tsr_buffer_append(&source->name, key, tsr_min(key_size, TSR_MAX_NAME), err));
         return refuse_or_skip(source, "this metadata key is not UTF-8, or holds a NUL", err);
     }
     if ((*source->options.prefix || *source->component) && key_size == strlen(TSR_STRUCTURE_KEY) &&

@@ -1,6 +1,6 @@
 /* Names that are made of pieces, and objects of several arrays, which come in as one tensor for each part. */
-#ifndef TSR_PARTS_H
-#define TSR_PARTS_H
+#ifndef TSR_IMPORT_PARTS_H
+#define TSR_IMPORT_PARTS_H
 
 #include "formats/format.h"
 #include "formats/syntax/json.h"

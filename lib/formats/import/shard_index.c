@@ -13,19 +13,19 @@ struct tsr_shard_index {
     tsr_text *shards;  /* Each once, in order. */
     size_t count, capacity, shard_count;
     tsr_text current; /* The shard being read. */
-    tsr_cursor metadata;
+    tsr_reader metadata;
 };
 
-static tsr_cursor after_byte_order_mark(const tsr_file *file, tsr_error *err) {
-    tsr_cursor cursor = tsr_cursor_over(file->data, file->size, err);
-    cursor.pos = file->size >= 3 && memcmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    return cursor;
+static tsr_reader after_byte_order_mark(const tsr_file *file, tsr_error *err) {
+    tsr_reader reader = tsr_reader_over(file->data, file->size, err);
+    reader.pos = file->size >= 3 && memcmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    return reader;
 }
 
 bool tsr_is_shard_index(const tsr_file *file) {
     static const char key[] = "\"weight_map\"";
-    tsr_cursor cursor = after_byte_order_mark(file, NULL);
-    return tsr_json_peek(&cursor) == '{' && !memchr(file->data, '\0', tsr_min(file->size, 16)) &&
+    tsr_reader reader = after_byte_order_mark(file, NULL);
+    return tsr_json_peek(&reader) == '{' && !memchr(file->data, '\0', tsr_min(file->size, 16)) &&
            memmem(file->data, tsr_min(file->size, TSR_LIMIT_META), key, sizeof key - 1);
 }
 
@@ -41,33 +41,33 @@ bool tsr_shard_index_mark(tsr_shard_index *index, const char *name, size_t name_
     return found && tsr_compare_texts(&found->shard, &index->current) == 0;
 }
 
-static tsr_status parse_weight_map(tsr_shard_index *index, tsr_cursor *cursor) {
+static tsr_status parse_weight_map(tsr_shard_index *index, tsr_reader *reader) {
     for (size_t members = 0;;) {
         listing item = {0};
-        TSR_TRY(tsr_json_next_member(cursor, "weight_map", &index->arena, &members, &item.name));
+        TSR_TRY(tsr_json_next_member(reader, "weight_map", &index->arena, &members, &item.name));
         if (!item.name.data)
             return TSR_OK;
-        TSR_TRY(tsr_json_string(cursor, "a file name in weight_map", &index->arena, &item.shard));
+        TSR_TRY(tsr_json_string(reader, "a file name in weight_map", &index->arena, &item.shard));
         if (index->count == TSR_LIMIT_TENSORS)
-            return TSR_FAIL(cursor->err, TSR_ERR_LIMIT, "weight_map passes the limit of %d names", TSR_LIMIT_TENSORS);
-        TSR_TRY(tsr_reserve(&index->listings, &index->capacity, index->count + 1, sizeof item, cursor->err));
+            return TSR_FAIL(reader->err, TSR_ERR_LIMIT, "weight_map passes the limit of %d names", TSR_LIMIT_TENSORS);
+        TSR_TRY(tsr_reserve(&index->listings, &index->capacity, index->count + 1, sizeof item, reader->err));
         index->listings[index->count++] = item;
     }
 }
 
 static tsr_status parse(tsr_shard_index *index, const tsr_file *file, tsr_error *err) {
-    tsr_cursor cursor = after_byte_order_mark(file, err);
+    tsr_reader reader = after_byte_order_mark(file, err);
     for (size_t members = 0;;) {
         tsr_text key;
-        TSR_TRY(tsr_json_next_member(&cursor, "the index", &index->arena, &members, &key));
+        TSR_TRY(tsr_json_next_member(&reader, "the index", &index->arena, &members, &key));
         if (!key.data)
             break;
-        if (tsr_text_is(key, "metadata") && tsr_json_peek(&cursor) == '{')
-            index->metadata = cursor;
-        TSR_TRY(tsr_text_is(key, "weight_map") ? parse_weight_map(index, &cursor)
-                                               : tsr_json_skip(&cursor, "a field of the index", NULL));
+        if (tsr_text_is(key, "metadata") && tsr_json_peek(&reader) == '{')
+            index->metadata = reader;
+        TSR_TRY(tsr_text_is(key, "weight_map") ? parse_weight_map(index, &reader)
+                                               : tsr_json_skip(&reader, "a field of the index", NULL));
     }
-    TSR_TRY(tsr_json_end(&cursor, "the index"));
+    TSR_TRY(tsr_json_end(&reader, "the index"));
     if (index->count == 0)
         return TSR_FAIL(err, TSR_ERR_FORMAT, "weight_map is missing or empty");
 
@@ -87,15 +87,15 @@ static tsr_status parse(tsr_shard_index *index, const tsr_file *file, tsr_error 
 
 /* The index's own metadata, but for the totals, which describe the files and not the model. */
 static tsr_status keep_metadata(tsr_source *source, tsr_shard_index *index, tsr_error *err) {
-    tsr_cursor *cursor = &index->metadata;
-    for (size_t members = 0; cursor->base;) {
+    tsr_reader *reader = &index->metadata;
+    for (size_t members = 0; reader->base;) {
         tsr_text key, text;
-        TSR_TRY(tsr_json_next_member(cursor, "metadata", &index->arena, &members, &key));
+        TSR_TRY(tsr_json_next_member(reader, "metadata", &index->arena, &members, &key));
         if (!key.data)
             break;
-        bool is_string = tsr_json_peek(cursor) == '"';
-        TSR_TRY(is_string ? tsr_json_string(cursor, "metadata", &index->arena, &text)
-                          : tsr_json_skip(cursor, "metadata", &text));
+        bool is_string = tsr_json_peek(reader) == '"';
+        TSR_TRY(is_string ? tsr_json_string(reader, "metadata", &index->arena, &text)
+                          : tsr_json_skip(reader, "metadata", &text));
         tsr_value value = {is_string ? TSR_VALUE_STRING : TSR_VALUE_JSON, .data = text.data, .size = text.size};
         if (!tsr_text_is(key, "total_size") && !tsr_text_is(key, "total_parameters"))
             TSR_TRY(tsr_source_set_meta(source, TSR_META_COLLECTION, key.data, key.size, &value, err));

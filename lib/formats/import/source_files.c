@@ -18,7 +18,7 @@ static tsr_status map_descriptor(int fd, size_t size, const char *path, tsr_file
     return TSR_OK;
 }
 
-void tsr_unmap(tsr_file *file) {
+void tsr_file_unmap(tsr_file *file) {
     if (file->size > 0)
         (void)munmap((void *)file->data, file->size);
     *file = (tsr_file){0};
@@ -30,25 +30,25 @@ typedef struct {
     int fd;
     uint64_t size;
     const char *directory;
-} spool;
+} temporary_file;
 
-static tsr_status append_to_spool(void *context, const void *data, size_t size, tsr_error *err) {
-    spool *file = context;
+static tsr_status append_to_file(void *context, const void *data, size_t size, tsr_error *err) {
+    temporary_file *file = context;
     int code = tsr_write_fully(file->fd, data, size, file->size);
     file->size += size;
     return code ? tsr_fail_system(err, code, "write a temporary file in", file->directory) : TSR_OK;
 }
 
-tsr_status tsr_spool_to_file(tsr_producer produce, void *context, tsr_file *out, tsr_error *err) {
+tsr_status tsr_map_produced(tsr_producer produce, void *context, tsr_file *out, tsr_error *err) {
     const char *chosen = getenv("TMPDIR");
-    spool file = {.directory = chosen && *chosen ? chosen : "/tmp"};
+    temporary_file file = {.directory = chosen && *chosen ? chosen : "/tmp"};
     char path[PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/tsrdb-XXXXXX", file.directory);
     file.fd = mkostemp(path, O_CLOEXEC);
     if (file.fd < 0)
         return tsr_fail_system(err, errno, "make a temporary file in", file.directory);
     (void)unlink(path);
-    tsr_status status = produce(context, (tsr_sink){append_to_spool, &file}, err);
+    tsr_status status = produce(context, (tsr_sink){append_to_file, &file}, err);
     if (status == TSR_OK)
         status = map_descriptor(file.fd, file.size, path, out, err);
     (void)close(file.fd);
@@ -93,7 +93,7 @@ static tsr_status map_path(tsr_file *file, tsr_error *err) {
     else if ((file->on_disk = S_ISREG(facts.st_mode)))
         status = map_descriptor(fd, (size_t)facts.st_size, file->path, file, err);
     else if (S_ISFIFO(facts.st_mode))
-        status = tsr_spool_to_file(drain_pipe, &(pipe_input){fd, file->path}, file, err);
+        status = tsr_map_produced(drain_pipe, &(pipe_input){fd, file->path}, file, err);
     else
         status = TSR_FAIL(err, TSR_ERR_FORMAT, "%s is neither a file nor a pipe", file->path);
     (void)close(fd);
@@ -134,7 +134,7 @@ tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file *
 void tsr_source_unmap_all(tsr_source *source) {
     for (tsr_mapping *mapping = source->mappings; mapping; mapping = mapping->next) {
         (void)tdelete(mapping, &source->mappings_by_path, compare_paths);
-        tsr_unmap(&mapping->file);
+        tsr_file_unmap(&mapping->file);
     }
 }
 

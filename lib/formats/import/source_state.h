@@ -1,6 +1,6 @@
 /* The inside of a source, for the parts of the framework. Readers need only format.h. */
-#ifndef TSR_SOURCE_H
-#define TSR_SOURCE_H
+#ifndef TSR_IMPORT_SOURCE_STATE_H
+#define TSR_IMPORT_SOURCE_STATE_H
 
 #include <stdatomic.h>
 
@@ -56,11 +56,11 @@ struct tsr_source {
     tsr_meta_entry *meta;
     size_t meta_count, record_capacity, input_capacity, meta_capacity;
     uint32_t serials; /* How many were given out; some may have lost to a later tensor of the same name. */
-    uint64_t input_bytes, meta_bytes, spooled_bytes;
+    uint64_t input_bytes, meta_bytes, materialized_bytes;
 
-    /* The latest raw bytes that had to be spooled: views of one compressed storage come one after another. */
-    const tsr_entry *spooled_entry;
-    tsr_file spooled;
+    /* The latest raw bytes that had to be decoded: views of one compressed storage come one after another. */
+    const tsr_entry *decoded_entry;
+    tsr_file decoded;
 
     /* The rest is for opening. */
     tsr_source_options options;
@@ -70,8 +70,8 @@ struct tsr_source {
     tsr_shard_index *index;
     uint32_t latest; /* The serial of what tsr_source_add was last given, or 0 if that was left out. */
     size_t filtered_out;
-    tsr_bytes name; /* The full name of the latest item... */
-    bool listed;    /* ...and whether the shard index lists it in this file. */
+    tsr_buffer name; /* The full name of the latest item... */
+    bool listed;     /* ...and whether the shard index lists it in this file. */
 };
 
 /* source.c */
@@ -102,9 +102,9 @@ tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file *
 bool tsr_source_has_read(const tsr_source *source, const char *path);
 void tsr_source_unmap_all(tsr_source *source);
 
-/* Maps what a producer gives, through an unlinked temporary file. tsr_unmap releases it. */
-tsr_status tsr_spool_to_file(tsr_producer produce, void *context, tsr_file *out, tsr_error *err);
-void tsr_unmap(tsr_file *file);
+/* Maps what a producer gives, through an unlinked temporary file. tsr_file_unmap releases it. */
+tsr_status tsr_map_produced(tsr_producer produce, void *context, tsr_file *out, tsr_error *err);
+void tsr_file_unmap(tsr_file *file);
 
 /* detect.c */
 

@@ -2,9 +2,9 @@
 #include "formats/import/source_state.h"
 #include "tsrdb_quant.h"
 
-#define BATCH_SIZE (256 * TSR_KIB)            /* A multiple of every value's size. */
-#define MOST_IN_MEMORY (16 * TSR_MIB)         /* Decoded bytes of one tensor; more go to a temporary file. */
-#define MOST_SPOOLED_IN_MEMORY (64 * TSR_MIB) /* What all of a source's readers may keep in memory. */
+#define BATCH_SIZE (256 * TSR_KIB)     /* A multiple of every value's size. */
+#define MOST_IN_MEMORY (16 * TSR_MIB)  /* Decoded bytes of one tensor; more go to a temporary file. */
+#define MOST_PER_SOURCE (64 * TSR_MIB) /* What all of a source's readers may keep in memory. */
 
 static tsr_status blame(tsr_status status, const tsr_source *source, const tsr_record *record, tsr_error *err) {
     const tsr_input *input = &source->inputs[record->input];
@@ -56,17 +56,17 @@ static tsr_status fill_memory(void *context, const void *data, size_t size, tsr_
     return TSR_OK;
 }
 
-static void unmap_spool(void *file) {
-    tsr_unmap(file);
+static void unmap_file(void *file) {
+    tsr_file_unmap(file);
 }
 
-tsr_status tsr_source_spool(tsr_source *source, tsr_producer produce, void *context, uint64_t size, const uint8_t **out,
-                            tsr_error *err) {
+tsr_status tsr_source_materialize(tsr_source *source, tsr_producer produce, void *context, uint64_t size,
+                                  const uint8_t **out, tsr_error *err) {
     metered stream = {.produce = produce, .context = context, .size = size};
-    if (size > TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes - source->spooled_bytes)
+    if (size > TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes - source->materialized_bytes)
         return TSR_FAIL(err, TSR_ERR_LIMIT, "%" PRIu64 " more bytes would pass the limit on expansion", size);
-    source->spooled_bytes += size;
-    if (size <= MOST_IN_MEMORY && source->spooled_bytes <= MOST_SPOOLED_IN_MEMORY) {
+    source->materialized_bytes += size;
+    if (size <= MOST_IN_MEMORY && source->materialized_bytes <= MOST_PER_SOURCE) {
         uint8_t *next = tsr_source_alloc(source, size);
         *out = next;
         return next ? produce_metered(&stream, (tsr_sink){fill_memory, (void *)&next}, err) : tsr_out_of_memory(err);
@@ -74,9 +74,9 @@ tsr_status tsr_source_spool(tsr_source *source, tsr_producer produce, void *cont
     tsr_file *file = tsr_source_alloc(source, sizeof *file);
     if (!file)
         return tsr_out_of_memory(err);
-    TSR_TRY(tsr_spool_to_file(produce_metered, &stream, file, err));
+    TSR_TRY(tsr_map_produced(produce_metered, &stream, file, err));
     *out = file->data;
-    return tsr_source_defer(source, unmap_spool, file, err);
+    return tsr_source_defer(source, unmap_file, file, err);
 }
 
 /* ---- Adjusting and casting ---- */
@@ -144,18 +144,18 @@ static tsr_status rework_piece(void *context, const void *data, size_t size, tsr
 /* ---- Streams ---- */
 
 /* Raw bytes that come as a stream but are read with strides must first be laid out somewhere. */
-static tsr_status spool_raw_bytes(tsr_source *source, const tsr_entry *entry, tsr_error *err) {
-    const tsr_entry *last = source->spooled_entry;
+static tsr_status materialize_raw_bytes(tsr_source *source, const tsr_entry *entry, tsr_error *err) {
+    const tsr_entry *last = source->decoded_entry;
     if (last && last->produce == entry->produce && last->context == entry->context && last->size == entry->size)
         return TSR_OK;
-    source->spooled_entry = NULL;
-    tsr_unmap(&source->spooled);
+    source->decoded_entry = NULL;
+    tsr_file_unmap(&source->decoded);
     if (entry->size > TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes)
         return TSR_FAIL(err, TSR_ERR_LIMIT, "its storage of %" PRIu64 " bytes passes the limit on expansion",
                         entry->size);
     metered stream = {.produce = entry->produce, .context = entry->context, .size = entry->size};
-    TSR_TRY(tsr_spool_to_file(produce_metered, &stream, &source->spooled, err));
-    source->spooled_entry = entry;
+    TSR_TRY(tsr_map_produced(produce_metered, &stream, &source->decoded, err));
+    source->decoded_entry = entry;
     return TSR_OK;
 }
 
@@ -177,8 +177,8 @@ static tsr_status stream_unadjusted(tsr_source *source, const tsr_record *record
         return stream.next_failed ? status : blame(status, source, record, err);
     }
     if (entry->produce)
-        TSR_TRY(blame(spool_raw_bytes(source, entry, err), source, record, err));
-    tsr_tensor tensor = locate(record, entry->produce ? source->spooled.data : entry->data);
+        TSR_TRY(blame(materialize_raw_bytes(source, entry, err), source, record, err));
+    tsr_tensor tensor = locate(record, entry->produce ? source->decoded.data : entry->data);
     tsr_view *view = NULL;
     TSR_TRY(tsr_view_wrap(&tensor, record->name, NULL, NULL, &view, err));
     tsr_status status = tsr_view_stream(view, NULL, 0, sink, err);
@@ -216,14 +216,14 @@ tsr_status tsr_record_stream(tsr_source *source, const tsr_record *record, tsr_d
 typedef struct {
     tsr_source *source;
     const tsr_record *record;
-    tsr_bytes memory;
+    tsr_buffer memory;
     tsr_file file;
 } backing;
 
 static void release_backing(void *context) {
     backing *held = context;
     free(held->memory.data);
-    tsr_unmap(&held->file);
+    tsr_file_unmap(&held->file);
     tsr_source_close(held->source);
     free(held);
 }
@@ -250,9 +250,9 @@ static tsr_status load_values(backing *held, tsr_tensor *tensor, tsr_error *err)
         return check_record(held->source, record, err);
     }
     if (record->size > MOST_IN_MEMORY)
-        TSR_TRY(tsr_spool_to_file(produce_values, held, &held->file, err));
+        TSR_TRY(tsr_map_produced(produce_values, held, &held->file, err));
     else
-        TSR_TRY(produce_values(held, tsr_bytes_sink(&held->memory), err));
+        TSR_TRY(produce_values(held, tsr_buffer_sink(&held->memory), err));
     tensor->data = held->file.data ? (const void *)held->file.data : held->memory.data;
     return TSR_OK;
 }

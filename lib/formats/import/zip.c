@@ -124,11 +124,11 @@ static bool ends_with(const void *text, size_t size, const char *suffix) {
 }
 
 static bool first_name_ends_with(const tsr_file *file, const char *suffix) {
-    tsr_cursor header = tsr_cursor_over(file->data, file->size, NULL);
+    tsr_reader header = tsr_reader_over(file->data, file->size, NULL);
     uint16_t size = 0;
     const uint8_t *name = NULL;
-    return tsr_cursor_skip(&header, "", 26) == TSR_OK && tsr_read_u16(&header, "", &size) == TSR_OK &&
-           tsr_cursor_skip(&header, "", 2) == TSR_OK && tsr_read_bytes(&header, "", size, &name) == TSR_OK &&
+    return tsr_reader_skip(&header, "", 26) == TSR_OK && tsr_read_u16(&header, "", &size) == TSR_OK &&
+           tsr_reader_skip(&header, "", 2) == TSR_OK && tsr_read_bytes(&header, "", size, &name) == TSR_OK &&
            ends_with(name, size, suffix);
 }
 
@@ -236,8 +236,8 @@ static tsr_status locate_stored(tsr_zip_member *member, tsr_error *err) {
     }
     if (!zip->sentinel_origin)
         return TSR_OK;
-    tsr_cursor file = tsr_cursor_over(zip->data, zip->size, err);
-    TSR_TRY(tsr_cursor_seek(&file, member->name, zip->sentinel_origin - zip->data));
+    tsr_reader file = tsr_reader_over(zip->data, zip->size, err);
+    TSR_TRY(tsr_reader_seek(&file, member->name, zip->sentinel_origin - zip->data));
     return tsr_read_bytes(&file, member->name, member->size, &member->data);
 }
 
@@ -308,7 +308,7 @@ tsr_status tsr_zip_load(tsr_zip_member *member, tsr_error *err) {
     if (member->data)
         return check_stored(member, err);
     member_range whole = {member, 0, member->size};
-    TSR_TRY(tsr_source_spool(member->zip->source, inflate_range, &whole, member->size, &member->data, err));
+    TSR_TRY(tsr_source_materialize(member->zip->source, inflate_range, &whole, member->size, &member->data, err));
     member->unchecked_crc = 0;
     return TSR_OK;
 }

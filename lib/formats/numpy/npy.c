@@ -62,42 +62,42 @@ void tsr_npy_parse_descr(const uint8_t *text, size_t size, tsr_npy_array *array)
 
 /* ---- The dict literal ---------------------------------------------------------------------------------------- */
 
-static int peek(const tsr_cursor *text) {
-    return tsr_cursor_left(text) > 0 ? text->base[text->pos] : EOF;
+static int peek(const tsr_reader *text) {
+    return tsr_reader_left(text) > 0 ? text->base[text->pos] : EOF;
 }
 
-static int next_token(tsr_cursor *text) {
+static int next_token(tsr_reader *text) {
     while (peek(text) > 0 && strchr(" \t\r\n", peek(text)))
         text->pos++;
     return peek(text);
 }
 
-static bool take(tsr_cursor *text, const char *token) {
+static bool take(tsr_reader *text, const char *token) {
     (void)next_token(text);
-    if (tsr_cursor_left(text) < strlen(token) || memcmp(text->base + text->pos, token, strlen(token)) != 0)
+    if (tsr_reader_left(text) < strlen(token) || memcmp(text->base + text->pos, token, strlen(token)) != 0)
         return false;
     text->pos += strlen(token);
     return true;
 }
 
-static tsr_status expected(const tsr_cursor *text, const char *field, const char *what) {
-    return TSR_FAIL_AT(text->err, TSR_ERR_FORMAT, field, tsr_cursor_offset(text), "is malformed: expected %s", what);
+static tsr_status expected(const tsr_reader *text, const char *field, const char *what) {
+    return TSR_FAIL_AT(text->err, TSR_ERR_FORMAT, field, tsr_reader_offset(text), "is malformed: expected %s", what);
 }
 
-static tsr_status read_string(tsr_cursor *text, const char *field, const uint8_t **out, size_t *size) {
+static tsr_status read_string(tsr_reader *text, const char *field, const uint8_t **out, size_t *size) {
     (void)take(text, "u"); /* Python 2. */
     int quote = next_token(text);
     if (quote != '\'' && quote != '"')
         return expected(text, field, "a string");
     size_t start = ++text->pos;
     while (peek(text) != quote)
-        TSR_TRY(tsr_cursor_skip(text, field, peek(text) == '\\' ? 2 : 1));
+        TSR_TRY(tsr_reader_skip(text, field, peek(text) == '\\' ? 2 : 1));
     *out = text->base + start;
     *size = text->pos++ - start;
     return TSR_OK;
 }
 
-static tsr_status read_descr(tsr_cursor *text, tsr_npy_array *array) {
+static tsr_status read_descr(tsr_reader *text, tsr_npy_array *array) {
     const uint8_t *descr = NULL;
     size_t size = 0;
     if (next_token(text) != '[') {
@@ -111,17 +111,17 @@ static tsr_status read_descr(tsr_cursor *text, tsr_npy_array *array) {
         int token = next_token(text);
         depth += (token == '[') - (token == ']');
         TSR_TRY(token == '\'' || token == '"' ? read_string(text, "descr", &descr, &size)
-                                              : tsr_cursor_skip(text, "descr", 1));
+                                              : tsr_reader_skip(text, "descr", 1));
     } while (depth > 0);
     return TSR_OK;
 }
 
-static tsr_status read_order(tsr_cursor *text, tsr_npy_array *array) {
+static tsr_status read_order(tsr_reader *text, tsr_npy_array *array) {
     array->fortran_order = take(text, "True");
     return array->fortran_order || take(text, "False") ? TSR_OK : expected(text, "fortran_order", "True or False");
 }
 
-static tsr_status read_dimension(tsr_cursor *text, uint64_t *out) {
+static tsr_status read_dimension(tsr_reader *text, uint64_t *out) {
     if (next_token(text) < '0' || peek(text) > '9')
         return expected(text, "shape", "a dimension");
     int64_t value = 0;
@@ -133,7 +133,7 @@ static tsr_status read_dimension(tsr_cursor *text, uint64_t *out) {
     return TSR_OK;
 }
 
-static tsr_status read_shape(tsr_cursor *text, tsr_npy_array *array) {
+static tsr_status read_shape(tsr_reader *text, tsr_npy_array *array) {
     if (!take(text, "("))
         return expected(text, "shape", "a tuple");
     for (array->rank = 0; !take(text, ")"); array->rank++) {
@@ -146,17 +146,17 @@ static tsr_status read_shape(tsr_cursor *text, tsr_npy_array *array) {
     return TSR_OK;
 }
 
-static tsr_status read_dict(tsr_cursor *text, tsr_npy_array *array) {
+static tsr_status read_dict(tsr_reader *text, tsr_npy_array *array) {
     static const struct {
         const char *key;
-        tsr_status (*read)(tsr_cursor *text, tsr_npy_array *array);
+        tsr_status (*read)(tsr_reader *text, tsr_npy_array *array);
     } fields[] = {{"descr", read_descr}, {"fortran_order", read_order}, {"shape", read_shape}};
     bool seen[TSR_COUNT_OF(fields)] = {false};
 
     if (!take(text, "{"))
         return expected(text, "the header", "a dict");
     while (!take(text, "}")) {
-        const tsr_cursor at_key = *text;
+        const tsr_reader at_key = *text;
         const uint8_t *key = NULL;
         size_t size = 0, field = 0;
         TSR_TRY(read_string(text, "the header", &key, &size));
@@ -180,28 +180,28 @@ static tsr_status read_dict(tsr_cursor *text, tsr_npy_array *array) {
 
 /* ---- Reading ------------------------------------------------------------------------------------------------- */
 
-tsr_status tsr_npy_read_preamble(tsr_cursor *cursor, uint64_t *header_size) {
+tsr_status tsr_npy_read_preamble(tsr_reader *reader, uint64_t *header_size) {
     const uint8_t *magic = NULL, *version = NULL;
-    TSR_TRY(tsr_read_bytes(cursor, "the magic", TSR_NPY_MAGIC_SIZE, &magic));
+    TSR_TRY(tsr_read_bytes(reader, "the magic", TSR_NPY_MAGIC_SIZE, &magic));
     if (memcmp(magic, TSR_NPY_MAGIC, TSR_NPY_MAGIC_SIZE) != 0)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "the magic", 0, "is not \\x93NUMPY");
-    TSR_TRY(tsr_read_bytes(cursor, "the version", 2, &version));
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "the magic", 0, "is not \\x93NUMPY");
+    TSR_TRY(tsr_read_bytes(reader, "the version", 2, &version));
     if (version[0] < 1 || version[0] > 3 || version[1] != 0)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_UNSUPPORTED, "the version", 6, "is %u.%u, expected 1.0, 2.0 or 3.0",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_UNSUPPORTED, "the version", 6, "is %u.%u, expected 1.0, 2.0 or 3.0",
                            version[0], version[1]);
-    TSR_TRY(tsr_read_uint(cursor, "the header length", version[0] == 1 ? 2 : 4, header_size));
+    TSR_TRY(tsr_read_uint(reader, "the header length", version[0] == 1 ? 2 : 4, header_size));
     if (*header_size > HEADER_LIMIT)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "the header length", 8, "is %" PRIu64 ", over the limit of %zu",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "the header length", 8, "is %" PRIu64 ", over the limit of %zu",
                            *header_size, HEADER_LIMIT);
     return TSR_OK;
 }
 
-tsr_status tsr_npy_read_header(tsr_cursor *cursor, tsr_npy_array *array) {
+tsr_status tsr_npy_read_header(tsr_reader *reader, tsr_npy_array *array) {
     uint64_t size = 0;
-    tsr_cursor text;
+    tsr_reader text;
     *array = (tsr_npy_array){0};
-    TSR_TRY(tsr_npy_read_preamble(cursor, &size));
-    TSR_TRY(tsr_read_cursor(cursor, "the header", size, &text));
+    TSR_TRY(tsr_npy_read_preamble(reader, &size));
+    TSR_TRY(tsr_read_part(reader, "the header", size, &text));
     TSR_TRY(read_dict(&text, array));
     if (array->rank > TSR_MAX_RANK)
         array->unsupported = "its rank is over 32";
@@ -229,18 +229,18 @@ static tsr_match probe_npy(const tsr_file *file) {
 }
 
 static tsr_status read_npy(tsr_source *source, const tsr_file *file, tsr_error *err) {
-    tsr_cursor cursor = tsr_cursor_over(file->data, file->size, err);
+    tsr_reader reader = tsr_reader_over(file->data, file->size, err);
     tsr_npy_array array;
-    TSR_TRY(tsr_npy_read_header(&cursor, &array));
+    TSR_TRY(tsr_npy_read_header(&reader, &array));
     if (array.unsupported)
         return tsr_source_unsupported(source, NULL, 0, err, "%s", array.unsupported);
 
     tsr_entry entry = {0};
     const uint8_t *data = NULL;
     TSR_TRY(tsr_npy_describe(&array, &entry, err));
-    TSR_TRY(tsr_read_bytes(&cursor, "the data", entry.size, &data));
-    if (tsr_cursor_left(&cursor) > 0)
-        tsr_source_remark(source, "ignored %zu bytes after the array", tsr_cursor_left(&cursor));
+    TSR_TRY(tsr_read_bytes(&reader, "the data", entry.size, &data));
+    if (tsr_reader_left(&reader) > 0)
+        tsr_source_remark(source, "ignored %zu bytes after the array", tsr_reader_left(&reader));
     entry.data = data;
     return tsr_source_add(source, &entry, err);
 }
@@ -286,12 +286,12 @@ static tsr_status write_npy(tsr_export_job *job, tsr_error *err) {
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "a .npy file holds one tensor, not %zu: pick one, or write .npz",
                         job->count);
     const tsr_item *item = NULL;
-    tsr_output *output = NULL;
+    tsr_staged_file *output = NULL;
     char header[TSR_NPY_HEADER_CAPACITY];
     TSR_TRY(tsr_export_item(job, 0, &item, err));
     TSR_TRY(tsr_export_create(job, job->file_name, &output, err));
-    TSR_TRY(tsr_output_write(output, header, tsr_npy_format_header(item->tensor, header), err));
-    return tsr_export_payload(job, tsr_output_sink(output), err);
+    TSR_TRY(tsr_staged_write(output, header, tsr_npy_format_header(item->tensor, header), err));
+    return tsr_export_payload(job, tsr_staged_sink(output), err);
 }
 
 const tsr_format tsr_format_npy = {

@@ -1,6 +1,6 @@
 /* NumPy's descriptions of arrays, for .npy files, .npz archives and pickles. */
-#ifndef TSR_NPY_H
-#define TSR_NPY_H
+#ifndef TSR_NUMPY_NPY_H
+#define TSR_NUMPY_NPY_H
 
 #include "formats/format.h"
 #include "formats/syntax/reader.h"
@@ -25,10 +25,10 @@ typedef struct {
 void tsr_npy_parse_descr(const uint8_t *text, size_t size, tsr_npy_array *array);
 
 /* Reads the magic, the version and the size of the header that follows. */
-tsr_status tsr_npy_read_preamble(tsr_cursor *cursor, uint64_t *header_size);
+tsr_status tsr_npy_read_preamble(tsr_reader *reader, uint64_t *header_size);
 
-/* Reads the preamble and the header, and leaves the cursor at the data. */
-tsr_status tsr_npy_read_header(tsr_cursor *cursor, tsr_npy_array *array);
+/* Reads the preamble and the header, and leaves the reader at the data. */
+tsr_status tsr_npy_read_header(tsr_reader *reader, tsr_npy_array *array);
 
 /* Fills all of an entry but its name and where its bytes are. The entry points into `array`. */
 tsr_status tsr_npy_describe(tsr_npy_array *array, tsr_entry *entry, tsr_error *err);

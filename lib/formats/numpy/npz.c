@@ -12,7 +12,7 @@ static tsr_match probe_npz(const tsr_file *file) {
     return empty_archive ? TSR_MATCH_SURE : tsr_zip_probe(file, SUFFIX);
 }
 
-static tsr_status read_header(const tsr_zip_member *member, tsr_cursor preamble, tsr_npy_array *array,
+static tsr_status read_header(const tsr_zip_member *member, tsr_reader preamble, tsr_npy_array *array,
                               uint64_t *data_offset, tsr_error *err) {
     uint64_t size = 0;
     TSR_TRY(tsr_zip_name_failure(member, tsr_npy_read_preamble(&preamble, &size), err));
@@ -21,7 +21,7 @@ static tsr_status read_header(const tsr_zip_member *member, tsr_cursor preamble,
     if (!bytes)
         return tsr_out_of_memory(err);
     tsr_status status = tsr_zip_peek(member, bytes, size, err);
-    tsr_cursor header = tsr_cursor_over(bytes, size, err);
+    tsr_reader header = tsr_reader_over(bytes, size, err);
     if (status == TSR_OK)
         status = tsr_zip_name_failure(member, tsr_npy_read_header(&header, array), err);
     free(bytes);
@@ -31,7 +31,7 @@ static tsr_status read_header(const tsr_zip_member *member, tsr_cursor preamble,
 
 static tsr_status read_member(tsr_source *source, tsr_zip_member *member, tsr_error *err) {
     uint8_t start[TSR_NPY_PREAMBLE_SIZE] = {0};
-    tsr_cursor preamble = tsr_cursor_over(start, tsr_min(sizeof start, member->size), err);
+    tsr_reader preamble = tsr_reader_over(start, tsr_min(sizeof start, member->size), err);
     TSR_TRY(tsr_zip_peek(member, start, preamble.size, err));
 
     size_t name_size = strlen(member->name);
@@ -88,7 +88,7 @@ typedef struct {
 } record;
 
 typedef struct {
-    tsr_output *output;
+    tsr_staged_file *output;
     uint32_t crc;
 } summing_output;
 
@@ -102,7 +102,7 @@ static void put(record *out, unsigned width, uint64_t value) {
 }
 
 /* A local header, or the member's entry in the central directory. */
-static tsr_status write_header(tsr_output *output, const char *name, const written_member *member, bool central,
+static tsr_status write_header(tsr_staged_file *output, const char *name, const written_member *member, bool central,
                                tsr_error *err) {
     unsigned zip64_size = central ? 24 : 16;
     record out = {.size = 0};
@@ -130,11 +130,11 @@ static tsr_status write_header(tsr_output *output, const char *name, const writt
     put(&out, 8, member->size);
     if (central)
         put(&out, 8, member->offset);
-    return tsr_output_write(output, out.bytes, out.size, err);
+    return tsr_staged_write(output, out.bytes, out.size, err);
 }
 
-static tsr_status write_end(tsr_output *output, uint64_t count, uint64_t directory, tsr_error *err) {
-    uint64_t end = tsr_output_size(output);
+static tsr_status write_end(tsr_staged_file *output, uint64_t count, uint64_t directory, tsr_error *err) {
+    uint64_t end = tsr_staged_size(output);
     record out = {.size = 0};
     if (count > 0) { /* NumPy knows an empty archive by the plain end record at its start. */
         put_bytes(&out, "PK\6\6", 4);
@@ -159,37 +159,37 @@ static tsr_status write_end(tsr_output *output, uint64_t count, uint64_t directo
     put(&out, 4, tsr_min(end - directory, UINT32_MAX));
     put(&out, 4, tsr_min(directory, UINT32_MAX));
     put(&out, 2, 0); /* No comment. */
-    return tsr_output_write(output, out.bytes, out.size, err);
+    return tsr_staged_write(output, out.bytes, out.size, err);
 }
 
 static tsr_status write_summed(void *context, const void *data, size_t size, tsr_error *err) {
     summing_output *summing = context;
     summing->crc = tsr_crc32(summing->crc, data, size);
-    return tsr_output_write(summing->output, data, size, err);
+    return tsr_staged_write(summing->output, data, size, err);
 }
 
-static tsr_status write_member(tsr_export_job *job, const tsr_item *item, tsr_output *output, written_member *member,
-                               tsr_error *err) {
+static tsr_status write_member(tsr_export_job *job, const tsr_item *item, tsr_staged_file *output,
+                               written_member *member, tsr_error *err) {
     char header[TSR_NPY_HEADER_CAPACITY];
     size_t header_size = tsr_npy_format_header(item->tensor, header);
     summing_output summing = {.output = output};
-    *member = (written_member){.offset = tsr_output_size(output), .size = header_size + item->tensor->size};
+    *member = (written_member){.offset = tsr_staged_size(output), .size = header_size + item->tensor->size};
     TSR_TRY(write_header(output, item->name, member, false, err));
     TSR_TRY(write_summed(&summing, header, header_size, err));
     TSR_TRY(tsr_export_payload(job, (tsr_sink){write_summed, &summing}, err));
     member->crc = summing.crc;
-    return tsr_output_patch(output, member->offset + LOCAL_CRC_OFFSET, &member->crc, sizeof member->crc, err);
+    return tsr_staged_patch(output, member->offset + LOCAL_CRC_OFFSET, &member->crc, sizeof member->crc, err);
 }
 
 static tsr_status write_archive(tsr_export_job *job, written_member *members, tsr_error *err) {
-    tsr_output *output = NULL;
+    tsr_staged_file *output = NULL;
     const tsr_item *item = NULL;
     TSR_TRY(tsr_export_create(job, job->file_name, &output, err));
     for (size_t i = 0; i < job->count; i++) {
         TSR_TRY(tsr_export_item(job, i, &item, err));
         TSR_TRY(write_member(job, item, output, &members[i], err));
     }
-    uint64_t directory = tsr_output_size(output);
+    uint64_t directory = tsr_staged_size(output);
     for (size_t i = 0; i < job->count; i++) {
         TSR_TRY(tsr_export_item(job, i, &item, err));
         TSR_TRY(write_header(output, item->name, &members[i], true, err));

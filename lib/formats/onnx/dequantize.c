@@ -60,7 +60,7 @@ static bool find_blocks(const tsr_onnx_link *link, const tsr_entry *tensor, cons
 static tsr_status load(const tsr_onnx_model *model, const tsr_entry *entry, const void **out) {
     const uint8_t *bytes = entry->data;
     if (entry->produce)
-        TSR_TRY(tsr_source_spool(model->source, entry->produce, entry->context, entry->size, &bytes, model->err));
+        TSR_TRY(tsr_source_materialize(model->source, entry->produce, entry->context, entry->size, &bytes, model->err));
     *out = bytes;
     return TSR_OK;
 }
@@ -110,7 +110,7 @@ static tsr_status load_zeros(const tsr_onnx_model *model, const tsr_entry *zeros
         return TSR_OK;
     const uint8_t *wider = NULL;
     uint64_t size = quant->count * (is_float ? sizeof(float) : 1);
-    TSR_TRY(tsr_source_spool(model->source, produce_wider_zeros, quant, size, &wider, model->err));
+    TSR_TRY(tsr_source_materialize(model->source, produce_wider_zeros, quant, size, &wider, model->err));
     quant->zero_points = wider;
     quant->zero_dtype = is_float ? TSR_DTYPE_F32 : TSR_DTYPE_I8;
     return TSR_OK;
@@ -138,7 +138,7 @@ static tsr_status attach(const tsr_onnx_model *model, const tsr_onnx_link *link,
         return TSR_OK;
     *obstacle = "its parameters do not fit its type or shape";
     for (size_t i = 0; i < count; i++) {
-        tsr_cursor message;
+        tsr_reader message;
         /* Or many small tensors could each have one huge scale scanned. */
         if (i != TENSOR && link->stored[i]->size / MAX_ENCODED_NUMBER > values[TENSOR].count + ROOM_FOR_NAMES)
             return TSR_OK;

@@ -16,15 +16,15 @@ typedef struct {
     bool is_reference; /* To an attribute of the function's caller. */
 } attribute;
 
-static tsr_status scan_graph(tsr_onnx_model *model, tsr_cursor graph, uint32_t scope, uint32_t depth);
+static tsr_status scan_graph(tsr_onnx_model *model, tsr_reader graph, uint32_t scope, uint32_t depth);
 
-static tsr_status check_room(const tsr_cursor *at, const char *field, size_t count, size_t limit) {
+static tsr_status check_room(const tsr_reader *at, const char *field, size_t count, size_t limit) {
     if (count >= limit)
         return TSR_FAIL_AT(at->err, TSR_ERR_LIMIT, field, at->origin, "is one more than the limit of %zu", limit);
     return TSR_OK;
 }
 
-static tsr_status add_scope(tsr_onnx_model *model, const tsr_cursor *at, tsr_onnx_scope scope, uint32_t *out) {
+static tsr_status add_scope(tsr_onnx_model *model, const tsr_reader *at, tsr_onnx_scope scope, uint32_t *out) {
     TSR_TRY(check_room(at, "GraphProto", model->scope_count, MAX_SCOPES));
     TSR_TRY(tsr_reserve(&model->scopes, &model->scope_capacity, model->scope_count + 1, sizeof scope, model->err));
     *out = (uint32_t)model->scope_count;
@@ -33,7 +33,7 @@ static tsr_status add_scope(tsr_onnx_model *model, const tsr_cursor *at, tsr_onn
 }
 
 static tsr_status add_stored(tsr_onnx_model *model, uint32_t scope, tsr_text name, tsr_onnx_form form,
-                             const tsr_cursor *message) {
+                             const tsr_reader *message) {
     const tsr_onnx_stored stored = {
         .name = name, .offset = message->origin, .size = message->size, .scope = scope, .form = (uint8_t)form};
     TSR_TRY(check_room(message, "TensorProto", model->stored_count, TSR_LIMIT_TENSORS));
@@ -42,14 +42,14 @@ static tsr_status add_stored(tsr_onnx_model *model, uint32_t scope, tsr_text nam
     return TSR_OK;
 }
 
-static tsr_status add_link(tsr_onnx_model *model, const tsr_cursor *at, const tsr_onnx_link *link) {
+static tsr_status add_link(tsr_onnx_model *model, const tsr_reader *at, const tsr_onnx_link *link) {
     TSR_TRY(check_room(at, "DequantizeLinear", model->link_count, TSR_LIMIT_TENSORS));
     TSR_TRY(tsr_reserve(&model->links, &model->link_capacity, model->link_count + 1, sizeof *link, model->err));
     model->links[model->link_count++] = *link;
     return TSR_OK;
 }
 
-static tsr_status scan_subgraph(tsr_onnx_model *model, tsr_cursor graph, tsr_onnx_scope scope, uint32_t depth) {
+static tsr_status scan_subgraph(tsr_onnx_model *model, tsr_reader graph, tsr_onnx_scope scope, uint32_t depth) {
     if (depth > TSR_LIMIT_DEPTH)
         return TSR_FAIL_AT(model->err, TSR_ERR_LIMIT, "GraphProto", graph.origin, "is nested more than %d deep",
                            TSR_LIMIT_DEPTH);
@@ -59,13 +59,13 @@ static tsr_status scan_subgraph(tsr_onnx_model *model, tsr_cursor graph, tsr_onn
 }
 
 /* Reads an attribute, and scans any graphs in it. */
-static tsr_status read_attribute(tsr_onnx_model *model, tsr_cursor message, const node *owner, attribute *out) {
+static tsr_status read_attribute(tsr_onnx_model *model, tsr_reader message, const node *owner, attribute *out) {
     tsr_pb_field field;
     TSR_TRY(tsr_pb_find(message, &tsr_onnx_attribute_schema, ATTRIBUTE_NAME, &field));
     *out = (attribute){.name = tsr_pb_text(&field)};
     tsr_onnx_scope scope = {
         .parent = owner->scope, .owner = owner->op_type, .index = owner->index, .attribute = out->name};
-    while (tsr_cursor_left(&message)) {
+    while (tsr_reader_left(&message)) {
         TSR_TRY(tsr_pb_next(&message, &tsr_onnx_attribute_schema, &field));
         scope.ordinal += field.number == ATTRIBUTE_GRAPHS;
         if (field.number == ATTRIBUTE_GRAPH || field.number == ATTRIBUTE_GRAPHS)
@@ -83,7 +83,7 @@ static tsr_status read_attribute(tsr_onnx_model *model, tsr_cursor message, cons
 }
 
 static tsr_status add_constant(tsr_onnx_model *model, const node *constant, const attribute *value,
-                               const tsr_cursor *message) {
+                               const tsr_reader *message) {
     if (value->tensor.rule)
         return add_stored(model, constant->scope, constant->output, TSR_ONNX_DENSE, &value->tensor.body);
     if (value->sparse.rule)
@@ -91,9 +91,9 @@ static tsr_status add_constant(tsr_onnx_model *model, const node *constant, cons
     return add_stored(model, constant->scope, constant->output, TSR_ONNX_ATTRIBUTE, message);
 }
 
-static tsr_status read_node(tsr_cursor message, node *out) {
+static tsr_status read_node(tsr_reader message, node *out) {
     size_t inputs = 0, outputs = 0;
-    for (tsr_pb_field field; tsr_cursor_left(&message);) {
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
         TSR_TRY(tsr_pb_next(&message, &tsr_onnx_node_schema, &field));
         if (field.number == NODE_OP_TYPE)
             out->op_type = tsr_pb_text(&field);
@@ -107,7 +107,7 @@ static tsr_status read_node(tsr_cursor message, node *out) {
     return TSR_OK;
 }
 
-static tsr_status scan_node(tsr_onnx_model *model, tsr_cursor message, uint32_t scope, uint32_t depth) {
+static tsr_status scan_node(tsr_onnx_model *model, tsr_reader message, uint32_t scope, uint32_t depth) {
     node found = {.scope = scope, .index = model->scopes[scope].nodes++, .depth = depth};
     found.op_type = found.domain = found.output = TSR_TEXT("");
     found.link = (tsr_onnx_link){.scope = scope, .axis = 1};
@@ -118,7 +118,7 @@ static tsr_status scan_node(tsr_onnx_model *model, tsr_cursor message, uint32_t 
         (standard || tsr_text_is(found.domain, "com.microsoft")) && tsr_text_is(found.op_type, "DequantizeLinear");
 
     attribute value;
-    for (tsr_pb_field field; tsr_cursor_left(&message);) {
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
         TSR_TRY(tsr_pb_next(&message, &tsr_onnx_node_schema, &field));
         if (field.number != NODE_ATTRIBUTE)
             continue;
@@ -136,7 +136,7 @@ static tsr_status scan_node(tsr_onnx_model *model, tsr_cursor message, uint32_t 
     return dequantizes ? add_link(model, &message, &found.link) : TSR_OK;
 }
 
-static tsr_status add_initializer(tsr_onnx_model *model, uint32_t scope, tsr_onnx_form form, tsr_cursor message) {
+static tsr_status add_initializer(tsr_onnx_model *model, uint32_t scope, tsr_onnx_form form, tsr_reader message) {
     tsr_pb_field values = {.body = message}, name;
     if (form == TSR_ONNX_SPARSE)
         TSR_TRY(tsr_pb_find(message, &tsr_onnx_sparse_schema, SPARSE_VALUES, &values));
@@ -144,8 +144,8 @@ static tsr_status add_initializer(tsr_onnx_model *model, uint32_t scope, tsr_onn
     return add_stored(model, scope, tsr_pb_text(&name), form, &message);
 }
 
-static tsr_status scan_graph(tsr_onnx_model *model, tsr_cursor graph, uint32_t scope, uint32_t depth) {
-    for (tsr_pb_field field; tsr_cursor_left(&graph);) {
+static tsr_status scan_graph(tsr_onnx_model *model, tsr_reader graph, uint32_t scope, uint32_t depth) {
+    for (tsr_pb_field field; tsr_reader_left(&graph);) {
         TSR_TRY(tsr_pb_next(&graph, &tsr_onnx_graph_schema, &field));
         if (field.number == GRAPH_NODE)
             TSR_TRY(scan_node(model, field.body, scope, depth));
@@ -157,14 +157,14 @@ static tsr_status scan_graph(tsr_onnx_model *model, tsr_cursor graph, uint32_t s
     return TSR_OK;
 }
 
-static tsr_status scan_function(tsr_onnx_model *model, tsr_cursor function, uint32_t index) {
+static tsr_status scan_function(tsr_onnx_model *model, tsr_reader function, uint32_t index) {
     tsr_pb_field field;
     uint32_t scope = 0;
     TSR_TRY(tsr_pb_find(function, &tsr_onnx_function_schema, FUNCTION_NAME, &field));
     const tsr_onnx_scope body = {.owner = TSR_TEXT("function"), .index = index, .attribute = tsr_pb_text(&field)};
     TSR_TRY(add_scope(model, &function, body, &scope));
     size_t links = model->link_count;
-    while (tsr_cursor_left(&function)) {
+    while (tsr_reader_left(&function)) {
         TSR_TRY(tsr_pb_next(&function, &tsr_onnx_function_schema, &field));
         if (field.number == FUNCTION_NODE)
             TSR_TRY(scan_node(model, field.body, scope, 1));
@@ -173,8 +173,8 @@ static tsr_status scan_function(tsr_onnx_model *model, tsr_cursor function, uint
     return TSR_OK;
 }
 
-static tsr_status scan_training(tsr_onnx_model *model, tsr_cursor training, uint32_t index) {
-    for (tsr_pb_field field; tsr_cursor_left(&training);) {
+static tsr_status scan_training(tsr_onnx_model *model, tsr_reader training, uint32_t index) {
+    for (tsr_pb_field field; tsr_reader_left(&training);) {
         TSR_TRY(tsr_pb_next(&training, &tsr_onnx_training_schema, &field));
         tsr_text role = field.number == TRAINING_START ? TSR_TEXT("initialization") : TSR_TEXT("algorithm");
         const tsr_onnx_scope scope = {.owner = TSR_TEXT("training_info"), .index = index, .attribute = role};
@@ -185,11 +185,11 @@ static tsr_status scan_training(tsr_onnx_model *model, tsr_cursor training, uint
 }
 
 tsr_status tsr_onnx_scan(tsr_onnx_model *model) {
-    tsr_cursor file = tsr_cursor_over(model->file->data, model->file->size, model->err);
+    tsr_reader file = tsr_reader_over(model->file->data, model->file->size, model->err);
     uint32_t top = 0, functions = 0, trainings = 0;
     bool has_graph = false;
     TSR_TRY(add_scope(model, &file, (tsr_onnx_scope){0}, &top));
-    for (tsr_pb_field field; tsr_cursor_left(&file);) {
+    for (tsr_pb_field field; tsr_reader_left(&file);) {
         TSR_TRY(tsr_pb_next(&file, &tsr_onnx_model_schema, &field));
         has_graph |= field.number == MODEL_GRAPH;
         if (field.number == MODEL_GRAPH)

@@ -25,7 +25,7 @@ static const places *places_of(tsr_meta_owner owner) {
     return owner == TSR_META_COLLECTION ? &model : &tensor;
 }
 
-tsr_status tsr_onnx_read_pair(tsr_cursor message, tsr_onnx_pair *out) {
+tsr_status tsr_onnx_read_pair(tsr_reader message, tsr_onnx_pair *out) {
     tsr_pb_field field;
     TSR_TRY(tsr_pb_find(message, &tsr_onnx_pair_schema, PAIR_KEY, &field));
     out->key = tsr_pb_text(&field);
@@ -35,14 +35,14 @@ tsr_status tsr_onnx_read_pair(tsr_cursor message, tsr_onnx_pair *out) {
 }
 
 /* If `note` gives the type of the pair that comes next, and its text fits that, sets the value and moves past it. */
-static tsr_status take_typed(const tsr_onnx_model *model, tsr_meta_owner owner, tsr_onnx_pair note, tsr_cursor *message,
+static tsr_status take_typed(const tsr_onnx_model *model, tsr_meta_owner owner, tsr_onnx_pair note, tsr_reader *message,
                              bool *taken) {
     const places *where = places_of(owner);
-    tsr_cursor ahead = *message;
+    tsr_reader ahead = *message;
     tsr_pb_field field;
     tsr_onnx_pair pair;
     *taken = false;
-    if (!tsr_text_take(&note.key, TSR_NOTE_TYPE) || !tsr_cursor_left(&ahead))
+    if (!tsr_text_take(&note.key, TSR_NOTE_TYPE) || !tsr_reader_left(&ahead))
         return TSR_OK;
     TSR_TRY(tsr_pb_next(&ahead, where->schema, &field));
     if (field.number != where->props)
@@ -51,7 +51,7 @@ static tsr_status take_typed(const tsr_onnx_model *model, tsr_meta_owner owner, 
     if (tsr_text_compare(pair.key, note.key) != 0)
         return TSR_OK;
 
-    tsr_bytes storage = {0};
+    tsr_buffer storage = {0};
     tsr_value value;
     tsr_status status = tsr_value_from_text(note.value, pair.value, &storage, &value, NULL);
     *taken = status == TSR_OK;
@@ -65,9 +65,9 @@ static tsr_status take_typed(const tsr_onnx_model *model, tsr_meta_owner owner, 
     return status;
 }
 
-tsr_status tsr_onnx_read_meta(const tsr_onnx_model *model, tsr_cursor message, tsr_meta_owner owner) {
+tsr_status tsr_onnx_read_meta(const tsr_onnx_model *model, tsr_reader message, tsr_meta_owner owner) {
     const places *where = places_of(owner);
-    for (tsr_pb_field field; tsr_cursor_left(&message);) {
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
         TSR_TRY(tsr_pb_next(&message, where->schema, &field));
         const char *key = field.number < TSR_COUNT_OF(where->text_keys) ? where->text_keys[field.number] : NULL;
         if (key && field.body.size > 0) {
@@ -98,11 +98,11 @@ tsr_status tsr_onnx_put_pair(tsr_pb_writer *writer, unsigned field, const char *
 }
 
 static tsr_status put_typed(tsr_pb_writer *writer, unsigned field, const char *key, const tsr_value *value,
-                            tsr_bytes *note, tsr_bytes *text) {
+                            tsr_buffer *note, tsr_buffer *text) {
     tsr_value_label label;
     TSR_TRY(tsr_value_to_text(value, &label, text, writer->err));
-    TSR_TRY(tsr_bytes_append(note, TSR_NOTE_TYPE, strlen(TSR_NOTE_TYPE), writer->err));
-    TSR_TRY(tsr_bytes_append(note, key, strlen(key), writer->err));
+    TSR_TRY(tsr_buffer_append(note, TSR_NOTE_TYPE, strlen(TSR_NOTE_TYPE), writer->err));
+    TSR_TRY(tsr_buffer_append(note, key, strlen(key), writer->err));
     TSR_TRY(tsr_onnx_put_pair(writer, field, note->data, tsr_text_of(label.text)));
     return tsr_onnx_put_pair(writer, field, key, (tsr_text){text->data, text->size});
 }
@@ -118,7 +118,7 @@ static tsr_status put_entry(tsr_pb_writer *writer, const places *where, const ch
                 return tsr_pb_put_text(writer, field, text);
         return tsr_onnx_put_pair(writer, where->props, key, text);
     }
-    tsr_bytes note = {0}, text = {0};
+    tsr_buffer note = {0}, text = {0};
     tsr_status status = put_typed(writer, where->props, key, value, &note, &text);
     free(note.data);
     free(text.data);

@@ -1,7 +1,7 @@
 /* ONNX. An import goes in three steps: graph.c finds the stored values and the DequantizeLinear nodes, dequantize.c
  * matches them up, and onnx.c adds what value.c reads of each value. */
-#ifndef TSR_ONNX_H
-#define TSR_ONNX_H
+#ifndef TSR_ONNX_MODEL_H
+#define TSR_ONNX_MODEL_H
 
 #include "formats/onnx/schema.h"
 
@@ -72,10 +72,10 @@ tsr_status tsr_onnx_scan(tsr_onnx_model *model);
 /* Sets `quant` and `absorbed` of the stored values, which it reorders. */
 tsr_status tsr_onnx_attach(tsr_onnx_model *model);
 
-tsr_status tsr_onnx_message(const tsr_onnx_model *model, const tsr_onnx_stored *stored, tsr_cursor *out);
+tsr_status tsr_onnx_message(const tsr_onnx_model *model, const tsr_onnx_stored *stored, tsr_reader *out);
 
 /* Reads a TensorProto, or the numbers in the AttributeProto of a Constant. */
-tsr_status tsr_onnx_read_value(const tsr_onnx_model *model, tsr_cursor message, tsr_onnx_form form,
+tsr_status tsr_onnx_read_value(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_form form,
                                tsr_onnx_value *out);
 
 /* Adds a field's dimensions to a shape. The rank goes on counting past TSR_MAX_RANK. */
@@ -85,11 +85,11 @@ typedef struct {
     tsr_text key, value;
 } tsr_onnx_pair;
 
-tsr_status tsr_onnx_read_pair(tsr_cursor message, tsr_onnx_pair *out);
+tsr_status tsr_onnx_read_pair(tsr_reader message, tsr_onnx_pair *out);
 tsr_status tsr_onnx_put_pair(tsr_pb_writer *writer, unsigned field, const char *key, tsr_text value);
 
 /* The metadata of a ModelProto, for the collection, or else of a TensorProto. */
-tsr_status tsr_onnx_read_meta(const tsr_onnx_model *model, tsr_cursor message, tsr_meta_owner owner);
+tsr_status tsr_onnx_read_meta(const tsr_onnx_model *model, tsr_reader message, tsr_meta_owner owner);
 tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_meta *meta, tsr_meta_owner owner);
 
 /* Converts values [first, first + count) of a packed array to doubles. `first` is a multiple of TSR_ONNX_BATCH. */

@@ -7,9 +7,9 @@ enum { PROBED_FIELDS = 64 };
 
 /* Whether the file starts like a message of the schema that has the field `telling`. There is no magic. */
 static bool resembles(const tsr_file *file, const tsr_pb_schema *schema, uint64_t telling) {
-    tsr_cursor message = tsr_cursor_over(file->data, file->size, NULL);
+    tsr_reader message = tsr_reader_over(file->data, file->size, NULL);
     bool told = false;
-    for (int i = 0; i < PROBED_FIELDS && tsr_cursor_left(&message); i++) {
+    for (int i = 0; i < PROBED_FIELDS && tsr_reader_left(&message); i++) {
         tsr_pb_field field;
         tsr_status status = tsr_pb_next(&message, schema, &field);
         if (status == TSR_ERR_FORMAT || (!field.rule && !told))
@@ -23,7 +23,7 @@ static bool resembles(const tsr_file *file, const tsr_pb_schema *schema, uint64_
 
 /* Field 2 is a number in a TensorProto and text in a ModelProto. Unpacked values may come before it. */
 static bool is_bare_tensor(const tsr_file *file) {
-    tsr_cursor message = tsr_cursor_over(file->data, file->size, NULL);
+    tsr_reader message = tsr_reader_over(file->data, file->size, NULL);
     for (tsr_pb_field field; tsr_pb_next(&message, &tsr_onnx_tensor_schema, &field) == TSR_OK && field.rule;)
         if (field.number == TENSOR_TYPE)
             return true;
@@ -58,7 +58,7 @@ static void append_scope(const tsr_onnx_model *model, uint32_t index, tsr_joined
 }
 
 /* `name.data` is NULL for a lone unnamed tensor. */
-static tsr_status add_value(const tsr_onnx_model *model, tsr_text name, tsr_cursor message, tsr_onnx_form form,
+static tsr_status add_value(const tsr_onnx_model *model, tsr_text name, tsr_reader message, tsr_onnx_form form,
                             const tsr_quant *quant, bool *added) {
     tsr_onnx_value value;
     tsr_status status = tsr_onnx_read_value(model, message, form, &value);
@@ -74,11 +74,11 @@ static tsr_status add_value(const tsr_onnx_model *model, tsr_text name, tsr_curs
     return form == TSR_ONNX_DENSE ? tsr_onnx_read_meta(model, message, TSR_META_LAST_TENSOR) : TSR_OK;
 }
 
-static tsr_status add_sparse(const tsr_onnx_model *model, tsr_joined_name *name, tsr_cursor message) {
+static tsr_status add_sparse(const tsr_onnx_model *model, tsr_joined_name *name, tsr_reader message) {
     uint64_t shape[TSR_MAX_RANK];
     uint32_t rank = 0;
     tsr_pb_field field;
-    for (tsr_cursor rest = message; tsr_cursor_left(&rest);) {
+    for (tsr_reader rest = message; tsr_reader_left(&rest);) {
         TSR_TRY(tsr_pb_next(&rest, &tsr_onnx_sparse_schema, &field));
         if (field.number == SPARSE_DIMS)
             TSR_TRY(tsr_onnx_read_dims(&field, shape, &rank));
@@ -108,7 +108,7 @@ static tsr_status add_stored(const tsr_onnx_model *model, const tsr_onnx_stored 
     tsr_joined_name name = {0};
     append_scope(model, stored->scope, &name);
     tsr_name_append(&name, stored->name);
-    tsr_cursor message;
+    tsr_reader message;
     TSR_TRY(tsr_onnx_message(model, stored, &message));
     if (stored->form == TSR_ONNX_SPARSE)
         return add_sparse(model, &name, message);
@@ -118,7 +118,7 @@ static tsr_status add_stored(const tsr_onnx_model *model, const tsr_onnx_stored 
 
 static tsr_status read_model(tsr_onnx_model *model) {
     TSR_TRY(tsr_onnx_scan(model));
-    TSR_TRY(tsr_onnx_read_meta(model, tsr_cursor_over(model->file->data, model->file->size, model->err),
+    TSR_TRY(tsr_onnx_read_meta(model, tsr_reader_over(model->file->data, model->file->size, model->err),
                                TSR_META_COLLECTION));
     TSR_TRY(tsr_onnx_attach(model));
     for (size_t i = 0; i < model->stored_count; i++)
@@ -131,7 +131,7 @@ static tsr_status read_model(tsr_onnx_model *model) {
 }
 
 static tsr_status read_bare_tensor(const tsr_onnx_model *model) {
-    tsr_cursor message = tsr_cursor_over(model->file->data, model->file->size, model->err);
+    tsr_reader message = tsr_reader_over(model->file->data, model->file->size, model->err);
     tsr_pb_field name;
     TSR_TRY(tsr_pb_find(message, &tsr_onnx_tensor_schema, TENSOR_NAME, &name));
     bool added = false;

@@ -2,29 +2,29 @@
 
 enum { MAX_VARINT_BYTES = 10, MORE = 0x80 };
 
-static tsr_status read_varint(tsr_cursor *cursor, const char *name, uint64_t *out) {
-    uint64_t start = tsr_cursor_offset(cursor);
+static tsr_status read_varint(tsr_reader *reader, const char *name, uint64_t *out) {
+    uint64_t start = tsr_reader_offset(reader);
     *out = 0;
     for (unsigned i = 0; i < MAX_VARINT_BYTES; i++) {
         uint8_t byte = 0;
-        TSR_TRY(tsr_read_u8(cursor, name, &byte));
+        TSR_TRY(tsr_read_u8(reader, name, &byte));
         *out |= (uint64_t)(byte & ~MORE) << (7 * i);
         if (!(byte & MORE))
             return TSR_OK;
     }
-    return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, name, start, "is a varint of more than %d bytes", MAX_VARINT_BYTES);
+    return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, name, start, "is a varint of more than %d bytes", MAX_VARINT_BYTES);
 }
 
 static unsigned fixed_width(tsr_pb_wire wire) {
     return wire == TSR_PB_FIXED32 ? 4 : 8;
 }
 
-static tsr_status read_number(tsr_cursor *cursor, const char *name, tsr_pb_wire wire, uint64_t *out) {
-    return wire == TSR_PB_VARINT ? read_varint(cursor, name, out) : tsr_read_uint(cursor, name, fixed_width(wire), out);
+static tsr_status read_number(tsr_reader *reader, const char *name, tsr_pb_wire wire, uint64_t *out) {
+    return wire == TSR_PB_VARINT ? read_varint(reader, name, out) : tsr_read_uint(reader, name, fixed_width(wire), out);
 }
 
-tsr_status tsr_pb_next(tsr_cursor *message, const tsr_pb_schema *schema, tsr_pb_field *out) {
-    *out = (tsr_pb_field){.offset = tsr_cursor_offset(message)};
+tsr_status tsr_pb_next(tsr_reader *message, const tsr_pb_schema *schema, tsr_pb_field *out) {
+    *out = (tsr_pb_field){.offset = tsr_reader_offset(message)};
     uint64_t tag = 0;
     TSR_TRY(read_varint(message, schema->name, &tag));
     out->number = tag >> 3;
@@ -46,16 +46,16 @@ tsr_status tsr_pb_next(tsr_cursor *message, const tsr_pb_schema *schema, tsr_pb_
     if (wire == TSR_PB_BYTES) {
         TSR_TRY(read_varint(message, name, &size));
     } else {
-        tsr_cursor ahead = *message;
+        tsr_reader ahead = *message;
         TSR_TRY(read_number(&ahead, name, wire, &out->value));
         size = ahead.pos - message->pos;
     }
-    return tsr_read_cursor(message, name, size, &out->body);
+    return tsr_read_part(message, name, size, &out->body);
 }
 
-tsr_status tsr_pb_find(tsr_cursor message, const tsr_pb_schema *schema, uint64_t number, tsr_pb_field *out) {
+tsr_status tsr_pb_find(tsr_reader message, const tsr_pb_schema *schema, uint64_t number, tsr_pb_field *out) {
     *out = (tsr_pb_field){0};
-    for (tsr_pb_field field; tsr_cursor_left(&message);) {
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
         TSR_TRY(tsr_pb_next(&message, schema, &field));
         if (field.number == number)
             *out = field;
@@ -68,7 +68,7 @@ tsr_status tsr_pb_number(tsr_pb_field *field, uint64_t *out) {
 }
 
 tsr_status tsr_pb_count(const tsr_pb_field *field, uint64_t *out) {
-    const tsr_cursor *run = &field->body;
+    const tsr_reader *run = &field->body;
     bool whole = true;
     uint64_t count = 0;
     if (field->rule->wire == TSR_PB_VARINT) {
@@ -91,7 +91,7 @@ static tsr_status put_varint(tsr_pb_writer *writer, uint64_t value) {
         bytes[size++] = (uint8_t)(value | MORE);
     bytes[size++] = (uint8_t)value;
     writer->size += size;
-    return writer->output ? tsr_output_write(writer->output, bytes, size, writer->err) : TSR_OK;
+    return writer->output ? tsr_staged_write(writer->output, bytes, size, writer->err) : TSR_OK;
 }
 
 tsr_status tsr_pb_put_number(tsr_pb_writer *writer, unsigned number, uint64_t value) {
@@ -107,7 +107,7 @@ tsr_status tsr_pb_put_head(tsr_pb_writer *writer, unsigned number, uint64_t size
 
 tsr_status tsr_pb_put_text(tsr_pb_writer *writer, unsigned number, tsr_text text) {
     TSR_TRY(tsr_pb_put_head(writer, number, text.size));
-    return writer->output ? tsr_output_write(writer->output, text.data, text.size, writer->err) : TSR_OK;
+    return writer->output ? tsr_staged_write(writer->output, text.data, text.size, writer->err) : TSR_OK;
 }
 
 tsr_status tsr_pb_put_message(tsr_pb_writer *writer, unsigned number, tsr_pb_emitter emit, const void *subject) {

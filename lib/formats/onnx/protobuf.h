@@ -1,6 +1,6 @@
 /* Protobuf's wire format, read in place and written as a stream. A generated parser would copy every payload. */
-#ifndef TSR_PROTOBUF_H
-#define TSR_PROTOBUF_H
+#ifndef TSR_ONNX_PROTOBUF_H
+#define TSR_ONNX_PROTOBUF_H
 
 #include "formats/import/parts.h"
 #include "formats/syntax/reader.h"
@@ -24,14 +24,14 @@ typedef struct {
     const tsr_pb_rule *rule; /* NULL if the schema lacks the field. */
     uint64_t offset;         /* Of its tag in the file. */
     uint64_t value;          /* Of a single number. */
-    tsr_cursor body;         /* What follows the tag and any length. */
+    tsr_reader body;         /* What follows the tag and any length. */
 } tsr_pb_field;
 
 /* Reads the next field and checks it against the schema. `number` is set even if the rest is truncated. */
-tsr_status tsr_pb_next(tsr_cursor *message, const tsr_pb_schema *schema, tsr_pb_field *out);
+tsr_status tsr_pb_next(tsr_reader *message, const tsr_pb_schema *schema, tsr_pb_field *out);
 
 /* Finds the last field of that number, as protobuf does for one that is not repeated. `out->rule` is NULL for none. */
-tsr_status tsr_pb_find(tsr_cursor message, const tsr_pb_schema *schema, uint64_t number, tsr_pb_field *out);
+tsr_status tsr_pb_find(tsr_reader message, const tsr_pb_schema *schema, uint64_t number, tsr_pb_field *out);
 
 /* Reads one number from the body of a packable field. */
 tsr_status tsr_pb_number(tsr_pb_field *field, uint64_t *out);
@@ -45,9 +45,9 @@ static inline tsr_text tsr_pb_text(const tsr_pb_field *field) {
 
 /* A message's length comes before it, so each is emitted twice: first to a writer with no output, which only counts. */
 typedef struct {
-    tsr_output *output;
+    tsr_staged_file *output;
     uint64_t size;
-    tsr_output *side_output; /* For bytes that the message refers to by offset. */
+    tsr_staged_file *side_output; /* For bytes that the message refers to by offset. */
     uint64_t side_size;
     tsr_error *err;
 } tsr_pb_writer;

@@ -32,7 +32,7 @@ tsr_status tsr_onnx_batch(tsr_dtype dtype, const void *values, uint64_t first, s
 
 /* The numbers of one repeated field, which may be spread over its message. */
 typedef struct {
-    tsr_cursor message;
+    tsr_reader message;
     const tsr_pb_schema *schema;
     unsigned field, entry_bits;
 } number_list;
@@ -41,9 +41,9 @@ static tsr_status produce_numbers(void *context, tsr_sink sink, tsr_error *err) 
     number_list list = *(const number_list *)context;
     list.message.err = err;
     tsr_onnx_packer packer = {.sink = sink, .width = list.entry_bits};
-    for (tsr_pb_field field; tsr_cursor_left(&list.message);) {
+    for (tsr_pb_field field; tsr_reader_left(&list.message);) {
         TSR_TRY(tsr_pb_next(&list.message, list.schema, &field));
-        for (uint64_t number = 0; field.number == list.field && tsr_cursor_left(&field.body);) {
+        for (uint64_t number = 0; field.number == list.field && tsr_reader_left(&field.body);) {
             TSR_TRY(tsr_pb_number(&field, &number));
             TSR_TRY(tsr_onnx_pack(&packer, number, err));
         }
@@ -55,8 +55,8 @@ static tsr_status produce_numbers(void *context, tsr_sink sink, tsr_error *err) 
 static tsr_status use_numbers(const tsr_onnx_model *model, const number_list *list, tsr_entry *entry, uint64_t *count) {
     size_t runs = 0;
     *count = 0;
-    tsr_cursor message = list->message;
-    for (tsr_pb_field field; tsr_cursor_left(&message);) {
+    tsr_reader message = list->message;
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
         TSR_TRY(tsr_pb_next(&message, list->schema, &field));
         if (field.number != list->field)
             continue;
@@ -92,11 +92,11 @@ static tsr_status read_decimal(const tsr_pb_field *field, tsr_onnx_pair pair, ui
     return TSR_OK;
 }
 
-static tsr_status use_external(const tsr_onnx_model *model, tsr_cursor message, tsr_entry *entry) {
+static tsr_status use_external(const tsr_onnx_model *model, tsr_reader message, tsr_entry *entry) {
     tsr_text location = TSR_TEXT("");
     tsr_onnx_pair pair;
     uint64_t offset = 0, length = 0;
-    for (tsr_pb_field field; tsr_cursor_left(&message);) {
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
         TSR_TRY(tsr_pb_next(&message, &tsr_onnx_tensor_schema, &field));
         if (field.number != TENSOR_EXTERNAL)
             continue;
@@ -120,16 +120,16 @@ static tsr_status use_external(const tsr_onnx_model *model, tsr_cursor message, 
     entry->data = "";
     if (entry->size == 0)
         return TSR_OK;
-    tsr_cursor data = tsr_cursor_over(file->data, file->size, model->err);
+    tsr_reader data = tsr_reader_over(file->data, file->size, model->err);
     const uint8_t *bytes = NULL;
-    TSR_TRY(tsr_cursor_seek(&data, file->path, offset));
+    TSR_TRY(tsr_reader_seek(&data, file->path, offset));
     TSR_TRY(tsr_read_bytes(&data, file->path, entry->size, &bytes));
     entry->data = bytes;
     return TSR_OK;
 }
 
 tsr_status tsr_onnx_read_dims(tsr_pb_field *field, uint64_t *shape, uint32_t *rank) {
-    for (uint64_t dim = 0; *rank <= TSR_MAX_RANK && tsr_cursor_left(&field->body); ++*rank) {
+    for (uint64_t dim = 0; *rank <= TSR_MAX_RANK && tsr_reader_left(&field->body); ++*rank) {
         TSR_TRY(tsr_pb_number(field, &dim));
         if (dim > INT64_MAX)
             return TSR_FAIL_AT(field->body.err, TSR_ERR_SHAPE, field->rule->name, field->offset,
@@ -140,7 +140,7 @@ tsr_status tsr_onnx_read_dims(tsr_pb_field *field, uint64_t *shape, uint32_t *ra
     return TSR_OK;
 }
 
-static tsr_status measure(tsr_onnx_value *value, const tsr_cursor *message) {
+static tsr_status measure(tsr_onnx_value *value, const tsr_reader *message) {
     tsr_entry *entry = &value->entry;
     if (tsr_payload_size(entry->dtype, entry->rank, entry->shape, &entry->size, NULL) != TSR_OK)
         return TSR_FAIL_AT(message->err, TSR_ERR_SHAPE, "TensorProto", message->origin, "has dims that overflow");
@@ -150,7 +150,7 @@ static tsr_status measure(tsr_onnx_value *value, const tsr_cursor *message) {
     return TSR_OK;
 }
 
-static tsr_status use_typed_field(const tsr_onnx_model *model, tsr_cursor message, const tsr_onnx_type *type,
+static tsr_status use_typed_field(const tsr_onnx_model *model, tsr_reader message, const tsr_onnx_type *type,
                                   tsr_onnx_value *value) {
     const number_list list = {message, &tsr_onnx_tensor_schema, type->field, type->entry_bits};
     uint64_t found = 0, expected = type->entry_bits < 8 ? value->count : value->entry.size / (type->entry_bits / 8);
@@ -162,10 +162,10 @@ static tsr_status use_typed_field(const tsr_onnx_model *model, tsr_cursor messag
     return TSR_OK;
 }
 
-static tsr_status read_tensor(const tsr_onnx_model *model, tsr_cursor message, tsr_onnx_value *out) {
+static tsr_status read_tensor(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_value *out) {
     uint64_t code = 0, location = 0;
     tsr_pb_field raw = {0}, field;
-    for (tsr_cursor rest = message; tsr_cursor_left(&rest);) {
+    for (tsr_reader rest = message; tsr_reader_left(&rest);) {
         TSR_TRY(tsr_pb_next(&rest, &tsr_onnx_tensor_schema, &field));
         if (field.number == TENSOR_DIMS)
             TSR_TRY(tsr_onnx_read_dims(&field, out->shape, &out->entry.rank));
@@ -201,7 +201,7 @@ static tsr_status read_tensor(const tsr_onnx_model *model, tsr_cursor message, t
     return TSR_OK;
 }
 
-static tsr_status read_attribute(const tsr_onnx_model *model, tsr_cursor message, tsr_onnx_value *out) {
+static tsr_status read_attribute(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_value *out) {
     static const struct {
         const char *name;
         unsigned field, code, rank;
@@ -232,14 +232,14 @@ static tsr_status read_attribute(const tsr_onnx_model *model, tsr_cursor message
     return TSR_OK;
 }
 
-tsr_status tsr_onnx_read_value(const tsr_onnx_model *model, tsr_cursor message, tsr_onnx_form form,
+tsr_status tsr_onnx_read_value(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_form form,
                                tsr_onnx_value *out) {
     *out = (tsr_onnx_value){.entry.shape = out->shape};
     return form == TSR_ONNX_ATTRIBUTE ? read_attribute(model, message, out) : read_tensor(model, message, out);
 }
 
-tsr_status tsr_onnx_message(const tsr_onnx_model *model, const tsr_onnx_stored *stored, tsr_cursor *out) {
-    tsr_cursor file = tsr_cursor_over(model->file->data, model->file->size, model->err);
-    TSR_TRY(tsr_cursor_seek(&file, "TensorProto", stored->offset));
-    return tsr_read_cursor(&file, "TensorProto", stored->size, out);
+tsr_status tsr_onnx_message(const tsr_onnx_model *model, const tsr_onnx_stored *stored, tsr_reader *out) {
+    tsr_reader file = tsr_reader_over(model->file->data, model->file->size, model->err);
+    TSR_TRY(tsr_reader_seek(&file, "TensorProto", stored->offset));
+    return tsr_read_part(&file, "TensorProto", stored->size, out);
 }

@@ -118,13 +118,13 @@ tsr_status tsr_onnx_accepts(const char *name, const tsr_tensor *header, tsr_erro
 
 /* ---- Tensors ---- */
 
-static tsr_status write_values(const array *values, tsr_output *output, uint64_t size, tsr_error *err) {
+static tsr_status write_values(const array *values, tsr_staged_file *output, uint64_t size, tsr_error *err) {
     const tsr_tensor *tensor = values->item->tensor;
     if (values->role == PAYLOAD)
-        return tsr_export_payload(values->model->job, tsr_output_sink(output), err);
+        return tsr_export_payload(values->model->job, tsr_staged_sink(output), err);
     if (values->role == SCALES)
-        return tsr_output_write(output, tensor->quant->scales, size, err);
-    tsr_onnx_packer packer = {.sink = tsr_output_sink(output), .width = bits_of(tensor->dtype)};
+        return tsr_staged_write(output, tensor->quant->scales, size, err);
+    tsr_onnx_packer packer = {.sink = tsr_staged_sink(output), .width = bits_of(tensor->dtype)};
     return pack_zero_points(tensor, &packer, err);
 }
 
@@ -141,7 +141,7 @@ static tsr_status put_external(tsr_pb_writer *writer, const array *values, uint6
     writer->side_size = offset + size;
     if (!writer->output)
         return TSR_OK;
-    TSR_TRY(tsr_output_align(writer->side_output, alignment, writer->err));
+    TSR_TRY(tsr_staged_align(writer->side_output, alignment, writer->err));
     return write_values(values, writer->side_output, size, writer->err);
 }
 

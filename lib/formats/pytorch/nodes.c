@@ -21,7 +21,7 @@ static tsr_status append(void *context, const void *data, size_t size, tsr_error
     if (json->status != TSR_OK)
         return json->status;
     json->written += size;
-    json->status = json->written <= json->limit ? tsr_bytes_append(&json->text, data, size, err) : pass_limit(json);
+    json->status = json->written <= json->limit ? tsr_buffer_append(&json->text, data, size, err) : pass_limit(json);
     return json->status;
 }
 

@@ -1,12 +1,12 @@
 /* Writes the nodes of `tsrdb.structure` straight to text: a JSON tree would take many times the memory. */
-#ifndef TSR_NODES_H
-#define TSR_NODES_H
+#ifndef TSR_PYTORCH_NODES_H
+#define TSR_PYTORCH_NODES_H
 
 #include "formats/pytorch/checkpoint.h"
 
 /* After a failure, which stays in `status`, calls do nothing. The owner frees text.data. */
 typedef struct {
-    tsr_bytes text;
+    tsr_buffer text;
     size_t limit;   /* On `written`. */
     size_t written; /* Counts what the owner has since cut off, too. */
     tsr_status status;

@@ -36,7 +36,7 @@ typedef struct {
 } value_array;
 
 typedef struct {
-    tsr_cursor *in;
+    tsr_reader *in;
     tsr_pickle *pickle;
     value_array stack, memo;
     value_array marks; /* Heights of the stack. */
@@ -148,11 +148,11 @@ static tsr_status push_long(machine *m, uint64_t size) {
 }
 
 static tsr_status read_line(machine *m, tsr_py *out) {
-    const uint8_t *start = m->in->base + m->in->pos, *end = memchr(start, '\n', tsr_cursor_left(m->in));
+    const uint8_t *start = m->in->base + m->in->pos, *end = memchr(start, '\n', tsr_reader_left(m->in));
     if (!end)
         return refuse(m, TSR_ERR_TRUNCATED, "is truncated: its line has no end");
     *out = (tsr_py){.kind = TSR_PY_STR, .size = (uint64_t)(end - start) & SIZE_MASK, .bytes = start};
-    return tsr_cursor_skip(m->in, "a line", end - start + 1);
+    return tsr_reader_skip(m->in, "a line", end - start + 1);
 }
 
 /* Protocol 1 writes booleans and wide integers as text, and so does Python 2 the latter. */
@@ -393,7 +393,7 @@ static tsr_status read_opcodes(machine *m) {
     TSR_TRY(make_room(m, &m->stack.items, &m->stack.capacity, 64));
     for (;;) {
         uint64_t operand = 0;
-        m->offset = tsr_cursor_offset(m->in);
+        m->offset = tsr_reader_offset(m->in);
         TSR_TRY(tsr_read_u8(m->in, "a pickle opcode", &m->opcode));
         if (m->opcode == OP_STOP)
             return top(m, &m->pickle->root);
@@ -403,9 +403,9 @@ static tsr_status read_opcodes(machine *m) {
     }
 }
 
-tsr_status tsr_pickle_read(tsr_cursor *cursor, tsr_pickle *out) {
+tsr_status tsr_pickle_read(tsr_reader *reader, tsr_pickle *out) {
     *out = (tsr_pickle){0};
-    machine m = {.in = cursor, .pickle = out};
+    machine m = {.in = reader, .pickle = out};
     tsr_status status = read_opcodes(&m);
     free(m.stack.items);
     free(m.memo.items);

@@ -1,6 +1,6 @@
 /* Reads a pickle as data. Nothing is imported, called or instantiated: a call becomes a record of that call. */
-#ifndef TSR_PICKLE_H
-#define TSR_PICKLE_H
+#ifndef TSR_PYTORCH_PICKLE_H
+#define TSR_PYTORCH_PICKLE_H
 
 #include "formats/syntax/message.h"
 #include "formats/syntax/reader.h"
@@ -55,8 +55,8 @@ typedef struct {
     tsr_arena arena;
 } tsr_pickle;
 
-/* Reads one pickle of protocol 1 to 5, up to its STOP. The values point into the cursor's bytes. */
-tsr_status tsr_pickle_read(tsr_cursor *cursor, tsr_pickle *out);
+/* Reads one pickle of protocol 1 to 5, up to its STOP. The values point into the reader's bytes. */
+tsr_status tsr_pickle_read(tsr_reader *reader, tsr_pickle *out);
 
 /* Needed after any tsr_pickle_read, even a failed one. */
 void tsr_pickle_free(tsr_pickle *pickle);

@@ -76,8 +76,8 @@ static tsr_status read_pickle_member(const archive *in, tsr_text name, const cha
         return TSR_FAIL(in->err, TSR_ERR_LIMIT, "member '%s' inflates to %" PRIu64 " bytes, over the limit of %zu",
                         member->name, member->size, DEFLATED_PICKLE_LIMIT);
     TSR_TRY(tsr_zip_load(member, in->err));
-    tsr_cursor cursor = tsr_cursor_over(member->data, member->size, in->err);
-    TSR_TRY(tsr_zip_name_failure(member, tsr_pickle_read(&cursor, &out->pickle), in->err));
+    tsr_reader reader = tsr_reader_over(member->data, member->size, in->err);
+    TSR_TRY(tsr_zip_name_failure(member, tsr_pickle_read(&reader, &out->pickle), in->err));
     TSR_TRY(tsr_zip_name_failure(member, tsr_storages_collect(out), in->err));
     for (size_t i = 0; i < out->storage_count; i++)
         TSR_TRY(locate_storage(in, prefix, &out->storages[i]));
@@ -115,52 +115,52 @@ static bool is_tar(const tsr_file *file) {
 }
 
 /* Skips the magic number, the version and a description of the writer's system. */
-static tsr_status skip_preamble(tsr_cursor *cursor) {
+static tsr_status skip_preamble(tsr_reader *reader) {
     for (unsigned i = 0; i < 3; i++) {
-        uint64_t offset = tsr_cursor_offset(cursor);
+        uint64_t offset = tsr_reader_offset(reader);
         tsr_pickle pickle;
-        tsr_status status = tsr_pickle_read(cursor, &pickle);
+        tsr_status status = tsr_pickle_read(reader, &pickle);
         tsr_py root = pickle.root;
         tsr_pickle_free(&pickle);
         TSR_TRY(status);
         if (i == 1 && (root.kind != TSR_PY_INT || root.integer != LEGACY_VERSION))
-            return TSR_FAIL_AT(cursor->err, TSR_ERR_UNSUPPORTED, "the version", offset, "is not %d", LEGACY_VERSION);
+            return TSR_FAIL_AT(reader->err, TSR_ERR_UNSUPPORTED, "the version", offset, "is not %d", LEGACY_VERSION);
     }
     return TSR_OK;
 }
 
-static tsr_status read_storages(tsr_cursor *cursor, tsr_py keys, tsr_checkpoint *checkpoint) {
+static tsr_status read_storages(tsr_reader *reader, tsr_py keys, tsr_checkpoint *checkpoint) {
     for (size_t i = 0; i < tsr_py_length(keys); i++) {
-        uint64_t offset = tsr_cursor_offset(cursor), count = 0;
+        uint64_t offset = tsr_reader_offset(reader), count = 0;
         tsr_storage *storage = tsr_storage_find(checkpoint, tsr_py_item(keys, i));
         if (!storage)
-            return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "the storage", offset, "is one that nothing refers to");
-        TSR_TRY(tsr_read_u64(cursor, "a storage's length", &count));
+            return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "the storage", offset, "is one that nothing refers to");
+        TSR_TRY(tsr_read_u64(reader, "a storage's length", &count));
         if (count != storage->id.size / storage->id.element_size)
-            return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "a storage's length", offset,
+            return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "a storage's length", offset,
                                "is %" PRIu64 ", expected %" PRIu64, count, storage->id.size / storage->id.element_size);
-        TSR_TRY(tsr_read_bytes(cursor, "a storage", storage->id.size, &storage->data));
+        TSR_TRY(tsr_read_bytes(reader, "a storage", storage->id.size, &storage->data));
     }
     for (size_t i = 0; i < checkpoint->storage_count; i++)
         if (!checkpoint->storages[i].data)
-            return TSR_FAIL(cursor->err, TSR_ERR_FORMAT, "the pickle refers to storage '%.*s', which the file lacks",
+            return TSR_FAIL(reader->err, TSR_ERR_FORMAT, "the pickle refers to storage '%.*s', which the file lacks",
                             TSR_SHOW_TEXT(checkpoint->storages[i].id.key));
     return TSR_OK;
 }
 
 static tsr_status read_legacy(const tsr_file *file, tsr_checkpoint *checkpoint) {
-    tsr_cursor cursor = tsr_cursor_over(file->data, file->size, checkpoint->err);
-    TSR_TRY(skip_preamble(&cursor));
-    TSR_TRY(tsr_pickle_read(&cursor, &checkpoint->pickle));
+    tsr_reader reader = tsr_reader_over(file->data, file->size, checkpoint->err);
+    TSR_TRY(skip_preamble(&reader));
+    TSR_TRY(tsr_pickle_read(&reader, &checkpoint->pickle));
     TSR_TRY(tsr_storages_collect(checkpoint));
     tsr_pickle keys;
-    tsr_status status = tsr_pickle_read(&cursor, &keys);
+    tsr_status status = tsr_pickle_read(&reader, &keys);
     if (status == TSR_OK)
-        status = read_storages(&cursor, keys.root, checkpoint);
+        status = read_storages(&reader, keys.root, checkpoint);
     tsr_pickle_free(&keys);
     TSR_TRY(status);
-    if (tsr_cursor_left(&cursor) > 0)
-        tsr_source_remark(checkpoint->source, "ignored %zu bytes after the last storage", tsr_cursor_left(&cursor));
+    if (tsr_reader_left(&reader) > 0)
+        tsr_source_remark(checkpoint->source, "ignored %zu bytes after the last storage", tsr_reader_left(&reader));
     return tsr_checkpoint_import(checkpoint, NULL);
 }
 

@@ -15,7 +15,7 @@ static tsr_status write_axes(tsr_sink sink, const char *field, const uint64_t *a
     return tsr_json_write_numbers(sink, axes, rank, err);
 }
 
-static tsr_status write_meta(const tsr_meta *meta, tsr_sink sink, tsr_bytes *text, tsr_error *err) {
+static tsr_status write_meta(const tsr_meta *meta, tsr_sink sink, tsr_buffer *text, tsr_error *err) {
     const char *key = NULL;
     tsr_value value;
     for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++) {
@@ -46,7 +46,7 @@ tsr_status tsr_tensor_note_write(const tsr_item *item, tsr_sink sink, tsr_error 
     }
     if (item->tie)
         TSR_TRY(tsr_sink_printf(sink, err, ",\"tie\":\"%" PRIx64 "\"", item->tie));
-    tsr_bytes text = {0};
+    tsr_buffer text = {0};
     tsr_status status = write_meta(&item->meta, sink, &text, err);
     free(text.data);
     return status == TSR_OK ? tsr_sink_printf(sink, err, "}") : status;
@@ -55,33 +55,33 @@ tsr_status tsr_tensor_note_write(const tsr_item *item, tsr_sink sink, tsr_error 
 /* ---- Reading ---- */
 
 /* Walks {key: {label: text}}, and sets each key unless `source` is NULL. */
-static tsr_status walk_meta(tsr_cursor *cursor, tsr_arena *arena, tsr_bytes *storage, tsr_source *source) {
+static tsr_status walk_meta(tsr_reader *reader, tsr_arena *arena, tsr_buffer *storage, tsr_source *source) {
     for (size_t members = 0;;) {
         tsr_text key, label, text;
         tsr_value value;
-        TSR_TRY(tsr_json_next_member(cursor, "meta", arena, &members, &key));
+        TSR_TRY(tsr_json_next_member(reader, "meta", arena, &members, &key));
         if (!key.data)
             return TSR_OK;
-        TSR_TRY(tsr_json_next_member(cursor, "meta", arena, &(size_t){0}, &label));
-        TSR_TRY(tsr_json_string(cursor, "meta", arena, &text));
-        if (!label.data || !tsr_json_accept(cursor, '}'))
-            return TSR_FAIL(cursor->err, TSR_ERR_FORMAT, "the key '%.*s' needs one value", TSR_SHOW_TEXT(key));
-        TSR_TRY(tsr_value_from_text(label, text, storage, &value, cursor->err));
+        TSR_TRY(tsr_json_next_member(reader, "meta", arena, &(size_t){0}, &label));
+        TSR_TRY(tsr_json_string(reader, "meta", arena, &text));
+        if (!label.data || !tsr_json_accept(reader, '}'))
+            return TSR_FAIL(reader->err, TSR_ERR_FORMAT, "the key '%.*s' needs one value", TSR_SHOW_TEXT(key));
+        TSR_TRY(tsr_value_from_text(label, text, storage, &value, reader->err));
         if (source)
-            TSR_TRY(tsr_source_set_meta(source, TSR_META_LAST_TENSOR, key.data, key.size, &value, cursor->err));
+            TSR_TRY(tsr_source_set_meta(source, TSR_META_LAST_TENSOR, key.data, key.size, &value, reader->err));
     }
 }
 
-static tsr_status read_meta(tsr_cursor *cursor, tsr_arena *arena, tsr_source *source) {
-    tsr_bytes storage = {0};
-    tsr_status status = walk_meta(cursor, arena, &storage, source);
+static tsr_status read_meta(tsr_reader *reader, tsr_arena *arena, tsr_source *source) {
+    tsr_buffer storage = {0};
+    tsr_status status = walk_meta(reader, arena, &storage, source);
     free(storage.data);
     return status;
 }
 
 tsr_status tsr_tensor_note_add_meta(const tsr_tensor_note *note, tsr_arena *arena, tsr_source *source) {
-    tsr_cursor cursor = note->meta;
-    return cursor.base ? read_meta(&cursor, arena, source) : TSR_OK;
+    tsr_reader reader = note->meta;
+    return reader.base ? read_meta(&reader, arena, source) : TSR_OK;
 }
 
 static tsr_status read_word(tsr_text field, tsr_text word, tsr_tensor_note *note, tsr_entry *entry, tsr_error *err) {
@@ -102,7 +102,7 @@ static tsr_status read_word(tsr_text field, tsr_text word, tsr_tensor_note *note
     return TSR_OK;
 }
 
-static tsr_status read_axes(tsr_text field, tsr_cursor *cursor, tsr_tensor_note *note, tsr_entry *entry) {
+static tsr_status read_axes(tsr_text field, tsr_reader *reader, tsr_tensor_note *note, tsr_entry *entry) {
     uint64_t *axes = NULL;
     if (tsr_text_is(field, "shape")) {
         entry->shape = axes = note->shape;
@@ -112,10 +112,10 @@ static tsr_status read_axes(tsr_text field, tsr_cursor *cursor, tsr_tensor_note 
         axes = tsr_text_is(field, "offset") ? note->offset : note->global_shape;
         entry->shard = &note->shard;
     } else {
-        return TSR_FAIL(cursor->err, TSR_ERR_FORMAT, "the field '%.*s' is unknown", TSR_SHOW_TEXT(field));
+        return TSR_FAIL(reader->err, TSR_ERR_FORMAT, "the field '%.*s' is unknown", TSR_SHOW_TEXT(field));
     }
     size_t count = 0;
-    TSR_TRY(tsr_json_numbers(cursor, "the note", axes, TSR_MAX_RANK, &count));
+    TSR_TRY(tsr_json_numbers(reader, "the note", axes, TSR_MAX_RANK, &count));
     if (axes == note->shape)
         entry->rank = (uint32_t)count;
     return TSR_OK;
@@ -124,19 +124,19 @@ static tsr_status read_axes(tsr_text field, tsr_cursor *cursor, tsr_tensor_note 
 tsr_status tsr_tensor_note_read(tsr_text text, tsr_arena *arena, tsr_tensor_note *note, tsr_entry *entry,
                                 tsr_error *err) {
     *note = (tsr_tensor_note){.quant.struct_size = sizeof note->quant, .shard = {note->global_shape, note->offset}};
-    tsr_cursor cursor = tsr_cursor_over(text.data, text.size, err);
+    tsr_reader reader = tsr_reader_over(text.data, text.size, err);
     for (size_t members = 0;;) {
         tsr_text field, word;
-        TSR_TRY(tsr_json_next_member(&cursor, "the note", arena, &members, &field));
+        TSR_TRY(tsr_json_next_member(&reader, "the note", arena, &members, &field));
         if (!field.data)
-            return tsr_json_end(&cursor, "the note");
+            return tsr_json_end(&reader, "the note");
         if (tsr_text_is(field, "meta")) {
-            note->meta = cursor;
-            TSR_TRY(read_meta(&cursor, arena, NULL));
-        } else if (tsr_json_peek(&cursor) == '[') {
-            TSR_TRY(read_axes(field, &cursor, note, entry));
+            note->meta = reader;
+            TSR_TRY(read_meta(&reader, arena, NULL));
+        } else if (tsr_json_peek(&reader) == '[') {
+            TSR_TRY(read_axes(field, &reader, note, entry));
         } else {
-            TSR_TRY(tsr_json_string(&cursor, "the note", arena, &word));
+            TSR_TRY(tsr_json_string(&reader, "the note", arena, &word));
             TSR_TRY(read_word(field, word, note, entry, err));
         }
     }

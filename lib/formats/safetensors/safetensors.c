@@ -44,15 +44,15 @@ typedef struct {
 typedef struct {
     tsr_source *source;
     const tsr_file *file;
-    tsr_cursor header, data;
+    tsr_reader header, data;
     tsr_arena arena;
     slot *slots;
     pair *pairs;
     size_t slot_count, slot_capacity, pair_count, pair_capacity;
     bool slots_by_name; /* Otherwise they are in the order of their data. */
-    tsr_bytes scratch;
+    tsr_buffer scratch;
     tsr_error *err;
-} reader;
+} parser;
 
 typedef struct {
     tsr_text dtype_name;
@@ -62,32 +62,32 @@ typedef struct {
 } description;
 
 static tsr_match probe(const tsr_file *file) {
-    tsr_cursor cursor = tsr_cursor_over(file->data, tsr_min(file->size, 4 * TSR_KIB), NULL);
+    tsr_reader reader = tsr_reader_over(file->data, tsr_min(file->size, 4 * TSR_KIB), NULL);
     uint64_t size = 0;
-    bool plausible = tsr_read_u64(&cursor, "", &size) == TSR_OK && size >= 2 && size <= UINT32_MAX;
-    return plausible && tsr_json_peek(&cursor) == '{' ? TSR_MATCH_SURE : TSR_MATCH_NO;
+    bool plausible = tsr_read_u64(&reader, "", &size) == TSR_OK && size >= 2 && size <= UINT32_MAX;
+    return plausible && tsr_json_peek(&reader) == '{' ? TSR_MATCH_SURE : TSR_MATCH_NO;
 }
 
 /* ---- The header ---- */
 
-static tsr_status parse_description(reader *self, tsr_cursor *cursor, description *out) {
-    uint64_t start = tsr_cursor_offset(cursor);
+static tsr_status parse_description(parser *self, tsr_reader *reader, description *out) {
+    uint64_t start = tsr_reader_offset(reader);
     size_t offset_count = 0;
     out->dtype_name.data = NULL;
     out->rank = SIZE_MAX;
     for (size_t members = 0;;) {
         tsr_text field;
-        TSR_TRY(tsr_json_next_member(cursor, "its description", &self->arena, &members, &field));
+        TSR_TRY(tsr_json_next_member(reader, "its description", &self->arena, &members, &field));
         if (!field.data)
             break;
         if (tsr_text_is(field, "dtype"))
-            TSR_TRY(tsr_json_string(cursor, "dtype", &self->arena, &out->dtype_name));
+            TSR_TRY(tsr_json_string(reader, "dtype", &self->arena, &out->dtype_name));
         else if (tsr_text_is(field, "shape"))
-            TSR_TRY(tsr_json_numbers(cursor, "shape", out->shape, TSR_MAX_RANK, &out->rank));
+            TSR_TRY(tsr_json_numbers(reader, "shape", out->shape, TSR_MAX_RANK, &out->rank));
         else if (tsr_text_is(field, "data_offsets"))
-            TSR_TRY(tsr_json_numbers(cursor, "data_offsets", out->offsets, 2, &offset_count));
+            TSR_TRY(tsr_json_numbers(reader, "data_offsets", out->offsets, 2, &offset_count));
         else
-            TSR_TRY(tsr_json_skip(cursor, "an unknown field", NULL));
+            TSR_TRY(tsr_json_skip(reader, "an unknown field", NULL));
     }
     if (!out->dtype_name.data || out->rank == SIZE_MAX)
         return TSR_FAIL_AT(self->err, TSR_ERR_FORMAT, "its description", start, "has no %s",
@@ -119,25 +119,25 @@ static tsr_status check_size(const description *found, uint64_t start, tsr_error
     return TSR_OK;
 }
 
-static tsr_status parse_tensor(reader *self, tsr_cursor *cursor, tsr_text name) {
-    uint32_t position = (uint32_t)cursor->pos;
+static tsr_status parse_tensor(parser *self, tsr_reader *reader, tsr_text name) {
+    uint32_t position = (uint32_t)reader->pos;
     description found;
-    TSR_TRY(parse_description(self, cursor, &found));
-    TSR_TRY(check_size(&found, cursor->origin + position, self->err));
+    TSR_TRY(parse_description(self, reader, &found));
+    TSR_TRY(check_size(&found, reader->origin + position, self->err));
     TSR_TRY(tsr_reserve(&self->slots, &self->slot_capacity, self->slot_count + 1, sizeof(slot), self->err));
     self->slots[self->slot_count++] = (slot){name, found.offsets[0], found.offsets[1], position, PENDING};
     return TSR_OK;
 }
 
-static tsr_status parse_metadata(reader *self, tsr_cursor *cursor) {
-    if (tsr_json_peek(cursor) == 'n')
-        return tsr_json_skip(cursor, TSR_SAFETENSORS_METADATA, NULL);
+static tsr_status parse_metadata(parser *self, tsr_reader *reader) {
+    if (tsr_json_peek(reader) == 'n')
+        return tsr_json_skip(reader, TSR_SAFETENSORS_METADATA, NULL);
     for (size_t members = 0;;) {
         pair found;
-        TSR_TRY(tsr_json_next_member(cursor, TSR_SAFETENSORS_METADATA, &self->arena, &members, &found.key));
+        TSR_TRY(tsr_json_next_member(reader, TSR_SAFETENSORS_METADATA, &self->arena, &members, &found.key));
         if (!found.key.data)
             return TSR_OK;
-        TSR_TRY(tsr_in_context(tsr_json_string(cursor, "its value", &self->arena, &found.text), self->err,
+        TSR_TRY(tsr_in_context(tsr_json_string(reader, "its value", &self->arena, &found.text), self->err,
                                "metadata key '%.*s'", TSR_SHOW_TEXT(found.key)));
         if (self->pair_count == TSR_LIMIT_META / 64)
             return TSR_FAIL(self->err, TSR_ERR_LIMIT, "the metadata passes the limit of %zu keys", self->pair_count);
@@ -146,26 +146,26 @@ static tsr_status parse_metadata(reader *self, tsr_cursor *cursor) {
     }
 }
 
-static tsr_status parse_header(reader *self) {
-    tsr_cursor file = tsr_cursor_over(self->file->data, self->file->size, self->err);
+static tsr_status parse_header(parser *self) {
+    tsr_reader file = tsr_reader_over(self->file->data, self->file->size, self->err);
     uint64_t size = 0;
     TSR_TRY(tsr_read_u64(&file, "the header's size", &size));
     if (size > TSR_SAFETENSORS_MAX_HEADER)
         return TSR_FAIL_AT(self->err, size > UINT32_MAX ? TSR_ERR_FORMAT : TSR_ERR_LIMIT, "the header's size", 0,
                            "is %" PRIu64 ", over the limit of %d", size, TSR_SAFETENSORS_MAX_HEADER);
-    TSR_TRY(tsr_read_cursor(&file, "the header", size, &self->header));
-    TSR_TRY(tsr_read_cursor(&file, "the data", tsr_cursor_left(&file), &self->data));
+    TSR_TRY(tsr_read_part(&file, "the header", size, &self->header));
+    TSR_TRY(tsr_read_part(&file, "the data", tsr_reader_left(&file), &self->data));
 
-    tsr_cursor cursor = self->header;
+    tsr_reader reader = self->header;
     for (size_t members = 0;;) {
         tsr_text name;
-        TSR_TRY(tsr_json_next_member(&cursor, "the header", &self->arena, &members, &name));
+        TSR_TRY(tsr_json_next_member(&reader, "the header", &self->arena, &members, &name));
         if (!name.data)
-            return tsr_json_end(&cursor, "the header");
+            return tsr_json_end(&reader, "the header");
         if (tsr_text_is(name, TSR_SAFETENSORS_METADATA))
-            TSR_TRY(parse_metadata(self, &cursor));
+            TSR_TRY(parse_metadata(self, &reader));
         else
-            TSR_TRY(tsr_in_context(parse_tensor(self, &cursor, name), self->err, "tensor '%.*s'", TSR_SHOW_TEXT(name)));
+            TSR_TRY(tsr_in_context(parse_tensor(self, &reader, name), self->err, "tensor '%.*s'", TSR_SHOW_TEXT(name)));
     }
 }
 
@@ -175,7 +175,7 @@ static int compare_ranges(const void *left, const void *right) {
 }
 
 /* The tensors must cover the data exactly, which is what catches a download that was cut short or resumed badly. */
-static tsr_status check_tiling(reader *self) {
+static tsr_status check_tiling(parser *self) {
     tsr_sort(self->slots, self->slot_count, sizeof(slot), compare_ranges);
     uint64_t end = 0, origin = self->data.origin;
     for (size_t i = 0; i < self->slot_count; i++) {
@@ -203,10 +203,10 @@ static tsr_status check_tiling(reader *self) {
 
 /* ---- Tensors ---- */
 
-static tsr_status describe(reader *self, const slot *tensor, description *found, tsr_entry *entry) {
-    tsr_cursor cursor = self->header;
-    cursor.pos = tensor->position;
-    TSR_TRY(parse_description(self, &cursor, found));
+static tsr_status describe(parser *self, const slot *tensor, description *found, tsr_entry *entry) {
+    tsr_reader reader = self->header;
+    reader.pos = tensor->position;
+    TSR_TRY(parse_description(self, &reader, found));
     *entry = (tsr_entry){.name = tensor->name.data,
                          .name_size = tensor->name.size,
                          .dtype = found->dtype ? found->dtype->dtype : TSR_DTYPE_LIMIT,
@@ -217,7 +217,7 @@ static tsr_status describe(reader *self, const slot *tensor, description *found,
     return TSR_OK;
 }
 
-static tsr_status add_plain(reader *self, const slot *tensor) {
+static tsr_status add_plain(parser *self, const slot *tensor) {
     description found;
     tsr_entry entry;
     TSR_TRY(describe(self, tensor, &found, &entry));
@@ -229,18 +229,18 @@ static tsr_status add_plain(reader *self, const slot *tensor) {
 }
 
 /* Finds the slot or pair called `first` and then `second`, or gives NULL. */
-static tsr_status find(reader *self, void *items, size_t count, size_t item_size, tsr_text first, tsr_text second,
+static tsr_status find(parser *self, void *items, size_t count, size_t item_size, tsr_text first, tsr_text second,
                        void *out) {
     self->scratch.size = 0;
-    TSR_TRY(tsr_bytes_append(&self->scratch, first.data, first.size, self->err));
-    TSR_TRY(tsr_bytes_append(&self->scratch, second.data, second.size, self->err));
+    TSR_TRY(tsr_buffer_append(&self->scratch, first.data, first.size, self->err));
+    TSR_TRY(tsr_buffer_append(&self->scratch, second.data, second.size, self->err));
     tsr_text wanted = {self->scratch.data, self->scratch.size};
     void *found = count > 0 ? bsearch(&wanted, items, count, item_size, tsr_compare_texts) : NULL;
     memcpy(out, (const void *)&found, sizeof found);
     return TSR_OK;
 }
 
-static tsr_status find_slot(reader *self, tsr_text name, const char *suffix, slot **out) {
+static tsr_status find_slot(parser *self, tsr_text name, const char *suffix, slot **out) {
     if (!self->slots_by_name) /* Only a file with notes pays for this. */
         tsr_sort(self->slots, self->slot_count, sizeof(slot), tsr_compare_texts);
     self->slots_by_name = true;
@@ -250,7 +250,7 @@ static tsr_status find_slot(reader *self, tsr_text name, const char *suffix, slo
     return TSR_OK;
 }
 
-static tsr_status find_parameters(reader *self, tsr_text name, const char *suffix, slot **found, tsr_dtype *dtype,
+static tsr_status find_parameters(parser *self, tsr_text name, const char *suffix, slot **found, tsr_dtype *dtype,
                                   const void **data, uint64_t *count) {
     description described;
     tsr_entry entry;
@@ -270,7 +270,7 @@ typedef struct {
     slot *parts[3]; /* The tensor, and perhaps its scales and zero points. */
 } noted_tensor;
 
-static tsr_status restore(reader *self, tsr_text name, tsr_text text, noted_tensor *out) {
+static tsr_status restore(parser *self, tsr_text name, tsr_text text, noted_tensor *out) {
     tsr_entry *entry = &out->entry;
     tsr_quant *quant = &out->note.quant;
     TSR_TRY(find_slot(self, name, "", &out->parts[0]));
@@ -301,7 +301,7 @@ static tsr_status restore(reader *self, tsr_text name, tsr_text text, noted_tens
 }
 
 /* Other tools carry metadata along while they change tensors, so a note that no longer fits is no error. */
-static tsr_status ignore_note(reader *self, const pair *note, tsr_status status) {
+static tsr_status ignore_note(parser *self, const pair *note, tsr_status status) {
     if (status == TSR_ERR_MEMORY)
         return status;
     tsr_source_remark(self->source, "%s: ignored the metadata key '%.*s', which does not fit the file: %s",
@@ -309,7 +309,7 @@ static tsr_status ignore_note(reader *self, const pair *note, tsr_status status)
     return TSR_OK;
 }
 
-static tsr_status add_noted(reader *self, const pair *note, tsr_text name) {
+static tsr_status add_noted(parser *self, const pair *note, tsr_text name) {
     noted_tensor tensor = {0};
     tsr_status status = restore(self, name, note->text, &tensor);
     if (status != TSR_OK)
@@ -324,7 +324,7 @@ static tsr_status add_noted(reader *self, const pair *note, tsr_text name) {
 
 /* ---- Metadata ---- */
 
-static tsr_status add_key(reader *self, const pair *item) {
+static tsr_status add_key(parser *self, const pair *item) {
     const pair *label = NULL;
     TSR_TRY(
         find(self, self->pairs, self->pair_count, sizeof(pair), tsr_text_of(TSR_NOTE_TYPE), item->key, (void *)&label));
@@ -341,7 +341,7 @@ static tsr_status add_key(reader *self, const pair *item) {
     return tsr_source_set_meta(self->source, TSR_META_COLLECTION, item->key.data, item->key.size, &value, self->err);
 }
 
-static tsr_status read_all(reader *self) {
+static tsr_status read_all(parser *self) {
     TSR_TRY(parse_header(self));
     TSR_TRY(check_tiling(self));
     tsr_sort(self->pairs, self->pair_count, sizeof(pair), tsr_compare_texts);
@@ -359,7 +359,7 @@ static tsr_status read_all(reader *self) {
 }
 
 static tsr_status read_file(tsr_source *source, const tsr_file *file, tsr_error *err) {
-    reader self = {.source = source, .file = file, .err = err};
+    parser self = {.source = source, .file = file, .err = err};
     tsr_status status = read_all(&self);
     tsr_arena_free(&self.arena);
     free(self.slots);

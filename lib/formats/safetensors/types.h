@@ -2,8 +2,8 @@
  *
  * A file is a u64 size, a JSON header of that size, and the tensors' bytes. What the format cannot say goes into notes
  * in its string metadata, which other readers ignore; docs/formats.md describes them. */
-#ifndef TSR_SAFETENSORS_H
-#define TSR_SAFETENSORS_H
+#ifndef TSR_SAFETENSORS_TYPES_H
+#define TSR_SAFETENSORS_TYPES_H
 
 #include "formats/format.h"
 #include "formats/syntax/value_text.h"
@@ -39,7 +39,7 @@ typedef struct {
     tsr_quant quant;
     tsr_shard shard;
     uint64_t shape[TSR_MAX_RANK], block[TSR_MAX_RANK], global_shape[TSR_MAX_RANK], offset[TSR_MAX_RANK];
-    tsr_cursor meta; /* At its metadata, if `base` is set. */
+    tsr_reader meta; /* At its metadata, if `base` is set. */
 } tsr_tensor_note;
 
 /* Amends `entry`, leaving its scales and zero points for the caller to find. Returns TSR_ERR_FORMAT. */

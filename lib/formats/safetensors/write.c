@@ -63,16 +63,16 @@ typedef struct {
     uint64_t total_size;
     bool has_notes;
 
-    tsr_output *output;
+    tsr_staged_file *output;
     size_t members, keys; /* Written so far: of the header, and of its metadata. */
-    tsr_bytes key, text;
+    tsr_buffer key, text;
     tsr_error *err;
 } writer;
 
 static tsr_status join(writer *self, const char *first, const char *second) {
     self->key.size = 0;
-    TSR_TRY(tsr_bytes_append(&self->key, first, strlen(first), self->err));
-    return tsr_bytes_append(&self->key, second, strlen(second), self->err);
+    TSR_TRY(tsr_buffer_append(&self->key, first, strlen(first), self->err));
+    return tsr_buffer_append(&self->key, second, strlen(second), self->err);
 }
 
 static tsr_status plan_piece(writer *self, size_t index, const tsr_item *item, part which) {
@@ -142,11 +142,11 @@ static tsr_status plan(writer *self) {
 /* ---- One file ---- */
 
 static tsr_status write_pair(writer *self, const char *prefix, const char *key, const char *text, size_t size) {
-    tsr_sink sink = tsr_output_sink(self->output);
+    tsr_sink sink = tsr_staged_sink(self->output);
     TSR_TRY(tsr_sink_printf(sink, self->err, "%s", self->keys++ ? "," : "\"" TSR_SAFETENSORS_METADATA "\":{"));
     TSR_TRY(join(self, prefix, key));
     TSR_TRY(tsr_json_write_string(sink, self->key.data, self->key.size, self->err));
-    TSR_TRY(tsr_output_write(self->output, ":", 1, self->err));
+    TSR_TRY(tsr_staged_write(self->output, ":", 1, self->err));
     return tsr_json_write_string(sink, text, size, self->err);
 }
 
@@ -180,11 +180,11 @@ static tsr_status write_metadata(writer *self, const piece *pieces, size_t count
             continue;
         TSR_TRY(tsr_export_item(self->job, pieces[i].item, &item, self->err));
         self->text.size = 0;
-        TSR_TRY(tsr_tensor_note_write(item, tsr_bytes_sink(&self->text), self->err));
+        TSR_TRY(tsr_tensor_note_write(item, tsr_buffer_sink(&self->text), self->err));
         TSR_TRY(write_pair(self, TSR_NOTE_TENSOR, item->name, self->text.data, self->text.size));
     }
     self->members = self->keys > 0;
-    return tsr_output_write(self->output, "}", self->members, self->err);
+    return tsr_staged_write(self->output, "}", self->members, self->err);
 }
 
 /* Parameters have the shape of their grid of blocks, so that other tools can broadcast them. */
@@ -200,12 +200,12 @@ static uint32_t shape_of(const piece *planned, const tsr_tensor *tensor, uint64_
 }
 
 static tsr_status write_description(writer *self, const piece *planned, uint64_t offset) {
-    tsr_sink sink = tsr_output_sink(self->output);
+    tsr_sink sink = tsr_staged_sink(self->output);
     const tsr_item *item = NULL;
     uint64_t shape[TSR_MAX_RANK];
     TSR_TRY(tsr_export_item(self->job, planned->item, &item, self->err));
     TSR_TRY(join(self, item->name, suffixes[planned->part]));
-    TSR_TRY(tsr_output_write(self->output, ",", self->members++ > 0, self->err));
+    TSR_TRY(tsr_staged_write(self->output, ",", self->members++ > 0, self->err));
     TSR_TRY(tsr_json_write_string(sink, self->key.data, self->key.size, self->err));
     TSR_TRY(
         tsr_sink_printf(sink, self->err, ":{\"dtype\":\"%s\",\"shape\":", tsr_safetensors_dtypes[planned->row].name));
@@ -216,18 +216,18 @@ static tsr_status write_description(writer *self, const piece *planned, uint64_t
 
 static tsr_status write_header(writer *self, const piece *pieces, size_t count) {
     uint64_t size = 0, offset = 0;
-    TSR_TRY(tsr_output_write(self->output, &size, sizeof size, self->err));
-    TSR_TRY(tsr_output_write(self->output, "{", 1, self->err));
+    TSR_TRY(tsr_staged_write(self->output, &size, sizeof size, self->err));
+    TSR_TRY(tsr_staged_write(self->output, "{", 1, self->err));
     TSR_TRY(write_metadata(self, pieces, count));
     for (size_t i = 0; i < count; offset += pieces[i++].size)
         TSR_TRY(write_description(self, &pieces[i], offset));
-    TSR_TRY(tsr_output_write(self->output, "}       ", sizeof size - tsr_output_size(self->output) % 8, self->err));
-    size = tsr_output_size(self->output) - sizeof size;
+    TSR_TRY(tsr_staged_write(self->output, "}       ", sizeof size - tsr_staged_size(self->output) % 8, self->err));
+    size = tsr_staged_size(self->output) - sizeof size;
     if (size > TSR_SAFETENSORS_MAX_HEADER)
         return TSR_FAIL(self->err, TSR_ERR_LIMIT,
                         "the header would have %" PRIu64 " bytes, and safetensors allows %d; --shard-size splits it",
                         size, TSR_SAFETENSORS_MAX_HEADER);
-    return tsr_output_patch(self->output, 0, &size, sizeof size, self->err);
+    return tsr_staged_patch(self->output, 0, &size, sizeof size, self->err);
 }
 
 static tsr_status write_file(writer *self, const char *name, const piece *pieces, size_t count) {
@@ -238,12 +238,12 @@ static tsr_status write_file(writer *self, const char *name, const piece *pieces
         TSR_TRY(tsr_export_item(self->job, pieces[i].item, &item, self->err));
         const tsr_quant *quant = item->tensor->quant;
         if (pieces[i].part == PART_VALUES)
-            TSR_TRY(tsr_export_payload(self->job, tsr_output_sink(self->output), self->err));
+            TSR_TRY(tsr_export_payload(self->job, tsr_staged_sink(self->output), self->err));
         else
-            TSR_TRY(tsr_output_write(self->output, pieces[i].part == PART_SCALES ? quant->scales : quant->zero_points,
+            TSR_TRY(tsr_staged_write(self->output, pieces[i].part == PART_SCALES ? quant->scales : quant->zero_points,
                                      pieces[i].size, self->err));
     }
-    return tsr_output_finish(self->output, self->err);
+    return tsr_staged_finish(self->output, self->err);
 }
 
 /* ---- Shards ---- */
@@ -266,7 +266,7 @@ static tsr_status write_index(writer *self) {
         return TSR_FAIL(self->err, TSR_ERR_ARGUMENT, "an index cannot name files whose names are not UTF-8");
     TSR_TRY(join(self, self->job->file_name, ".index.json"));
     TSR_TRY(tsr_export_create(self->job, self->key.data, &self->output, self->err));
-    tsr_sink sink = tsr_output_sink(self->output);
+    tsr_sink sink = tsr_staged_sink(self->output);
     TSR_TRY(tsr_sink_printf(sink, self->err,
                             "{\n  \"metadata\": {\n    \"total_size\": %" PRIu64 "\n  },\n  \"weight_map\": {",
                             self->total_size));
@@ -277,7 +277,7 @@ static tsr_status write_index(writer *self) {
         TSR_TRY(join(self, item->name, suffixes[self->pieces[i].part]));
         TSR_TRY(tsr_sink_printf(sink, self->err, "%s\n    ", i ? "," : ""));
         TSR_TRY(tsr_json_write_string(sink, self->key.data, self->key.size, self->err));
-        TSR_TRY(tsr_output_write(self->output, ": ", 2, self->err));
+        TSR_TRY(tsr_staged_write(self->output, ": ", 2, self->err));
         TSR_TRY(tsr_json_write_string(sink, shard.text, strlen(shard.text), self->err));
     }
     TSR_TRY(tsr_sink_printf(sink, self->err, "\n  }\n}\n"));

@@ -70,39 +70,39 @@ static const struct cbor_callbacks callbacks = {
     .indef_break = on_other,
 };
 
-static bool at_break(const tsr_cursor *cursor) {
-    return tsr_cursor_left(cursor) > 0 && cursor->base[cursor->pos] == BREAK;
+static bool at_break(const tsr_reader *reader) {
+    return tsr_reader_left(reader) > 0 && reader->base[reader->pos] == BREAK;
 }
 
-tsr_status tsr_cbor_next(tsr_cursor *cursor, const char *field, tsr_cbor_item *out) {
-    *out = (tsr_cbor_item){.offset = tsr_cursor_offset(cursor)};
+tsr_status tsr_cbor_next(tsr_reader *reader, const char *field, tsr_cbor_item *out) {
+    *out = (tsr_cbor_item){.offset = tsr_reader_offset(reader)};
     struct cbor_decoder_result result = {.status = CBOR_DECODER_NEDATA};
-    if (tsr_cursor_left(cursor) > 0)
-        result = cbor_stream_decode(cursor->base + cursor->pos, tsr_cursor_left(cursor), &callbacks, out);
-    if (result.status == CBOR_DECODER_NEDATA || out->text.size > tsr_cursor_left(cursor))
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_TRUNCATED, field, out->offset, "runs past the end of the manifest");
-    if (result.status != CBOR_DECODER_FINISHED || at_break(cursor))
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, out->offset, "is not valid CBOR");
-    return tsr_cursor_skip(cursor, field, result.read);
+    if (tsr_reader_left(reader) > 0)
+        result = cbor_stream_decode(reader->base + reader->pos, tsr_reader_left(reader), &callbacks, out);
+    if (result.status == CBOR_DECODER_NEDATA || out->text.size > tsr_reader_left(reader))
+        return TSR_FAIL_AT(reader->err, TSR_ERR_TRUNCATED, field, out->offset, "runs past the end of the manifest");
+    if (result.status != CBOR_DECODER_FINISHED || at_break(reader))
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, out->offset, "is not valid CBOR");
+    return tsr_reader_skip(reader, field, result.read);
 }
 
-tsr_status tsr_cbor_expect(tsr_cursor *cursor, const char *field, tsr_cbor_kind kind, tsr_cbor_item *out) {
+tsr_status tsr_cbor_expect(tsr_reader *reader, const char *field, tsr_cbor_kind kind, tsr_cbor_item *out) {
     static const char *const names[] = {
         [TSR_CBOR_OTHER] = "undefined", [TSR_CBOR_UNSIGNED] = "a number", [TSR_CBOR_NEGATIVE] = "negative",
         [TSR_CBOR_BYTES] = "bytes",     [TSR_CBOR_TEXT] = "text",         [TSR_CBOR_CHUNKS] = "a string in chunks",
         [TSR_CBOR_ARRAY] = "an array",  [TSR_CBOR_MAP] = "a map",         [TSR_CBOR_TAG] = "a tag",
         [TSR_CBOR_FLOAT] = "a float",   [TSR_CBOR_BOOL] = "a bool",       [TSR_CBOR_NULL] = "null"};
-    TSR_TRY(tsr_cbor_next(cursor, field, out));
+    TSR_TRY(tsr_cbor_next(reader, field, out));
     if (out->kind != kind)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, out->offset, "is %s, expected %s", names[out->kind],
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, out->offset, "is %s, expected %s", names[out->kind],
                            names[kind]);
     return TSR_OK;
 }
 
-bool tsr_cbor_more(tsr_cursor *cursor, tsr_cbor_item *container) {
+bool tsr_cbor_more(tsr_reader *reader, tsr_cbor_item *container) {
     if (container->indefinite) {
-        bool ends = at_break(cursor);
-        cursor->pos += ends;
+        bool ends = at_break(reader);
+        reader->pos += ends;
         return !ends;
     }
     if (container->value == 0)
@@ -111,43 +111,43 @@ bool tsr_cbor_more(tsr_cursor *cursor, tsr_cbor_item *container) {
     return true;
 }
 
-static tsr_status skip(tsr_cursor *cursor, const char *field, unsigned depth) {
+static tsr_status skip(tsr_reader *reader, const char *field, unsigned depth) {
     tsr_cbor_item item;
-    TSR_TRY(tsr_cbor_next(cursor, field, &item));
+    TSR_TRY(tsr_cbor_next(reader, field, &item));
     if (depth > TSR_LIMIT_DEPTH)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, field, item.offset, "is nested more than %d deep",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, field, item.offset, "is nested more than %d deep",
                            TSR_LIMIT_DEPTH);
     if (item.kind == TSR_CBOR_TAG)
-        return skip(cursor, field, depth + 1);
+        return skip(reader, field, depth + 1);
     bool holds_items = item.indefinite || item.kind == TSR_CBOR_ARRAY || item.kind == TSR_CBOR_MAP;
-    while (holds_items && tsr_cbor_more(cursor, &item)) {
-        TSR_TRY(skip(cursor, field, depth + 1));
+    while (holds_items && tsr_cbor_more(reader, &item)) {
+        TSR_TRY(skip(reader, field, depth + 1));
         if (item.kind == TSR_CBOR_MAP)
-            TSR_TRY(skip(cursor, field, depth + 1));
+            TSR_TRY(skip(reader, field, depth + 1));
     }
     return TSR_OK;
 }
 
-tsr_status tsr_cbor_take(tsr_cursor *cursor, const char *field, tsr_cursor *out) {
-    tsr_cursor ahead = *cursor;
+tsr_status tsr_cbor_take(tsr_reader *reader, const char *field, tsr_reader *out) {
+    tsr_reader ahead = *reader;
     TSR_TRY(skip(&ahead, field, 0));
-    return tsr_read_cursor(cursor, field, ahead.pos - cursor->pos, out);
+    return tsr_read_part(reader, field, ahead.pos - reader->pos, out);
 }
 
-tsr_status tsr_cbor_entry(tsr_cursor *cursor, const char *field, tsr_text *key, tsr_cursor *value) {
+tsr_status tsr_cbor_entry(tsr_reader *reader, const char *field, tsr_text *key, tsr_reader *value) {
     tsr_cbor_item item;
-    TSR_TRY(tsr_cbor_expect(cursor, "key", TSR_CBOR_TEXT, &item));
+    TSR_TRY(tsr_cbor_expect(reader, "key", TSR_CBOR_TEXT, &item));
     *key = item.text;
-    return tsr_cbor_take(cursor, field, value);
+    return tsr_cbor_take(reader, field, value);
 }
 
-tsr_status tsr_cbor_members(tsr_cursor map, const char *field, tsr_cbor_member *const *members, size_t count) {
+tsr_status tsr_cbor_members(tsr_reader map, const char *field, tsr_cbor_member *const *members, size_t count) {
     for (size_t i = 0; i < count; i++)
-        members[i]->at = (tsr_cursor){.origin = tsr_cursor_offset(&map), .err = map.err};
+        members[i]->at = (tsr_reader){.origin = tsr_reader_offset(&map), .err = map.err};
     tsr_cbor_item head, key;
     TSR_TRY(tsr_cbor_expect(&map, field, TSR_CBOR_MAP, &head));
     while (tsr_cbor_more(&map, &head)) {
-        tsr_cursor key_bytes, value;
+        tsr_reader key_bytes, value;
         TSR_TRY(tsr_cbor_take(&map, field, &key_bytes));
         TSR_TRY(tsr_cbor_next(&key_bytes, field, &key));
         TSR_TRY(tsr_cbor_take(&map, field, &value));

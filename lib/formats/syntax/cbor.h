@@ -1,6 +1,6 @@
 /* CBOR, one item at a time, over libcbor's streaming decoder. A tree would cost many times the manifest's size. */
-#ifndef TSR_CBOR_ITEMS_H
-#define TSR_CBOR_ITEMS_H
+#ifndef TSR_SYNTAX_CBOR_H
+#define TSR_SYNTAX_CBOR_H
 
 #include "formats/import/parts.h"
 #include "formats/syntax/reader.h"
@@ -30,28 +30,28 @@ typedef struct {
     tsr_text text;
 } tsr_cbor_item;
 
-tsr_status tsr_cbor_next(tsr_cursor *cursor, const char *field, tsr_cbor_item *out);
-tsr_status tsr_cbor_expect(tsr_cursor *cursor, const char *field, tsr_cbor_kind kind, tsr_cbor_item *out);
+tsr_status tsr_cbor_next(tsr_reader *reader, const char *field, tsr_cbor_item *out);
+tsr_status tsr_cbor_expect(tsr_reader *reader, const char *field, tsr_cbor_kind kind, tsr_cbor_item *out);
 
 /* Whether a container has another entry, which the caller then reads. */
-bool tsr_cbor_more(tsr_cursor *cursor, tsr_cbor_item *container);
+bool tsr_cbor_more(tsr_reader *reader, tsr_cbor_item *container);
 
-/* Takes the next item, with all that it holds, as a cursor of its own. */
-tsr_status tsr_cbor_take(tsr_cursor *cursor, const char *field, tsr_cursor *out);
+/* Takes the next item, with all that it holds, as a reader of its own. */
+tsr_status tsr_cbor_take(tsr_reader *reader, const char *field, tsr_reader *out);
 
 /* Takes the next entry of a map whose keys are text. */
-tsr_status tsr_cbor_entry(tsr_cursor *cursor, const char *field, tsr_text *key, tsr_cursor *value);
+tsr_status tsr_cbor_entry(tsr_reader *reader, const char *field, tsr_text *key, tsr_reader *value);
 
-/* The value of one key of a map. Its cursor has a size of 0 if the key is absent. */
+/* The value of one key of a map. Its reader has a size of 0 if the key is absent. */
 typedef struct {
     const char *key;
-    tsr_cursor at;
+    tsr_reader at;
 } tsr_cbor_member;
 
 /* Finds the members' keys in a map, and passes over any others. */
-tsr_status tsr_cbor_members(tsr_cursor map, const char *field, tsr_cbor_member *const *members, size_t count);
+tsr_status tsr_cbor_members(tsr_reader map, const char *field, tsr_cbor_member *const *members, size_t count);
 
-/* Reads a member's head, which must be there and of that kind, and moves its cursor past it. */
+/* Reads a member's head, which must be there and of that kind, and moves its reader past it. */
 tsr_status tsr_cbor_open(tsr_cbor_member *member, tsr_cbor_kind kind, tsr_cbor_item *out);
 tsr_status tsr_cbor_number(tsr_cbor_member member, uint64_t *out);
 tsr_status tsr_cbor_text(tsr_cbor_member member, tsr_text *out);

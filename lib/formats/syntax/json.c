@@ -4,124 +4,124 @@
 
 #define MOST_IN_A_TREE TSR_MIB /* Jansson's nodes take some forty times the room of their text. */
 
-int tsr_json_peek(tsr_cursor *cursor) {
-    for (; cursor->pos < cursor->size; cursor->pos++) {
-        uint8_t byte = cursor->base[cursor->pos];
+int tsr_json_peek(tsr_reader *reader) {
+    for (; reader->pos < reader->size; reader->pos++) {
+        uint8_t byte = reader->base[reader->pos];
         if (byte != ' ' && byte != '\n' && byte != '\r' && byte != '\t')
             return byte;
     }
     return -1;
 }
 
-static tsr_status unexpected(tsr_cursor *cursor, const char *field, const char *expected) {
-    int found = tsr_json_peek(cursor);
-    uint64_t offset = tsr_cursor_offset(cursor);
+static tsr_status unexpected(tsr_reader *reader, const char *field, const char *expected) {
+    int found = tsr_json_peek(reader);
+    uint64_t offset = tsr_reader_offset(reader);
     if (found < 0)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, offset, "ends early: expected %s", expected);
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, offset, "ends early: expected %s", expected);
     if (found < ' ' || found > '~')
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, offset, "has the byte 0x%02x, expected %s", found,
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, offset, "has the byte 0x%02x, expected %s", found,
                            expected);
-    return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, offset, "has '%c', expected %s", found, expected);
+    return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, offset, "has '%c', expected %s", found, expected);
 }
 
-bool tsr_json_accept(tsr_cursor *cursor, char symbol) {
-    bool found = tsr_json_peek(cursor) == symbol;
-    cursor->pos += found;
+bool tsr_json_accept(tsr_reader *reader, char symbol) {
+    bool found = tsr_json_peek(reader) == symbol;
+    reader->pos += found;
     return found;
 }
 
-static tsr_status decode(tsr_cursor *cursor, const char *field, size_t limit, json_t **out) {
-    size_t size = tsr_min(tsr_cursor_left(cursor), limit);
+static tsr_status decode(tsr_reader *reader, const char *field, size_t limit, json_t **out) {
+    size_t size = tsr_min(tsr_reader_left(reader), limit);
     json_error_t error;
-    *out = json_loadb((const char *)cursor->base + cursor->pos, size,
+    *out = json_loadb((const char *)reader->base + reader->pos, size,
                       JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
     if (*out) {
-        cursor->pos += (size_t)error.position;
+        reader->pos += (size_t)error.position;
         return TSR_OK;
     }
     if (error.text[0] == '\0' || json_error_code(&error) == json_error_out_of_memory)
-        return tsr_out_of_memory(cursor->err);
+        return tsr_out_of_memory(reader->err);
     if ((size_t)error.position == limit)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, field, tsr_cursor_offset(cursor),
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, field, tsr_reader_offset(reader),
                            "is longer than the limit of %zu bytes", limit);
-    return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, tsr_cursor_offset(cursor), "is not valid JSON: %s",
+    return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, tsr_reader_offset(reader), "is not valid JSON: %s",
                        error.text);
 }
 
-tsr_status tsr_json_string(tsr_cursor *cursor, const char *field, tsr_arena *arena, tsr_text *out) {
-    if (tsr_json_peek(cursor) != '"')
-        return unexpected(cursor, field, "a string");
-    const uint8_t *start = cursor->base + cursor->pos + 1;
-    size_t size = 0, most = tsr_cursor_left(cursor) - 1;
+tsr_status tsr_json_string(tsr_reader *reader, const char *field, tsr_arena *arena, tsr_text *out) {
+    if (tsr_json_peek(reader) != '"')
+        return unexpected(reader, field, "a string");
+    const uint8_t *start = reader->base + reader->pos + 1;
+    size_t size = 0, most = tsr_reader_left(reader) - 1;
     while (size < most && start[size] >= ' ' && start[size] != '"' && start[size] != '\\')
         size++;
     if (size < most && start[size] == '"' && tsr_is_utf8((const char *)start, size)) {
         *out = (tsr_text){size > 0 ? (const char *)start : "", size};
-        cursor->pos += size + 2;
+        reader->pos += size + 2;
         return TSR_OK;
     }
     json_t *string = NULL;
-    TSR_TRY(decode(cursor, field, INT32_MAX, &string));
+    TSR_TRY(decode(reader, field, INT32_MAX, &string));
     out->size = json_string_length(string);
     out->data = tsr_arena_copy(arena, json_string_value(string), out->size);
     json_decref(string);
-    return out->data ? TSR_OK : tsr_out_of_memory(cursor->err);
+    return out->data ? TSR_OK : tsr_out_of_memory(reader->err);
 }
 
-tsr_status tsr_json_next_member(tsr_cursor *cursor, const char *field, tsr_arena *arena, size_t *count, tsr_text *key) {
+tsr_status tsr_json_next_member(tsr_reader *reader, const char *field, tsr_arena *arena, size_t *count, tsr_text *key) {
     *key = (tsr_text){0};
-    if (*count == 0 && !tsr_json_accept(cursor, '{'))
-        return unexpected(cursor, field, "an object");
-    if (tsr_json_accept(cursor, '}'))
+    if (*count == 0 && !tsr_json_accept(reader, '{'))
+        return unexpected(reader, field, "an object");
+    if (tsr_json_accept(reader, '}'))
         return TSR_OK;
-    if ((*count)++ > 0 && !tsr_json_accept(cursor, ','))
-        return unexpected(cursor, field, "',' or '}'");
-    TSR_TRY(tsr_json_string(cursor, field, arena, key));
-    return tsr_json_accept(cursor, ':') ? TSR_OK : unexpected(cursor, field, "':'");
+    if ((*count)++ > 0 && !tsr_json_accept(reader, ','))
+        return unexpected(reader, field, "',' or '}'");
+    TSR_TRY(tsr_json_string(reader, field, arena, key));
+    return tsr_json_accept(reader, ':') ? TSR_OK : unexpected(reader, field, "':'");
 }
 
-static tsr_status read_number(tsr_cursor *cursor, const char *field, uint64_t *out) {
-    int first = tsr_json_peek(cursor);
+static tsr_status read_number(tsr_reader *reader, const char *field, uint64_t *out) {
+    int first = tsr_json_peek(reader);
     if (first < '0' || first > '9')
-        return unexpected(cursor, field, "a whole number that is not negative");
-    uint64_t offset = tsr_cursor_offset(cursor);
+        return unexpected(reader, field, "a whole number that is not negative");
+    uint64_t offset = tsr_reader_offset(reader);
     *out = 0;
     do {
         if (__builtin_mul_overflow(*out, 10, out) ||
-            __builtin_add_overflow(*out, cursor->base[cursor->pos++] - '0', out))
-            return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, field, offset, "has a number that overflows 64 bits");
-    } while (first != '0' && cursor->pos < cursor->size && (unsigned)(cursor->base[cursor->pos] - '0') <= 9);
+            __builtin_add_overflow(*out, reader->base[reader->pos++] - '0', out))
+            return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, offset, "has a number that overflows 64 bits");
+    } while (first != '0' && reader->pos < reader->size && (unsigned)(reader->base[reader->pos] - '0') <= 9);
     return TSR_OK;
 }
 
-tsr_status tsr_json_numbers(tsr_cursor *cursor, const char *field, uint64_t *numbers, size_t capacity, size_t *count) {
-    if (!tsr_json_accept(cursor, '['))
-        return unexpected(cursor, field, "an array");
-    for (*count = 0; !tsr_json_accept(cursor, ']'); ++*count) {
+tsr_status tsr_json_numbers(tsr_reader *reader, const char *field, uint64_t *numbers, size_t capacity, size_t *count) {
+    if (!tsr_json_accept(reader, '['))
+        return unexpected(reader, field, "an array");
+    for (*count = 0; !tsr_json_accept(reader, ']'); ++*count) {
         uint64_t number = 0;
-        if (*count > 0 && !tsr_json_accept(cursor, ','))
-            return unexpected(cursor, field, "',' or ']' after a whole number");
-        TSR_TRY(read_number(cursor, field, &number));
+        if (*count > 0 && !tsr_json_accept(reader, ','))
+            return unexpected(reader, field, "',' or ']' after a whole number");
+        TSR_TRY(read_number(reader, field, &number));
         if (*count < capacity)
             numbers[*count] = number;
     }
     return TSR_OK;
 }
 
-tsr_status tsr_json_skip(tsr_cursor *cursor, const char *field, tsr_text *out) {
-    if (tsr_json_peek(cursor) < 0)
-        return unexpected(cursor, field, "a value");
-    size_t start = cursor->pos;
+tsr_status tsr_json_skip(tsr_reader *reader, const char *field, tsr_text *out) {
+    if (tsr_json_peek(reader) < 0)
+        return unexpected(reader, field, "a value");
+    size_t start = reader->pos;
     json_t *value = NULL;
-    TSR_TRY(decode(cursor, field, MOST_IN_A_TREE, &value));
+    TSR_TRY(decode(reader, field, MOST_IN_A_TREE, &value));
     json_decref(value);
     if (out)
-        *out = (tsr_text){(const char *)cursor->base + start, cursor->pos - start};
+        *out = (tsr_text){(const char *)reader->base + start, reader->pos - start};
     return TSR_OK;
 }
 
-tsr_status tsr_json_end(tsr_cursor *cursor, const char *field) {
-    return tsr_json_peek(cursor) < 0 ? TSR_OK : unexpected(cursor, field, "nothing more");
+tsr_status tsr_json_end(tsr_reader *reader, const char *field) {
+    return tsr_json_peek(reader) < 0 ? TSR_OK : unexpected(reader, field, "nothing more");
 }
 
 /* ---- Writing ---- */

@@ -1,7 +1,7 @@
 /* Walks JSON that may be too large to hold as a tree. Jansson decodes whatever is not plain; these functions only step
  * through containers and borrow the strings and whole numbers that make up nearly all of a header. */
-#ifndef TSR_JSON_H
-#define TSR_JSON_H
+#ifndef TSR_SYNTAX_JSON_H
+#define TSR_SYNTAX_JSON_H
 
 #include <jansson.h>
 
@@ -33,25 +33,25 @@ static inline int tsr_compare_texts(const void *left, const void *right) {
 #define TSR_SHOW_TEXT(text) (int)tsr_min((text).size, TSR_MAX_NAME), (text).data
 
 /* Skips white space and returns the next byte, or -1 at the end. */
-int tsr_json_peek(tsr_cursor *cursor);
+int tsr_json_peek(tsr_reader *reader);
 
 /* Passes over `symbol` if that comes next. */
-bool tsr_json_accept(tsr_cursor *cursor, char symbol);
+bool tsr_json_accept(tsr_reader *reader, char symbol);
 
 /* Steps into an object, or to its next member, and reads the key; `key->data` is NULL after the last. The caller reads
  * the value. `count` starts at 0. */
-tsr_status tsr_json_next_member(tsr_cursor *cursor, const char *field, tsr_arena *arena, size_t *count, tsr_text *key);
+tsr_status tsr_json_next_member(tsr_reader *reader, const char *field, tsr_arena *arena, size_t *count, tsr_text *key);
 
-tsr_status tsr_json_string(tsr_cursor *cursor, const char *field, tsr_arena *arena, tsr_text *out);
+tsr_status tsr_json_string(tsr_reader *reader, const char *field, tsr_arena *arena, tsr_text *out);
 
 /* An array of whole numbers. `count` may pass `capacity`, beyond which none are stored. */
-tsr_status tsr_json_numbers(tsr_cursor *cursor, const char *field, uint64_t *numbers, size_t capacity, size_t *count);
+tsr_status tsr_json_numbers(tsr_reader *reader, const char *field, uint64_t *numbers, size_t capacity, size_t *count);
 
 /* Checks and passes over a value of any kind, of at most 1 MiB. `out`, unless NULL, borrows its JSON text. */
-tsr_status tsr_json_skip(tsr_cursor *cursor, const char *field, tsr_text *out);
+tsr_status tsr_json_skip(tsr_reader *reader, const char *field, tsr_text *out);
 
 /* Checks that only white space is left. */
-tsr_status tsr_json_end(tsr_cursor *cursor, const char *field);
+tsr_status tsr_json_end(tsr_reader *reader, const char *field);
 
 /* Writes UTF-8 as a JSON string. */
 tsr_status tsr_json_write_string(tsr_sink sink, const char *text, size_t size, tsr_error *err);

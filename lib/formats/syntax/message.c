@@ -59,21 +59,21 @@ void tsr_arena_free(tsr_arena *arena) {
     *arena = (tsr_arena){0};
 }
 
-tsr_status tsr_bytes_append(tsr_bytes *bytes, const void *data, size_t size, tsr_error *err) {
-    TSR_TRY(tsr_reserve(&bytes->data, &bytes->capacity, bytes->size + size + 1, 1, err));
+tsr_status tsr_buffer_append(tsr_buffer *buffer, const void *data, size_t size, tsr_error *err) {
+    TSR_TRY(tsr_reserve(&buffer->data, &buffer->capacity, buffer->size + size + 1, 1, err));
     if (size > 0)
-        memcpy(bytes->data + bytes->size, data, size);
-    bytes->size += size;
-    bytes->data[bytes->size] = '\0';
+        memcpy(buffer->data + buffer->size, data, size);
+    buffer->size += size;
+    buffer->data[buffer->size] = '\0';
     return TSR_OK;
 }
 
 static tsr_status append_piece(void *context, const void *data, size_t size, tsr_error *err) {
-    return tsr_bytes_append(context, data, size, err);
+    return tsr_buffer_append(context, data, size, err);
 }
 
-tsr_sink tsr_bytes_sink(tsr_bytes *bytes) {
-    return (tsr_sink){append_piece, bytes};
+tsr_sink tsr_buffer_sink(tsr_buffer *buffer) {
+    return (tsr_sink){append_piece, buffer};
 }
 
 void tsr_name_list_add(tsr_name_list *list, const char *name, size_t size) {

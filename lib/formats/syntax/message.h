@@ -1,6 +1,6 @@
 /* Small things that reading and writing both need: an arena, text and paths. */
-#ifndef TSR_SUPPORT_H
-#define TSR_SUPPORT_H
+#ifndef TSR_SYNTAX_MESSAGE_H
+#define TSR_SYNTAX_MESSAGE_H
 
 #include <stdarg.h>
 
@@ -24,11 +24,11 @@ void tsr_arena_free(tsr_arena *arena);
 typedef struct {
     char *data;
     size_t size, capacity;
-} tsr_bytes;
+} tsr_buffer;
 
 /* Appends, and keeps a NUL after the end. */
-tsr_status tsr_bytes_append(tsr_bytes *bytes, const void *data, size_t size, tsr_error *err);
-tsr_sink tsr_bytes_sink(tsr_bytes *bytes);
+tsr_status tsr_buffer_append(tsr_buffer *buffer, const void *data, size_t size, tsr_error *err);
+tsr_sink tsr_buffer_sink(tsr_buffer *buffer);
 
 /* A few names for a message: "a, b, c and 2 more". Starts zeroed. */
 typedef struct {

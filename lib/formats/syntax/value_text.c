@@ -129,32 +129,32 @@ static bool needs_hex(const tsr_value *value) {
     return !value->is_array && !tsr_is_utf8(value->data, value->size);
 }
 
-tsr_status tsr_value_to_text(const tsr_value *value, tsr_value_label *label, tsr_bytes *text, tsr_error *err) {
+tsr_status tsr_value_to_text(const tsr_value *value, tsr_value_label *label, tsr_buffer *text, tsr_error *err) {
     if ((size_t)value->type >= TSR_COUNT_OF(types) || !types[value->type].name)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "a metadata value has the unknown type %d", (int)value->type);
     bool in_hex = needs_hex(value);
     *label = label_of(value->type, value->is_array, in_hex);
     text->size = 0;
-    TSR_TRY(tsr_bytes_append(text, "", 0, err));
+    TSR_TRY(tsr_buffer_append(text, "", 0, err));
     locale_t saved = (locale_t)0;
     TSR_TRY(enter_c_locale(&saved, err));
-    tsr_status status = write_items(tsr_bytes_sink(text), value, in_hex, err);
+    tsr_status status = write_items(tsr_buffer_sink(text), value, in_hex, err);
     leave_c_locale(saved);
     return status;
 }
 
 /* ---- From text ---- */
 
-static tsr_status misfit(const tsr_cursor *cursor, const char *expected) {
-    return TSR_FAIL_AT(cursor->err, TSR_ERR_FORMAT, "the value", tsr_cursor_offset(cursor), "is not %s", expected);
+static tsr_status misfit(const tsr_reader *reader, const char *expected) {
+    return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "the value", tsr_reader_offset(reader), "is not %s", expected);
 }
 
-static tsr_status read_number(tsr_cursor *cursor, tsr_value_type type, tsr_bytes *out) {
+static tsr_status read_number(tsr_reader *reader, tsr_value_type type, tsr_buffer *out) {
     char token[40] = "", *end = token;
-    for (size_t size = 0; size + 1 < sizeof token && tsr_cursor_left(cursor) > 0; size++) {
-        if (strchr(",]", cursor->base[cursor->pos]))
+    for (size_t size = 0; size + 1 < sizeof token && tsr_reader_left(reader) > 0; size++) {
+        if (strchr(",]", reader->base[reader->pos]))
             break;
-        token[size] = (char)cursor->base[cursor->pos++];
+        token[size] = (char)reader->base[reader->pos++];
     }
     size_t width = types[type].width;
     union {
@@ -179,39 +179,39 @@ static tsr_status read_number(tsr_cursor *cursor, tsr_value_type type, tsr_bytes
         fits = !errno && (uint64_t)extend_sign(number.bits, width) == number.bits;
     }
     if (end == token || *end || !fits)
-        return misfit(cursor, types[type].name);
-    return tsr_bytes_append(out, &number, width, cursor->err);
+        return misfit(reader, types[type].name);
+    return tsr_buffer_append(out, &number, width, reader->err);
 }
 
-static tsr_status read_hex(const tsr_cursor *cursor, tsr_text text, tsr_bytes *out) {
+static tsr_status read_hex(const tsr_reader *reader, tsr_text text, tsr_buffer *out) {
     for (size_t i = 0; i < text.size; i += 2) {
         char pair[3] = {text.data[i], (char)(i + 1 < text.size ? text.data[i + 1] : 0)};
         if (strspn(pair, "0123456789abcdef") != 2)
-            return misfit(cursor, "hexadecimal");
-        TSR_TRY(tsr_bytes_append(out, &(uint8_t){(uint8_t)strtoul(pair, NULL, 16)}, 1, cursor->err));
+            return misfit(reader, "hexadecimal");
+        TSR_TRY(tsr_buffer_append(out, &(uint8_t){(uint8_t)strtoul(pair, NULL, 16)}, 1, reader->err));
     }
     return TSR_OK;
 }
 
 /* Numbers go to `items`. So do the ends of strings, whose bytes go to `strings`. */
-static tsr_status read_array(tsr_cursor *cursor, bool in_hex, tsr_arena *arena, tsr_bytes *items, tsr_bytes *strings,
+static tsr_status read_array(tsr_reader *reader, bool in_hex, tsr_arena *arena, tsr_buffer *items, tsr_buffer *strings,
                              tsr_value *value) {
-    if (!tsr_json_accept(cursor, '['))
-        return misfit(cursor, "an array");
-    for (; !tsr_json_accept(cursor, ']'); value->count++) {
-        if ((value->count > 0 && !tsr_json_accept(cursor, ',')) || items->size > TSR_LIMIT_META)
-            return misfit(cursor, "an array of a size that metadata may have");
+    if (!tsr_json_accept(reader, '['))
+        return misfit(reader, "an array");
+    for (; !tsr_json_accept(reader, ']'); value->count++) {
+        if ((value->count > 0 && !tsr_json_accept(reader, ',')) || items->size > TSR_LIMIT_META)
+            return misfit(reader, "an array of a size that metadata may have");
         if (value->type != TSR_VALUE_STRING) {
-            TSR_TRY(read_number(cursor, value->type, items));
+            TSR_TRY(read_number(reader, value->type, items));
             continue;
         }
         tsr_text text;
-        TSR_TRY(tsr_json_string(cursor, "the value", arena, &text));
-        TSR_TRY(in_hex ? read_hex(cursor, text, strings)
-                       : tsr_bytes_append(strings, text.data, text.size, cursor->err));
-        TSR_TRY(tsr_bytes_append(items, &(uint64_t){strings->size}, sizeof(uint64_t), cursor->err));
+        TSR_TRY(tsr_json_string(reader, "the value", arena, &text));
+        TSR_TRY(in_hex ? read_hex(reader, text, strings)
+                       : tsr_buffer_append(strings, text.data, text.size, reader->err));
+        TSR_TRY(tsr_buffer_append(items, &(uint64_t){strings->size}, sizeof(uint64_t), reader->err));
     }
-    return tsr_bytes_append(items, strings->data, strings->size, cursor->err);
+    return tsr_buffer_append(items, strings->data, strings->size, reader->err);
 }
 
 static bool parse_label(tsr_text label, tsr_value *value, bool *in_hex) {
@@ -226,25 +226,25 @@ static bool parse_label(tsr_text label, tsr_value *value, bool *in_hex) {
     return false;
 }
 
-tsr_status tsr_value_from_text(tsr_text label, tsr_text text, tsr_bytes *storage, tsr_value *out, tsr_error *err) {
+tsr_status tsr_value_from_text(tsr_text label, tsr_text text, tsr_buffer *storage, tsr_value *out, tsr_error *err) {
     bool in_hex = false;
     if (!parse_label(label, out, &in_hex))
         return TSR_FAIL(err, TSR_ERR_FORMAT, "the type '%.*s' is unknown", TSR_SHOW_TEXT(label));
-    tsr_cursor cursor = tsr_cursor_over(text.data, text.size, err);
+    tsr_reader reader = tsr_reader_over(text.data, text.size, err);
     bool is_text = !out->is_array && types[out->type].width == 0;
     storage->size = 0;
     locale_t saved = (locale_t)0;
     TSR_TRY(enter_c_locale(&saved, err));
     tsr_arena arena = {0};
-    tsr_bytes strings = {0};
-    tsr_status status = out->is_array ? read_array(&cursor, in_hex, &arena, storage, &strings, out)
-                        : !is_text    ? read_number(&cursor, out->type, storage)
-                        : in_hex      ? read_hex(&cursor, text, storage)
-                                      : tsr_bytes_append(storage, text.data, text.size, err);
+    tsr_buffer strings = {0};
+    tsr_status status = out->is_array ? read_array(&reader, in_hex, &arena, storage, &strings, out)
+                        : !is_text    ? read_number(&reader, out->type, storage)
+                        : in_hex      ? read_hex(&reader, text, storage)
+                                      : tsr_buffer_append(storage, text.data, text.size, err);
     leave_c_locale(saved);
     tsr_arena_free(&arena);
     free(strings.data);
     out->data = storage->data;
     out->size = storage->size;
-    return status == TSR_OK && !is_text ? tsr_json_end(&cursor, "the value") : status;
+    return status == TSR_OK && !is_text ? tsr_json_end(&reader, "the value") : status;
 }

@@ -1,6 +1,6 @@
 /* Typed metadata as text and back, for formats whose metadata is only strings. */
-#ifndef TSR_VALUE_TEXT_H
-#define TSR_VALUE_TEXT_H
+#ifndef TSR_SYNTAX_VALUE_TEXT_H
+#define TSR_SYNTAX_VALUE_TEXT_H
 
 #include "formats/syntax/json.h"
 
@@ -11,10 +11,10 @@ typedef struct {
 } tsr_value_label;
 
 /* Replaces `text` with the value as UTF-8: a string as it is, and numbers and arrays as Python's json writes them. */
-tsr_status tsr_value_to_text(const tsr_value *value, tsr_value_label *label, tsr_bytes *text, tsr_error *err);
+tsr_status tsr_value_to_text(const tsr_value *value, tsr_value_label *label, tsr_buffer *text, tsr_error *err);
 
 /* The reverse. `out` points into `storage`. Returns TSR_ERR_FORMAT. */
-tsr_status tsr_value_from_text(tsr_text label, tsr_text text, tsr_bytes *storage, tsr_value *out, tsr_error *err);
+tsr_status tsr_value_from_text(tsr_text label, tsr_text text, tsr_buffer *storage, tsr_value *out, tsr_error *err);
 
 /* Whether a value is one UTF-8 string, and so needs no label. */
 static inline bool tsr_value_is_text(const tsr_value *value) {

@@ -39,51 +39,51 @@ static bool to_value(tsr_cbor_item *item, tsr_value *out) {
     }
 }
 
-static tsr_status append_scalar(tsr_cbor_item *item, tsr_bytes *json, bool *possible, tsr_error *err) {
+static tsr_status append_scalar(tsr_cbor_item *item, tsr_buffer *json, bool *possible, tsr_error *err) {
     if (item->kind == TSR_CBOR_NULL)
-        return tsr_bytes_append(json, "null", strlen("null"), err);
+        return tsr_buffer_append(json, "null", strlen("null"), err);
     if (item->kind == TSR_CBOR_TEXT && tsr_is_utf8(item->text.data, item->text.size))
-        return tsr_json_write_string(tsr_bytes_sink(json), item->text.data, item->text.size, err);
+        return tsr_json_write_string(tsr_buffer_sink(json), item->text.data, item->text.size, err);
     tsr_value value;
     *possible &= to_value(item, &value) && tsr_value_width(value.type) > 0 && isfinite(item->real);
     if (!*possible)
         return TSR_OK;
-    tsr_bytes text = {0};
+    tsr_buffer text = {0};
     tsr_value_label label;
     tsr_status status = tsr_value_to_text(&value, &label, &text, err);
     if (status == TSR_OK && value.type == TSR_VALUE_F64 && !strpbrk(text.data, ".e"))
-        status = tsr_bytes_append(&text, ".0", 2, err); /* Or it would be read back as an integer. */
+        status = tsr_buffer_append(&text, ".0", 2, err); /* Or it would be read back as an integer. */
     if (status == TSR_OK)
-        status = tsr_bytes_append(json, text.data, text.size, err);
+        status = tsr_buffer_append(json, text.data, text.size, err);
     free(text.data);
     return status;
 }
 
 /* Appends the next item, whose depth has been checked. Clears `possible` at something that JSON cannot say. */
-static tsr_status append_json(tsr_cursor *cursor, bool is_key, tsr_bytes *json, bool *possible) {
+static tsr_status append_json(tsr_reader *reader, bool is_key, tsr_buffer *json, bool *possible) {
     tsr_cbor_item item;
-    TSR_TRY(tsr_cbor_next(cursor, "attribute", &item));
+    TSR_TRY(tsr_cbor_next(reader, "attribute", &item));
     if (json->size > TSR_LIMIT_META)
-        return TSR_FAIL_AT(cursor->err, TSR_ERR_LIMIT, "attribute", item.offset,
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "attribute", item.offset,
                            "passes the limit of %" PRIu64 " bytes of metadata", TSR_LIMIT_META);
     bool is_map = item.kind == TSR_CBOR_MAP;
     *possible &= !is_key || item.kind == TSR_CBOR_TEXT;
     if (!is_map && item.kind != TSR_CBOR_ARRAY)
-        return append_scalar(&item, json, possible, cursor->err);
-    TSR_TRY(tsr_bytes_append(json, is_map ? "{" : "[", 1, cursor->err));
-    for (bool first = true; *possible && tsr_cbor_more(cursor, &item); first = false) {
-        TSR_TRY(tsr_bytes_append(json, ",", !first, cursor->err));
-        TSR_TRY(append_json(cursor, is_map, json, possible));
+        return append_scalar(&item, json, possible, reader->err);
+    TSR_TRY(tsr_buffer_append(json, is_map ? "{" : "[", 1, reader->err));
+    for (bool first = true; *possible && tsr_cbor_more(reader, &item); first = false) {
+        TSR_TRY(tsr_buffer_append(json, ",", !first, reader->err));
+        TSR_TRY(append_json(reader, is_map, json, possible));
         if (is_map && *possible) {
-            TSR_TRY(tsr_bytes_append(json, ":", 1, cursor->err));
-            TSR_TRY(append_json(cursor, false, json, possible));
+            TSR_TRY(tsr_buffer_append(json, ":", 1, reader->err));
+            TSR_TRY(append_json(reader, false, json, possible));
         }
     }
-    return tsr_bytes_append(json, is_map ? "}" : "]", 1, cursor->err);
+    return tsr_buffer_append(json, is_map ? "}" : "]", 1, reader->err);
 }
 
-static tsr_status set_compound(tsr_source *source, tsr_meta_owner owner, tsr_text key, tsr_cursor encoded) {
-    tsr_bytes json = {0};
+static tsr_status set_compound(tsr_source *source, tsr_meta_owner owner, tsr_text key, tsr_reader encoded) {
+    tsr_buffer json = {0};
     bool possible = true;
     tsr_status status = append_json(&encoded, false, &json, &possible);
     tsr_value value = {.type = TSR_VALUE_JSON, .data = json.data, .size = json.size};
@@ -98,10 +98,10 @@ static tsr_status set_compound(tsr_source *source, tsr_meta_owner owner, tsr_tex
     return status;
 }
 
-static tsr_status set_attribute(tsr_source *source, tsr_meta_owner owner, tsr_text key, tsr_cursor encoded) {
-    tsr_cursor cursor = encoded;
+static tsr_status set_attribute(tsr_source *source, tsr_meta_owner owner, tsr_text key, tsr_reader encoded) {
+    tsr_reader reader = encoded;
     tsr_cbor_item item;
-    TSR_TRY(tsr_cbor_next(&cursor, "attribute", &item));
+    TSR_TRY(tsr_cbor_next(&reader, "attribute", &item));
     tsr_value value;
     if (!to_value(&item, &value))
         return set_compound(source, owner, key, encoded);
@@ -115,7 +115,7 @@ tsr_status tsr_zt_read_attributes(tsr_source *source, tsr_meta_owner owner, tsr_
     TSR_TRY(tsr_cbor_open(&attributes, TSR_CBOR_MAP, &head));
     while (tsr_cbor_more(&attributes.at, &head)) {
         tsr_text key;
-        tsr_cursor value;
+        tsr_reader value;
         TSR_TRY(tsr_cbor_entry(&attributes.at, attributes.key, &key, &value));
         if (!is_ggml || !is_block_key(key))
             TSR_TRY(set_attribute(source, owner, key, value));

@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     tsr_export_job *job;
-    tsr_output *output;
+    tsr_staged_file *output;
     XXH3_state_t *hash; /* Of what has gone through cbor.sink since begin_blob. */
     tsr_cbor_writer cbor;
     placed_blob *blobs;
@@ -36,13 +36,13 @@ tsr_status tsr_zt_accepts(const char *name, const tsr_tensor *header, tsr_error 
 static tsr_status write_hashed(void *context, const void *data, size_t size, tsr_error *err) {
     const writer *zt = context;
     (void)XXH3_64bits_update(zt->hash, data, size);
-    return tsr_output_write(zt->output, data, size, err);
+    return tsr_staged_write(zt->output, data, size, err);
 }
 
 static tsr_status begin_blob(const writer *zt, uint64_t *offset) {
     (void)XXH3_64bits_reset(zt->hash);
-    TSR_TRY(tsr_output_align(zt->output, TSR_ZT_ALIGNMENT, zt->cbor.err));
-    *offset = tsr_output_size(zt->output);
+    TSR_TRY(tsr_staged_align(zt->output, TSR_ZT_ALIGNMENT, zt->cbor.err));
+    *offset = tsr_staged_size(zt->output);
     return TSR_OK;
 }
 
@@ -116,7 +116,7 @@ static tsr_status write_file(writer *zt, tsr_error *err) {
     tsr_zt_footer footer = {.version = TSR_ZT_VERSION};
     memcpy(footer.magic, TSR_ZT_MAGIC, sizeof footer.magic);
     TSR_TRY(tsr_export_create(zt->job, zt->job->file_name, &zt->output, err));
-    TSR_TRY(tsr_output_write(zt->output, footer.magic, sizeof footer.magic, err));
+    TSR_TRY(tsr_staged_write(zt->output, footer.magic, sizeof footer.magic, err));
     for (size_t i = 0; i < zt->job->count; i++) {
         const tsr_item *item = NULL;
         TSR_TRY(tsr_export_item(zt->job, i, &item, err));
@@ -128,7 +128,7 @@ static tsr_status write_file(writer *zt, tsr_error *err) {
 
     TSR_TRY(begin_blob(zt, &footer.manifest_offset));
     TSR_TRY(put_manifest(zt));
-    footer.manifest_size = tsr_output_size(zt->output) - footer.manifest_offset;
+    footer.manifest_size = tsr_staged_size(zt->output) - footer.manifest_offset;
     footer.manifest_hash = XXH3_64bits_digest(zt->hash);
     if (footer.manifest_size > TSR_LIMIT_HEADER)
         return TSR_FAIL(err, TSR_ERR_LIMIT, "the manifest needs %" PRIu64 " bytes, and ztensor allows %" PRIu64,
@@ -139,7 +139,7 @@ static tsr_status write_file(writer *zt, tsr_error *err) {
     if (zt->losses.left_out)
         tsr_export_remark(zt->job, "left out %" PRIu64 " metadata key%s that ztensor cannot name", zt->losses.left_out,
                           tsr_plural(zt->losses.left_out));
-    return tsr_output_write(zt->output, &footer, sizeof footer, err);
+    return tsr_staged_write(zt->output, &footer, sizeof footer, err);
 }
 
 tsr_status tsr_zt_write(tsr_export_job *job, tsr_error *err) {

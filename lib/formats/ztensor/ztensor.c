@@ -56,7 +56,7 @@ typedef struct {
     size_t shard_count;
     uint64_t measurable;      /* How many more bytes may be decoded just to learn a size. */
     uint64_t unknown_digests; /* A count, for a remark. */
-} reader;
+} parser;
 
 typedef struct {
     tsr_text name, layout;
@@ -77,7 +77,7 @@ static int compare_shards(const void *left, const void *right) {
 }
 
 /* Shard "s" of "m.zt" is the file "m-s.zt". */
-static tsr_status open_shard(const reader *zt, tsr_text name, tsr_cursor map, tsr_zt_blob *out) {
+static tsr_status open_shard(const parser *zt, tsr_text name, tsr_reader map, tsr_zt_blob *out) {
     tsr_cbor_member size = {.key = "size"}, digest = {.key = "digest"};
     *out = (tsr_zt_blob){.name = name};
     TSR_TRY(tsr_cbor_members(map, "shard", (tsr_cbor_member *[]){&size, &digest}, 2));
@@ -102,7 +102,7 @@ static tsr_status open_shard(const reader *zt, tsr_text name, tsr_cursor map, ts
 static tsr_status count_entries(tsr_cbor_member map, size_t limit, size_t *out) {
     tsr_cbor_item head;
     tsr_text key;
-    tsr_cursor value;
+    tsr_reader value;
     TSR_TRY(tsr_cbor_open(&map, TSR_CBOR_MAP, &head));
     for (*out = 0; tsr_cbor_more(&map.at, &head); ++*out) {
         if (*out == limit)
@@ -112,7 +112,7 @@ static tsr_status count_entries(tsr_cbor_member map, size_t limit, size_t *out) 
     return TSR_OK;
 }
 
-static tsr_status open_shards(reader *zt, tsr_cbor_member shards) {
+static tsr_status open_shards(parser *zt, tsr_cbor_member shards) {
     tsr_cbor_item head;
     TSR_TRY(count_entries(shards, MAX_SHARDS, &zt->shard_count));
     TSR_TRY(tsr_cbor_open(&shards, TSR_CBOR_MAP, &head));
@@ -120,7 +120,7 @@ static tsr_status open_shards(reader *zt, tsr_cbor_member shards) {
         return tsr_out_of_memory(zt->err);
     for (size_t i = 0; i < zt->shard_count; i++) {
         tsr_text name;
-        tsr_cursor map;
+        tsr_reader map;
         TSR_TRY(tsr_cbor_entry(&shards.at, shards.key, &name, &map));
         TSR_TRY(open_shard(zt, name, map, &zt->shards[i]));
     }
@@ -140,7 +140,7 @@ static tsr_status read_numbers(tsr_cbor_member array, uint64_t *numbers, uint32_
     return TSR_OK;
 }
 
-static tsr_status read_place_2(const reader *zt, tsr_cursor map, tsr_zt_blob *blob) {
+static tsr_status read_place_2(const parser *zt, tsr_reader map, tsr_zt_blob *blob) {
     tsr_cbor_member range = {.key = "blob"}, shard = {.key = "shard"};
     uint64_t numbers[2];
     uint32_t count = 0;
@@ -160,14 +160,14 @@ static tsr_status read_place_2(const reader *zt, tsr_cursor map, tsr_zt_blob *bl
     return TSR_OK;
 }
 
-static tsr_status read_place_1(tsr_cursor map, tsr_zt_blob *blob) {
+static tsr_status read_place_1(tsr_reader map, tsr_zt_blob *blob) {
     tsr_cbor_member offset = {.key = "offset"}, length = {.key = "length"};
     TSR_TRY(tsr_cbor_members(map, "part", (tsr_cbor_member *[]){&offset, &length}, 2));
     TSR_TRY(tsr_cbor_number(offset, &blob->offset));
     return tsr_cbor_number(length, &blob->stored_size);
 }
 
-static tsr_status locate(const reader *zt, tsr_cursor map, tsr_zt_blob *blob) {
+static tsr_status locate(const parser *zt, tsr_reader map, tsr_zt_blob *blob) {
     TSR_TRY(zt->v2 ? read_place_2(zt, map, blob) : read_place_1(map, blob));
     uint64_t alignment = zt->v2 ? TSR_ZT_ALIGNMENT : ALIGNMENT_1;
     blob->stored = zt->file->data;
@@ -177,13 +177,13 @@ static tsr_status locate(const reader *zt, tsr_cursor map, tsr_zt_blob *blob) {
         return TSR_FAIL_AT(zt->err, TSR_ERR_FORMAT, "part", map.origin,
                            "has the offset %" PRIu64 ", expected a positive multiple of %" PRIu64, blob->offset,
                            alignment);
-    tsr_cursor file = blob->shard ? tsr_cursor_over(blob->shard->stored, blob->shard->stored_size, zt->err)
-                                  : tsr_cursor_over(zt->file->data, zt->blobs_end, zt->err);
-    TSR_TRY(tsr_cursor_seek(&file, "blob", blob->offset));
+    tsr_reader file = blob->shard ? tsr_reader_over(blob->shard->stored, blob->shard->stored_size, zt->err)
+                                  : tsr_reader_over(zt->file->data, zt->blobs_end, zt->err);
+    TSR_TRY(tsr_reader_seek(&file, "blob", blob->offset));
     return tsr_read_bytes(&file, "blob", blob->stored_size, &blob->stored);
 }
 
-static tsr_status read_part(reader *zt, tsr_cursor map, part *out) {
+static tsr_status read_part(parser *zt, tsr_reader map, part *out) {
     tsr_cbor_member dtype = {.key = "dtype"}, type = {.key = "type"}, encoding = {.key = "encoding"};
     tsr_cbor_member digest = {.key = "digest"}, size = {.key = zt->v2 ? "decoded_length" : "uncompressed_length"};
     tsr_zt_blob *blob = &out->blob;
@@ -218,7 +218,7 @@ static tsr_dtype block_type(tsr_text layout) {
 }
 
 /* Gives a whole tensor the object's shape, which its part must fill exactly. */
-static tsr_status shape_whole(const reader *zt, const object *owner, part *found, tsr_entry *entry) {
+static tsr_status shape_whole(const parser *zt, const object *owner, part *found, tsr_entry *entry) {
     entry->rank = owner->rank;
     entry->shape = owner->shape;
     if (tsr_payload_size(entry->dtype, entry->rank, entry->shape, &entry->size, NULL) != TSR_OK)
@@ -233,7 +233,7 @@ static tsr_status shape_whole(const reader *zt, const object *owner, part *found
 }
 
 /* The manifest gives a part no shape of its own, so it becomes a vector. */
-static tsr_status shape_part(reader *zt, part *found, uint64_t *length, tsr_entry *entry) {
+static tsr_status shape_part(parser *zt, part *found, uint64_t *length, tsr_entry *entry) {
     const tsr_dtype_info *info = tsr_dtype_describe(entry->dtype);
     if (!found->is_sized) {
         TSR_TRY(tsr_zt_measure(&found->blob, zt->measurable, zt->err));
@@ -249,7 +249,7 @@ static tsr_status shape_part(reader *zt, part *found, uint64_t *length, tsr_entr
     return TSR_OK;
 }
 
-static tsr_status add_blob(const reader *zt, const part *found, tsr_entry *entry) {
+static tsr_status add_blob(const parser *zt, const part *found, tsr_entry *entry) {
     bool has_digest = found->blob.digest.algorithm || found->blob.shard;
     if (has_digest || found->is_zstd) {
         if (!(entry->context = tsr_source_alloc(zt->source, sizeof found->blob)))
@@ -262,7 +262,7 @@ static tsr_status add_blob(const reader *zt, const part *found, tsr_entry *entry
     return tsr_source_add(zt->source, entry, zt->err);
 }
 
-static tsr_status add_part(reader *zt, const object *owner, part *found, bool is_alone) {
+static tsr_status add_part(parser *zt, const object *owner, part *found, bool is_alone) {
     const tsr_zt_type *type = find_type(found->storage, found->logical);
     tsr_dtype blocks = type && type->dtype == TSR_DTYPE_U8 ? block_type(owner->layout) : TSR_DTYPE_U8;
     bool is_whole =
@@ -291,7 +291,7 @@ static tsr_status add_part(reader *zt, const object *owner, part *found, bool is
                     : tsr_source_mark_part(zt->source, found->name, owner->layout, owner->rank, owner->shape, zt->err);
 }
 
-static tsr_status add_object(reader *zt, tsr_text name, tsr_cursor map) {
+static tsr_status add_object(parser *zt, tsr_text name, tsr_reader map) {
     object owner = {.name = name, .attributes.key = "attributes"};
     tsr_cbor_member shape = {.key = "shape"}, layout = {.key = zt->v2 ? "layout" : "format"};
     tsr_cbor_member parts = {.key = zt->v2 ? "parts" : "components"};
@@ -309,7 +309,7 @@ static tsr_status add_object(reader *zt, tsr_text name, tsr_cursor map) {
     TSR_TRY(tsr_cbor_open(&parts, TSR_CBOR_MAP, &head));
     for (size_t i = 0; i < count; i++) {
         part found = {0};
-        tsr_cursor part_map;
+        tsr_reader part_map;
         TSR_TRY(tsr_cbor_entry(&parts.at, parts.key, &found.name, &part_map));
         TSR_TRY(read_part(zt, part_map, &found));
         TSR_TRY(add_part(zt, &owner, &found, count == 1));
@@ -327,7 +327,7 @@ static tsr_status check_version_1(tsr_cbor_member version, tsr_cbor_member objec
     return TSR_OK;
 }
 
-static tsr_status read_manifest(reader *zt, tsr_cursor manifest) {
+static tsr_status read_manifest(parser *zt, tsr_reader manifest) {
     tsr_cbor_member objects = {.key = "objects"}, attributes = {.key = "attributes"};
     tsr_cbor_member shards = {.key = "shards"}, version = {.key = "version"};
     TSR_TRY(tsr_cbor_members(manifest, "manifest", (tsr_cbor_member *[]){&objects, &attributes, &shards, &version}, 4));
@@ -341,7 +341,7 @@ static tsr_status read_manifest(reader *zt, tsr_cursor manifest) {
     TSR_TRY(tsr_cbor_open(&objects, TSR_CBOR_MAP, &head));
     while (tsr_cbor_more(&objects.at, &head)) {
         tsr_text name;
-        tsr_cursor map;
+        tsr_reader map;
         TSR_TRY(tsr_cbor_entry(&objects.at, objects.key, &name, &map));
         TSR_TRY(add_object(zt, name, map));
     }
@@ -351,16 +351,16 @@ static tsr_status read_manifest(reader *zt, tsr_cursor manifest) {
     return TSR_OK;
 }
 
-static tsr_status take_manifest(const reader *zt, uint64_t offset, uint64_t size, tsr_cursor *out) {
+static tsr_status take_manifest(const parser *zt, uint64_t offset, uint64_t size, tsr_reader *out) {
     if (size > TSR_LIMIT_HEADER)
         return TSR_FAIL_AT(zt->err, TSR_ERR_LIMIT, "footer", zt->blobs_end,
                            "gives a manifest of %" PRIu64 " bytes, over the limit of %" PRIu64, size, TSR_LIMIT_HEADER);
-    tsr_cursor file = tsr_cursor_over(zt->file->data, zt->blobs_end, zt->err);
-    TSR_TRY(tsr_cursor_seek(&file, "manifest", offset));
-    return tsr_read_cursor(&file, "manifest", size, out);
+    tsr_reader file = tsr_reader_over(zt->file->data, zt->blobs_end, zt->err);
+    TSR_TRY(tsr_reader_seek(&file, "manifest", offset));
+    return tsr_read_part(&file, "manifest", size, out);
 }
 
-static tsr_status find_manifest_2(const reader *zt, const tsr_zt_footer *footer, tsr_cursor *out) {
+static tsr_status find_manifest_2(const parser *zt, const tsr_zt_footer *footer, tsr_reader *out) {
     if (footer->version != TSR_ZT_VERSION)
         return TSR_FAIL_AT(zt->err, TSR_ERR_UNSUPPORTED, "footer", zt->blobs_end, "has version %" PRIu32 ", expected 2",
                            footer->version);
@@ -379,7 +379,7 @@ static bool starts_with(const tsr_file *file, const char *magic) {
     return file->size >= MAGIC_SIZE && memcmp(file->data, magic, MAGIC_SIZE) == 0;
 }
 
-static tsr_status find_manifest(reader *zt, tsr_cursor *out) {
+static tsr_status find_manifest(parser *zt, tsr_reader *out) {
     const tsr_file *file = zt->file;
     if (starts_with(file, MAGIC_0))
         return TSR_FAIL_AT(zt->err, TSR_ERR_UNSUPPORTED, "magic", 0, "is that of version 0.1, expected 1.1, 1.2 or 2");
@@ -402,9 +402,9 @@ static tsr_status find_manifest(reader *zt, tsr_cursor *out) {
 }
 
 static tsr_status read_ztensor(tsr_source *source, const tsr_file *file, tsr_error *err) {
-    reader zt = {.source = source, .file = file, .err = err, .v2 = starts_with(file, TSR_ZT_MAGIC)};
+    parser zt = {.source = source, .file = file, .err = err, .v2 = starts_with(file, TSR_ZT_MAGIC)};
     zt.measurable = TSR_LIMIT_FREE_BYTES + file->size * TSR_LIMIT_EXPANSION;
-    tsr_cursor manifest;
+    tsr_reader manifest;
     TSR_TRY(find_manifest(&zt, &manifest));
     return read_manifest(&zt, manifest);
 }
