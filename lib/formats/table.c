@@ -1,4 +1,5 @@
 /* The list of formats. */
+#include "base/base.h"
 #include "formats/format.h"
 
 /* Each row, such as X(gguf), names a `const tsr_format tsr_format_gguf`. */

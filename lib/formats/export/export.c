@@ -1,8 +1,11 @@
 /* Decides what of a snapshot a format can hold, and serves it to the format's writer. */
 #include <fnmatch.h>
 
+#include "formats/cast.h"
 #include "formats/export/staged_file.h"
 #include "formats/import/source_state.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
 #include "tsrdb_quant.h"
 
 #define STEP (8 * TSR_MIB) /* Between reports. */

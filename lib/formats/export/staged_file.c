@@ -6,6 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
+
 #define BUFFER_SIZE TSR_MIB
 #define WRITEBACK_SIZE (16 * TSR_MIB)
 

@@ -2,8 +2,8 @@
 #ifndef TSR_EXPORT_STAGED_FILE_H
 #define TSR_EXPORT_STAGED_FILE_H
 
+#include "base/arena.h"
 #include "formats/format.h"
-#include "formats/syntax/message.h"
 
 typedef struct {
     tsr_arena arena;

@@ -1,9 +1,12 @@
 /* Reads GGUF: a header, typed keys, a table of tensors, and then their aligned data. */
-#include "formats/gguf/types.h"
-
 #include <limits.h>
 #include <stdio.h>
 
+#include "formats/gguf/types.h"
+#include "formats/syntax/byte_order.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
+#include "formats/syntax/reader.h"
 #include "formats/syntax/value_text.h"
 
 #define BLOCK_DTYPE_BASE 64 /* A block type's tag is this plus ggml's id. */

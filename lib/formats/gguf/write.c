@@ -1,6 +1,6 @@
 /* Writes GGUF version 3, little-endian, within the stricter rules of ggml's own loader. */
+#include "base/base.h"
 #include "formats/gguf/types.h"
-#include "formats/syntax/message.h"
 
 #define VERSION 3
 #define MAX_RANK 4

@@ -1,4 +1,5 @@
 /* An HDF5 dataset as a tensor: its dtype, and its values in slabs of bounded size. */
+#include "base/base.h"
 #include "formats/hdf5/library.h"
 #include "formats/syntax/message.h"
 

@@ -5,8 +5,9 @@
 #include <xxhash.h>
 
 #include "formats/hdf5/library.h"
-#include "formats/import/parts.h"
 #include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
+#include "formats/syntax/text.h"
 
 /* A link takes more bytes than this, so only groups that are linked many times over can reach the limit. */
 #define FREE_LINKS 10000

@@ -1,8 +1,10 @@
 /* A source's life, and how readers add to it. */
-#include "formats/import/source_state.h"
-
 #include <fnmatch.h>
 #include <stdio.h>
+
+#include "formats/import/source_state.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
 
 struct tsr_cleanup {
     void (*release)(void *context);

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "formats/import/source_state.h"
+#include "formats/syntax/path.h"
 
 static const tsr_format *format_at(size_t index) {
     return (const tsr_format *)tsr_format_at(index); /* The info is its first member. */

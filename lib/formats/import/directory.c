@@ -1,13 +1,16 @@
 /* Picks one copy of the model out of a directory, as the Hub's libraries lay them out. */
 #include <dirent.h>
 #include <fnmatch.h>
+#include <jansson.h>
 #include <limits.h>
 #include <stdio.h>
 #include <strings.h>
 #include <sys/stat.h>
 
 #include "formats/import/source_state.h"
-#include "formats/syntax/json.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
+#include "formats/syntax/sort.h"
 
 /* What a file's name says about it, best first. */
 typedef enum { ROLE_MAIN, ROLE_VARIANT /* model.fp16.safetensors */, ROLE_OTHER } role;

@@ -1,7 +1,9 @@
 /* Moves a source into a transaction, in the order of its files, with the disk reading ahead. */
 #include <sys/mman.h>
 
+#include "formats/cast.h"
 #include "formats/import/source_state.h"
+#include "formats/syntax/sort.h"
 
 #define READ_AHEAD (32 * TSR_MIB)
 #define STEP (8 * TSR_MIB) /* Between hints to the kernel, and between reports. */

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include "formats/import/source_state.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
 
 /* Words a reader's failure. Where the file is something else altogether, that is the more useful thing to say. */
 static tsr_status explain(tsr_status status, const tsr_file *file, const tsr_format *format, tsr_error *err) {

@@ -1,6 +1,7 @@
 /* The Hub's shard indexes: JSON whose weight_map says which file holds each tensor. */
 #include "formats/import/source_state.h"
 #include "formats/syntax/json.h"
+#include "formats/syntax/message.h"
 
 typedef struct {
     tsr_text name, shard;

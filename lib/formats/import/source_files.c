@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "formats/import/source_state.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
 
 static tsr_status map_descriptor(int fd, size_t size, const char *path, tsr_file *out, tsr_error *err) {
     void *data = size > 0 ? mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0) : "";

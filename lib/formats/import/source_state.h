@@ -4,8 +4,9 @@
 
 #include <stdatomic.h>
 
+#include "base/arena.h"
 #include "formats/format.h"
-#include "formats/syntax/message.h"
+#include "formats/syntax/buffer.h"
 
 /* A tensor. There may be millions, so the common kind, packed values in a map, needs nothing more than this. */
 typedef struct {

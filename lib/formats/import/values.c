@@ -1,5 +1,7 @@
 /* Turns a record's raw bytes into packed little-endian values: as a stream, or as a view. */
 #include "formats/import/source_state.h"
+#include "formats/syntax/byte_order.h"
+#include "formats/syntax/message.h"
 #include "tsrdb_quant.h"
 
 #define BATCH_SIZE (256 * TSR_KIB)     /* A multiple of every value's size. */

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "formats/onnx/model.h"
+#include "formats/onnx/schema.h"
 
 enum { TENSOR, SCALE, ZERO };
 enum { MAX_ENCODED_NUMBER = 11, ROOM_FOR_NAMES = 1024 };

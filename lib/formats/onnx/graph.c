@@ -1,5 +1,6 @@
 /* Walks a model's graphs for stored values and DequantizeLinear nodes. */
 #include "formats/onnx/model.h"
+#include "formats/onnx/schema.h"
 
 enum { MAX_SCOPES = 1000000 };
 

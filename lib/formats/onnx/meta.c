@@ -1,6 +1,8 @@
 /* The metadata of a model or a tensor. ONNX has only strings, so any other value goes as text, right after a key that
  * names its type. */
+#include "formats/import/parts.h"
 #include "formats/onnx/model.h"
+#include "formats/onnx/schema.h"
 #include "formats/safetensors/types.h"
 #include "formats/syntax/value_text.h"
 

@@ -3,7 +3,7 @@
 #ifndef TSR_ONNX_MODEL_H
 #define TSR_ONNX_MODEL_H
 
-#include "formats/onnx/schema.h"
+#include "formats/onnx/protobuf.h"
 
 /* A graph or a function body. Its tensors' names begin with "<owner>_<index>/" and "<attribute>/", if it has one. */
 typedef struct {

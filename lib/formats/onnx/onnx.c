@@ -1,7 +1,10 @@
 /* Tells ONNX models and bare tensors from other files, and adds their tensors to a source. */
-#include "formats/onnx/model.h"
-
 #include <stdio.h>
+
+#include "formats/import/parts.h"
+#include "formats/onnx/model.h"
+#include "formats/onnx/schema.h"
+#include "formats/syntax/message.h"
 
 enum { PROBED_FIELDS = 64 };
 

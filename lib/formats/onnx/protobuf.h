@@ -2,8 +2,9 @@
 #ifndef TSR_ONNX_PROTOBUF_H
 #define TSR_ONNX_PROTOBUF_H
 
-#include "formats/import/parts.h"
+#include "formats/format.h"
 #include "formats/syntax/reader.h"
+#include "formats/syntax/text.h"
 
 typedef enum { TSR_PB_VARINT = 0, TSR_PB_FIXED64 = 1, TSR_PB_BYTES = 2, TSR_PB_FIXED32 = 5 } tsr_pb_wire;
 

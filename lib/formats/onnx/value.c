@@ -1,5 +1,6 @@
 /* One tensor's type, shape and values, wherever ONNX keeps them. */
 #include "formats/onnx/model.h"
+#include "formats/onnx/schema.h"
 #include "tsrdb_quant.h"
 
 tsr_status tsr_onnx_pack_end(tsr_onnx_packer *packer, tsr_error *err) {

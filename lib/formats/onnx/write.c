@@ -3,7 +3,10 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "formats/cast.h"
 #include "formats/onnx/model.h"
+#include "formats/onnx/schema.h"
+#include "formats/syntax/message.h"
 
 /* Protobuf's parsers take a little under 2 GiB. */
 #define MAX_MODEL_SIZE (((uint64_t)2 << 30) - TSR_KIB)

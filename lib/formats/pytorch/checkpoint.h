@@ -3,9 +3,9 @@
 #ifndef TSR_PYTORCH_CHECKPOINT_H
 #define TSR_PYTORCH_CHECKPOINT_H
 
-#include "formats/import/parts.h"
 #include "formats/import/zip.h"
 #include "formats/pytorch/pickle.h"
+#include "formats/syntax/text.h"
 
 /* What a persistent id says: ("storage", class, key, device, count[, view]). */
 typedef struct {

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "formats/syntax/json.h"
+
 #define BIG_INTEGER_LIMIT 512 /* Bytes. The time to convert one grows with the square. */
 
 typedef struct {

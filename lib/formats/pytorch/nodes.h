@@ -3,6 +3,7 @@
 #define TSR_PYTORCH_NODES_H
 
 #include "formats/pytorch/checkpoint.h"
+#include "formats/syntax/buffer.h"
 
 /* After a failure, which stays in `status`, calls do nothing. The owner frees text.data. */
 typedef struct {

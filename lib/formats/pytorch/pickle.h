@@ -2,7 +2,7 @@
 #ifndef TSR_PYTORCH_PICKLE_H
 #define TSR_PYTORCH_PICKLE_H
 
-#include "formats/syntax/message.h"
+#include "base/arena.h"
 #include "formats/syntax/reader.h"
 
 typedef enum {

@@ -2,6 +2,8 @@
 #include <xxhash.h>
 
 #include "formats/safetensors/types.h"
+#include "formats/syntax/json.h"
+#include "formats/syntax/value_text.h"
 
 /* ---- Writing ---- */
 

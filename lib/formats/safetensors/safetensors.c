@@ -1,7 +1,8 @@
 /* Reads safetensors, by the rules of its reference library. */
 #include "formats/safetensors/types.h"
-
-#include "formats/import/parts.h"
+#include "formats/syntax/json.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/value_text.h"
 
 const tsr_safetensors_dtype tsr_safetensors_dtypes[] = {
     {"U64", TSR_DTYPE_U64},

@@ -5,8 +5,10 @@
 #ifndef TSR_SAFETENSORS_TYPES_H
 #define TSR_SAFETENSORS_TYPES_H
 
+#include "base/arena.h"
 #include "formats/format.h"
-#include "formats/syntax/value_text.h"
+#include "formats/syntax/reader.h"
+#include "formats/syntax/text.h"
 
 #define TSR_SAFETENSORS_MAX_HEADER 100000000 /* The reference library reads no more. */
 #define TSR_SAFETENSORS_METADATA "__metadata__"

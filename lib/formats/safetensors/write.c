@@ -2,6 +2,9 @@
 #include <stdio.h>
 
 #include "formats/safetensors/types.h"
+#include "formats/syntax/json.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/value_text.h"
 
 static const tsr_safetensors_dtype *find_row(tsr_dtype dtype) {
     const tsr_safetensors_dtype *row = tsr_safetensors_dtypes;

@@ -3,6 +3,7 @@
 #include <cbor.h>
 #include <math.h>
 
+#include "formats/format.h"
 #include "tsrdb_quant.h"
 
 enum { BREAK = 0xFF, HALF = 0xF9, MAX_HEAD = 9 };

@@ -2,8 +2,8 @@
 #ifndef TSR_SYNTAX_CBOR_H
 #define TSR_SYNTAX_CBOR_H
 
-#include "formats/import/parts.h"
 #include "formats/syntax/reader.h"
+#include "formats/syntax/text.h"
 
 typedef enum {
     TSR_CBOR_OTHER,

@@ -5,32 +5,9 @@
 
 #include <jansson.h>
 
-#include "formats/syntax/message.h"
+#include "base/arena.h"
 #include "formats/syntax/reader.h"
-
-/* A string in the input, or in the arena if it had escapes. It may hold NUL, and only an empty one ends with it. */
-typedef struct {
-    const char *data;
-    size_t size;
-} tsr_text;
-
-static inline bool tsr_text_is(tsr_text text, const char *word) {
-    return text.size == strlen(word) && memcmp(text.data, word, text.size) == 0;
-}
-
-static inline tsr_text tsr_text_of(const char *string) {
-    return (tsr_text){string, strlen(string)};
-}
-
-/* For sorting texts, or structs that start with one. */
-static inline int tsr_compare_texts(const void *left, const void *right) {
-    const tsr_text *a = left, *b = right;
-    int order = memcmp(a->data, b->data, tsr_min(a->size, b->size));
-    return order ? order : tsr_compare_numbers(a->size, b->size);
-}
-
-/* The arguments for "%.*s". */
-#define TSR_SHOW_TEXT(text) (int)tsr_min((text).size, TSR_MAX_NAME), (text).data
+#include "formats/syntax/text.h"
 
 /* Skips white space and returns the next byte, or -1 at the end. */
 int tsr_json_peek(tsr_reader *reader);
@@ -42,6 +19,7 @@ bool tsr_json_accept(tsr_reader *reader, char symbol);
  * the value. `count` starts at 0. */
 tsr_status tsr_json_next_member(tsr_reader *reader, const char *field, tsr_arena *arena, size_t *count, tsr_text *key);
 
+/* Borrows the string from the input, or decodes it into the arena if it has escapes. */
 tsr_status tsr_json_string(tsr_reader *reader, const char *field, tsr_arena *arena, tsr_text *out);
 
 /* An array of whole numbers. `count` may pass `capacity`, beyond which none are stored. */

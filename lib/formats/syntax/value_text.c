@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "formats/format.h"
+#include "formats/syntax/json.h"
 
 #define HEX "hex "
 

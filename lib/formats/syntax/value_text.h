@@ -2,7 +2,8 @@
 #ifndef TSR_SYNTAX_VALUE_TEXT_H
 #define TSR_SYNTAX_VALUE_TEXT_H
 
-#include "formats/syntax/json.h"
+#include "formats/syntax/buffer.h"
+#include "formats/syntax/text.h"
 
 /* "string", "json", "bytes", "bool", "u32", "f32[]" and so on. Bytes, and text that is not UTF-8, are written in hex;
  * the label of such text starts with "hex ". */

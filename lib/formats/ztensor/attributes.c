@@ -1,6 +1,7 @@
 /* ztensor's attributes as metadata, and back. Scalars keep a type of their own, and the rest is JSON. */
 #include <math.h>
 
+#include "formats/syntax/json.h"
 #include "formats/syntax/value_text.h"
 #include "formats/ztensor/types.h"
 

@@ -6,6 +6,7 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "formats/syntax/message.h"
 #include "formats/ztensor/types.h"
 
 static const struct {

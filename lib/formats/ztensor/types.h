@@ -2,6 +2,7 @@
 #ifndef TSR_ZTENSOR_TYPES_H
 #define TSR_ZTENSOR_TYPES_H
 
+#include "formats/format.h"
 #include "formats/syntax/cbor.h"
 
 #define TSR_ZT_MAGIC "\x89ZT2\r\n\x1A\n"

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "formats/syntax/message.h"
 #include "formats/ztensor/types.h"
 
 enum { ROOT_ATTRIBUTES_DEPTH = 1, OBJECT_ATTRIBUTES_DEPTH = 3 };

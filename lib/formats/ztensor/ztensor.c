@@ -1,7 +1,10 @@
 /* Reads a ztensor file's footer and manifest. */
-#include "formats/ztensor/types.h"
-
 #include <xxhash.h>
+
+#include "formats/import/parts.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
+#include "formats/ztensor/types.h"
 
 #define MAGIC_1 "ZTEN1000"
 #define MAGIC_0 "ZTEN0001"
