@@ -2,7 +2,8 @@
 #ifndef TSR_TEST_FUZZ_H
 #define TSR_TEST_FUZZ_H
 
-#include "formats/format.h"
+#include "formats/import/open.h"
+#include "formats/table.h"
 
 static inline tsr_status fuzz_touch(void *context, const void *data, size_t size, tsr_error *err) {
     (void)err;

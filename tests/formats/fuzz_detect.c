@@ -1,5 +1,6 @@
 /* Detection, diagnosis and the shard index: all that sees a file before its format is known. */
-#include "formats/format.h"
+#include "base/base.h"
+#include "formats/import/open.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,5 +1,9 @@
 /* Sources and import, through the public API and through the interface that readers use. */
+#include "formats/import/builder.h"
+#include "formats/import/contents.h"
+#include "formats/import/source.h"
 #include "formats/import/source_state.h"
+#include "formats/table.h"
 #include "formats/workshop.h"
 
 static const float values[] = {1, -2, 3, 0.5F, 5, 6};

@@ -15,7 +15,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "formats/format.h"
+#include "base/base.h"
+#include "formats/import/open.h"
 
 typedef struct {
     char directory[PATH_MAX]; /* The current one, during a test. */

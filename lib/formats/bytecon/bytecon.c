@@ -1,5 +1,6 @@
 /* bytecon's encoding of burn's TensorData: the payload, the shape, then the dtype descriptor. No magic and no name. */
-#include "formats/format.h"
+#include "formats/export/job.h"
+#include "formats/import/builder.h"
 #include "formats/syntax/reader.h"
 #include "tsrdb_bytecon.h"
 

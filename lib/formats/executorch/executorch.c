@@ -1,5 +1,5 @@
 /* ExecuTorch's .ptd: a FlatBuffer of tables, then segments of data. */
-#include "formats/format.h"
+#include "formats/import/builder.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/reader.h"
 

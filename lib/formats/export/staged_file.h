@@ -3,7 +3,24 @@
 #define TSR_EXPORT_STAGED_FILE_H
 
 #include "base/arena.h"
-#include "formats/format.h"
+
+/* A file being written. It gets its name only when the whole export has succeeded. Its set owns it. */
+typedef struct tsr_staged_file tsr_staged_file;
+
+/* Appends, through a buffer. */
+tsr_status tsr_staged_write(tsr_staged_file *output, const void *data, size_t size, tsr_error *err);
+tsr_sink tsr_staged_sink(tsr_staged_file *output);
+
+/* Appends zeros up to the next multiple of `alignment`. */
+tsr_status tsr_staged_align(tsr_staged_file *output, uint64_t alignment, tsr_error *err);
+
+/* Overwrites bytes that were already appended. */
+tsr_status tsr_staged_patch(tsr_staged_file *output, uint64_t offset, const void *data, size_t size, tsr_error *err);
+
+/* Syncs and closes a file early, so that a long run of them needs few descriptors. */
+tsr_status tsr_staged_finish(tsr_staged_file *output, tsr_error *err);
+
+uint64_t tsr_staged_size(const tsr_staged_file *output);
 
 typedef struct {
     tsr_arena arena;

@@ -2,7 +2,7 @@
 #ifndef TSR_GGUF_TYPES_H
 #define TSR_GGUF_TYPES_H
 
-#include "formats/format.h"
+#include "base/base.h"
 
 #define TSR_GGUF_MAGIC "GGUF"
 #define TSR_GGUF_ALIGNMENT 32 /* Unless this key says otherwise: */
@@ -29,8 +29,5 @@ static inline bool tsr_gguf_is_alignment(uint64_t alignment) {
 
 /* Whether a key only says how a model was cut into files. */
 bool tsr_gguf_is_split_key(const char *key, size_t size);
-
-tsr_status tsr_gguf_accepts(const char *name, const tsr_tensor *header, tsr_error *err);
-tsr_status tsr_gguf_write(tsr_export_job *job, tsr_error *err);
 
 #endif

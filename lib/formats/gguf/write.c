@@ -1,5 +1,6 @@
-/* Writes GGUF version 3, little-endian, within the stricter rules of ggml's own loader. */
-#include "base/base.h"
+#include "formats/gguf/write.h"
+
+#include "formats/export/job.h"
 #include "formats/gguf/types.h"
 
 #define VERSION 3

@@ -1,6 +1,7 @@
-/* An HDF5 dataset as a tensor: its dtype, and its values in slabs of bounded size. */
-#include "base/base.h"
+#include "formats/hdf5/datasets.h"
+
 #include "formats/hdf5/library.h"
+#include "formats/import/builder.h"
 #include "formats/syntax/message.h"
 
 #define SLAB_SIZE (64 * TSR_MIB)

@@ -1,10 +1,11 @@
-/* Opens an HDF5 file from its mapping, and follows every link that stays inside it. */
 #include "formats/hdf5/groups.h"
 
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "formats/hdf5/datasets.h"
 #include "formats/hdf5/library.h"
+#include "formats/import/builder.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
 #include "formats/syntax/text.h"

@@ -1,3 +1,4 @@
+/* Opens an HDF5 file from its mapping, and follows every link that stays inside it. */
 #ifndef TSR_HDF5_GROUPS_H
 #define TSR_HDF5_GROUPS_H
 

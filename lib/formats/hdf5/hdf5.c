@@ -1,5 +1,4 @@
 /* HDF5: recognized in every build, and read where the build has libhdf5. */
-#include "base/base.h"
 #include "formats/hdf5/groups.h"
 
 #define SIGNATURE "\x89HDF\r\n\x1a\n"

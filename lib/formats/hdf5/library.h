@@ -4,7 +4,7 @@
 
 #include <hdf5.h>
 
-#include "formats/format.h"
+#include "base/base.h"
 
 #if H5_VERSION_GE(1, 12, 0)
 #define TSR_H5O_GET_INFO H5Oget_info3
@@ -55,15 +55,5 @@ static inline void tsr_hdf5_close(hid_t id) {
     if (id >= 0)
         (void)tsr_h5.H5Idec_ref(id);
 }
-
-/* An open file, which lasts as long as its source. */
-typedef struct {
-    tsr_source *source;
-    const tsr_file *mapped;
-    hid_t id;
-} tsr_hdf5_file;
-
-/* Adds an open dataset to the source, or reports it as unsupported. */
-tsr_status tsr_hdf5_add_dataset(const tsr_hdf5_file *file, hid_t id, const char *name, uint64_t tie, tsr_error *err);
 
 #endif

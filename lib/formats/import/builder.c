@@ -1,50 +1,11 @@
-/* A source's life, and how readers add to it. */
+#include "formats/import/builder.h"
+
 #include <fnmatch.h>
 #include <stdio.h>
 
 #include "formats/import/source_state.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
-
-struct tsr_cleanup {
-    void (*release)(void *context);
-    void *context;
-    tsr_cleanup *next;
-};
-
-tsr_status tsr_source_new(const tsr_source_options *options, tsr_source **out, tsr_error *err) {
-    tsr_source_options known;
-    const tsr_format *forced = NULL;
-    TSR_TRY(TSR_READ_SIZED(tsr_source_options, &known, options, err));
-    if (known.format)
-        TSR_TRY(tsr_format_parse(known.format, false, &forced, err));
-    known.prefix = known.prefix ? known.prefix : "";
-    if (!tsr_is_utf8(known.prefix, strlen(known.prefix)))
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the prefix is not UTF-8");
-
-    tsr_source *source = malloc(sizeof *source);
-    if (!source)
-        return tsr_out_of_memory(err);
-    *source = (tsr_source){.options = known, .forced = forced, .component = ""};
-    atomic_init(&source->references, 1);
-    *out = source;
-    return TSR_OK;
-}
-
-void tsr_source_close(tsr_source *source) {
-    if (!source || atomic_fetch_sub(&source->references, 1) > 1)
-        return;
-    for (const tsr_cleanup *cleanup = source->cleanups; cleanup; cleanup = cleanup->next)
-        cleanup->release(cleanup->context);
-    tsr_file_unmap(&source->decoded);
-    tsr_source_unmap_all(source);
-    tsr_arena_free(&source->arena);
-    free(source->records);
-    free(source->inputs);
-    free(source->meta);
-    free(source->name.data);
-    free(source);
-}
 
 void *tsr_source_alloc(tsr_source *source, size_t size) {
     return tsr_arena_alloc(&source->arena, size);
@@ -196,10 +157,6 @@ static tsr_status check_limits(const tsr_source *source, uint64_t size, tsr_erro
     return TSR_OK;
 }
 
-static const uint64_t *shape_of(const tsr_record *record) {
-    return (const uint64_t *)(const void *)record->name - record->rank;
-}
-
 /* A copy that borrows nothing from the reader's stack. */
 static tsr_status keep_entry(tsr_source *source, const tsr_entry *entry, tsr_record *record, tsr_error *err) {
     bool has_block = entry->quant && entry->quant->block;
@@ -213,7 +170,7 @@ static tsr_status keep_entry(tsr_source *source, const tsr_entry *entry, tsr_rec
 
     *kept = *entry;
     kept->name = record->name;
-    kept->shape = shape_of(record);
+    kept->shape = tsr_record_shape(record);
     kept->quant = quant;
     kept->shard = shard;
     uint64_t *space = (uint64_t *)(kept + 1);
@@ -233,12 +190,6 @@ static tsr_status keep_entry(tsr_source *source, const tsr_entry *entry, tsr_rec
     }
     record->entry = kept;
     return TSR_OK;
-}
-
-tsr_tensor tsr_record_header(const tsr_record *record) {
-    return TSR_SIZED(tsr_tensor, .dtype = (tsr_dtype)record->dtype, .rank = record->rank, .shape = shape_of(record),
-                     .size = record->size, .quant = record->entry ? record->entry->quant : NULL,
-                     .shard = record->entry ? record->entry->shard : NULL);
 }
 
 tsr_status tsr_header_check(const tsr_tensor *header, const char *name, tsr_error *err) {

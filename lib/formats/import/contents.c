@@ -1,7 +1,7 @@
-/* The sorted names and metadata of a source. */
-#include "formats/import/source_state.h"
+#include "formats/import/contents.h"
+
+#include "formats/import/builder.h"
 #include "formats/syntax/message.h"
-#include "formats/syntax/sort.h"
 
 static int compare_records(const void *left, const void *right) {
     const tsr_record *a = left, *b = right;

@@ -1,4 +1,5 @@
-/* Picks one copy of the model out of a directory, as the Hub's libraries lay them out. */
+#include "formats/import/directory.h"
+
 #include <dirent.h>
 #include <fnmatch.h>
 #include <jansson.h>
@@ -7,10 +8,15 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "formats/import/builder.h"
+#include "formats/import/detect.h"
+#include "formats/import/read.h"
+#include "formats/import/source.h"
+#include "formats/import/source_files.h"
 #include "formats/import/source_state.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
-#include "formats/syntax/sort.h"
+#include "formats/table.h"
 
 /* What a file's name says about it, best first. */
 typedef enum { ROLE_MAIN, ROLE_VARIANT /* model.fp16.safetensors */, ROLE_OTHER } role;

@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "formats/cast.h"
-#include "formats/import/source_state.h"
-#include "formats/syntax/sort.h"
+#include "formats/import/contents.h"
+#include "formats/import/values.h"
 
 #define READ_AHEAD (32 * TSR_MIB)
 #define STEP (8 * TSR_MIB) /* Between hints to the kernel, and between reports. */

@@ -1,58 +1,14 @@
-/* From the caller's paths to the readers. */
+#include "formats/import/open.h"
+
 #include <fnmatch.h>
 #include <sys/stat.h>
 
-#include "formats/import/source_state.h"
-#include "formats/syntax/message.h"
+#include "formats/import/builder.h"
+#include "formats/import/contents.h"
+#include "formats/import/directory.h"
+#include "formats/import/read.h"
+#include "formats/import/source.h"
 #include "formats/syntax/path.h"
-
-/* Words a reader's failure. Where the file is something else altogether, that is the more useful thing to say. */
-static tsr_status explain(tsr_status status, const tsr_file *file, const tsr_format *format, tsr_error *err) {
-    if (status == TSR_OK || status == TSR_ERR_MEMORY)
-        return status;
-    const tsr_format *actual = tsr_format_by_magic(file);
-    if (actual && actual != format && format->probe && format->probe(file) == TSR_MATCH_NO)
-        return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is %s, not %s", file->path, actual->info.name, format->info.name);
-    if (!actual)
-        TSR_TRY(tsr_diagnose(file, err));
-    return tsr_in_context(status, err, "%s: %s", file->path, format->info.name);
-}
-
-static tsr_status run_reader(tsr_source *source, const tsr_file *file, const tsr_format *format, tsr_error *err) {
-    ((tsr_mapping *)file)->was_read = true;
-    size_t index = source->info.file_count;
-    TSR_TRY(tsr_reserve(&source->inputs, &source->input_capacity, index + 1, sizeof *source->inputs, err));
-    source->inputs[source->info.file_count++] = (tsr_input){file, format, source->argument};
-    source->latest = 0;
-    if (file->size == 0) /* Some formats would call that a model with nothing in it. */
-        return tsr_diagnose(file, err);
-    return explain(format->read(source, file, err), file, format, err);
-}
-
-tsr_status tsr_source_read_file(tsr_source *source, const tsr_file *file, tsr_error *err) {
-    if (((const tsr_mapping *)file)->was_read)
-        return TSR_OK;
-    const tsr_format *format = source->forced;
-    if (!format)
-        TSR_TRY(tsr_format_detect(file, &format, err));
-    if (!format->find_part)
-        return run_reader(source, file, format, err);
-    for (size_t index = 0;; index++) {
-        const tsr_file *part = NULL;
-        TSR_TRY(explain(format->find_part(source, file, index, &part, err), file, format, err));
-        if (!part)
-            return TSR_OK;
-        TSR_TRY(run_reader(source, part, format, err));
-    }
-}
-
-tsr_status tsr_source_read_path(tsr_source *source, const char *path, tsr_error *err) {
-    const tsr_file *file = NULL;
-    TSR_TRY(tsr_source_map(source, path, &file, err));
-    if (tsr_is_shard_index(file) && !tsr_format_by_magic(file))
-        return tsr_source_read_index(source, file, err);
-    return tsr_source_read_file(source, file, err);
-}
 
 static tsr_status read_arguments(tsr_source *source, const char *const *paths, size_t count, tsr_error *err) {
     for (; source->argument < count; source->argument++) {

@@ -2,7 +2,7 @@
 #ifndef TSR_IMPORT_PARTS_H
 #define TSR_IMPORT_PARTS_H
 
-#include "formats/format.h"
+#include "formats/import/builder.h"
 #include "formats/syntax/text.h"
 
 static inline tsr_status tsr_source_set_text(tsr_source *source, tsr_meta_owner owner, tsr_text key, tsr_text text,

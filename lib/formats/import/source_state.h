@@ -1,11 +1,11 @@
-/* The inside of a source, for the parts of the framework. Readers need only format.h. */
+/* The inside of a source, for the files of this folder. A format's reader never sees it. */
 #ifndef TSR_IMPORT_SOURCE_STATE_H
 #define TSR_IMPORT_SOURCE_STATE_H
 
 #include <stdatomic.h>
 
-#include "base/arena.h"
-#include "formats/format.h"
+#include "formats/import/entry.h"
+#include "formats/import/shard_index.h"
 #include "formats/syntax/buffer.h"
 
 /* A tensor. There may be millions, so the common kind, packed values in a map, needs nothing more than this. */
@@ -41,8 +41,11 @@ typedef struct tsr_mapping {
     struct tsr_mapping *next;
 } tsr_mapping;
 
-typedef struct tsr_cleanup tsr_cleanup;
-typedef struct tsr_shard_index tsr_shard_index;
+typedef struct tsr_cleanup {
+    void (*release)(void *context);
+    void *context;
+    struct tsr_cleanup *next;
+} tsr_cleanup;
 
 struct tsr_source {
     atomic_size_t references; /* The handle, and each view. */
@@ -75,66 +78,16 @@ struct tsr_source {
     bool listed;     /* ...and whether the shard index lists it in this file. */
 };
 
-/* source.c */
-tsr_status tsr_source_new(const tsr_source_options *options, tsr_source **out, tsr_error *err);
+static inline const uint64_t *tsr_record_shape(const tsr_record *record) {
+    return (const uint64_t *)(const void *)record->name - record->rank;
+}
 
 /* The header of a record, without data. */
-tsr_tensor tsr_record_header(const tsr_record *record);
-
-/* catalog.c */
-
-/* Sorts what the readers found, and settles names and keys that came twice. */
-tsr_status tsr_source_finish(tsr_source *source, tsr_error *err);
-const tsr_record *tsr_source_find(const tsr_source *source, const char *name);
-
-/* The metadata of a record, or of the collection for NULL. */
-const tsr_meta_entry *tsr_source_meta(const tsr_source *source, const tsr_record *record, size_t *count);
-
-/* values.c */
-
-/* Hands a record's packed values to `sink` in pieces of any size, as `dtype`, which is its own or a cast. */
-tsr_status tsr_record_stream(tsr_source *source, const tsr_record *record, tsr_dtype dtype, tsr_sink sink,
-                             tsr_error *err);
-
-/* files.c */
-
-/* Maps a file, or copies a pipe to a temporary one, once for each path. */
-tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file **out, tsr_error *err);
-bool tsr_source_has_read(const tsr_source *source, const char *path);
-void tsr_source_unmap_all(tsr_source *source);
-
-/* Maps what a producer gives, through an unlinked temporary file. tsr_file_unmap releases it. */
-tsr_status tsr_map_produced(tsr_producer produce, void *context, tsr_file *out, tsr_error *err);
-void tsr_file_unmap(tsr_file *file);
-
-/* detect.c */
-
-/* The format whose probe is sure of the file, or NULL. */
-const tsr_format *tsr_format_by_magic(const tsr_file *file);
-const tsr_format *tsr_format_by_suffix(const char *path);
-
-/* The reader to run, or a message that says what the file is instead. */
-tsr_status tsr_format_detect(const tsr_file *file, const tsr_format **out, tsr_error *err);
-
-/* Adds the formats that there are to a message, and returns `status`. */
-tsr_status tsr_offer_formats(bool for_writing, tsr_status status, tsr_error *err);
-
-/* Looks up an option's value. Returns TSR_ERR_ARGUMENT, with the choices. */
-tsr_status tsr_format_parse(const char *name, bool for_writing, const tsr_format **out, tsr_error *err);
-
-/* open.c, directory.c and shard_index.c */
-
-/* Reads a file, with the other parts of its set. */
-tsr_status tsr_source_read_file(tsr_source *source, const tsr_file *file, tsr_error *err);
-
-/* Reads a file or a shard index. */
-tsr_status tsr_source_read_path(tsr_source *source, const char *path, tsr_error *err);
-tsr_status tsr_source_read_directory(tsr_source *source, const char *path, tsr_error *err);
-
-bool tsr_is_shard_index(const tsr_file *file);
-tsr_status tsr_source_read_index(tsr_source *source, const tsr_file *file, tsr_error *err);
-
-/* Notes that the shard being read holds `name`, and returns whether the index lists it there. */
-bool tsr_shard_index_mark(tsr_shard_index *index, const char *name, size_t name_size);
+static inline tsr_tensor tsr_record_header(const tsr_record *record) {
+    return TSR_SIZED(tsr_tensor, .dtype = (tsr_dtype)record->dtype, .rank = record->rank,
+                     .shape = tsr_record_shape(record), .size = record->size,
+                     .quant = record->entry ? record->entry->quant : NULL,
+                     .shard = record->entry ? record->entry->shard : NULL);
+}
 
 #endif

@@ -1,12 +1,13 @@
-/* Turns a record's raw bytes into packed little-endian values: as a stream, or as a view. */
-#include "formats/import/source_state.h"
+#include "formats/import/values.h"
+
+#include "formats/import/contents.h"
+#include "formats/import/mapped_file.h"
+#include "formats/import/producer.h"
 #include "formats/syntax/byte_order.h"
 #include "formats/syntax/message.h"
 #include "tsrdb_quant.h"
 
-#define BATCH_SIZE (256 * TSR_KIB)     /* A multiple of every value's size. */
-#define MOST_IN_MEMORY (16 * TSR_MIB)  /* Decoded bytes of one tensor; more go to a temporary file. */
-#define MOST_PER_SOURCE (64 * TSR_MIB) /* What all of a source's readers may keep in memory. */
+#define BATCH_SIZE (256 * TSR_KIB) /* A multiple of every value's size. */
 
 static tsr_status blame(tsr_status status, const tsr_source *source, const tsr_record *record, tsr_error *err) {
     const tsr_input *input = &source->inputs[record->input];
@@ -17,68 +18,6 @@ static tsr_status blame(tsr_status status, const tsr_source *source, const tsr_r
 static tsr_status check_record(const tsr_source *source, const tsr_record *record, tsr_error *err) {
     const tsr_entry *entry = record->entry;
     return entry && entry->check ? blame(entry->check(entry->context, err), source, record, err) : TSR_OK;
-}
-
-/* ---- Producers, held to their word ---- */
-
-typedef struct {
-    tsr_producer produce;
-    void *context;
-    uint64_t size, done;
-    tsr_sink next;
-    bool next_failed; /* So the fault is not the input's. */
-} metered;
-
-static tsr_status meter_piece(void *context, const void *data, size_t size, tsr_error *err) {
-    metered *stream = context;
-    if (size > stream->size - stream->done)
-        return TSR_FAIL(err, TSR_ERR_FORMAT, "the data decodes to more than the %" PRIu64 " bytes declared",
-                        stream->size);
-    stream->done += size;
-    tsr_status status = size > 0 ? stream->next.write(stream->next.context, data, size, err) : TSR_OK;
-    stream->next_failed |= status != TSR_OK;
-    return status;
-}
-
-static tsr_status produce_metered(void *context, tsr_sink sink, tsr_error *err) {
-    metered *stream = context;
-    stream->next = sink;
-    TSR_TRY(stream->produce(stream->context, (tsr_sink){meter_piece, stream}, err));
-    if (stream->done < stream->size)
-        return TSR_FAIL(err, TSR_ERR_TRUNCATED, "the data decodes to %" PRIu64 " bytes, expected %" PRIu64,
-                        stream->done, stream->size);
-    return TSR_OK;
-}
-
-static tsr_status fill_memory(void *context, const void *data, size_t size, tsr_error *err) {
-    (void)err;
-    uint8_t **next = context;
-    memcpy(*next, data, size);
-    *next += size;
-    return TSR_OK;
-}
-
-static void unmap_file(void *file) {
-    tsr_file_unmap(file);
-}
-
-tsr_status tsr_source_materialize(tsr_source *source, tsr_producer produce, void *context, uint64_t size,
-                                  const uint8_t **out, tsr_error *err) {
-    metered stream = {.produce = produce, .context = context, .size = size};
-    if (size > TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes - source->materialized_bytes)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "%" PRIu64 " more bytes would pass the limit on expansion", size);
-    source->materialized_bytes += size;
-    if (size <= MOST_IN_MEMORY && source->materialized_bytes <= MOST_PER_SOURCE) {
-        uint8_t *next = tsr_source_alloc(source, size);
-        *out = next;
-        return next ? produce_metered(&stream, (tsr_sink){fill_memory, (void *)&next}, err) : tsr_out_of_memory(err);
-    }
-    tsr_file *file = tsr_source_alloc(source, sizeof *file);
-    if (!file)
-        return tsr_out_of_memory(err);
-    TSR_TRY(tsr_map_produced(produce_metered, &stream, file, err));
-    *out = file->data;
-    return tsr_source_defer(source, unmap_file, file, err);
 }
 
 /* ---- Adjusting and casting ---- */
@@ -155,8 +94,8 @@ static tsr_status materialize_raw_bytes(tsr_source *source, const tsr_entry *ent
     if (entry->size > TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes)
         return TSR_FAIL(err, TSR_ERR_LIMIT, "its storage of %" PRIu64 " bytes passes the limit on expansion",
                         entry->size);
-    metered stream = {.produce = entry->produce, .context = entry->context, .size = entry->size};
-    TSR_TRY(tsr_map_produced(produce_metered, &stream, &source->decoded, err));
+    tsr_checked_producer stream = {.produce = entry->produce, .context = entry->context, .size = entry->size};
+    TSR_TRY(tsr_map_produced(tsr_produce_checked, &stream, &source->decoded, err));
     source->decoded_entry = entry;
     return TSR_OK;
 }
@@ -174,8 +113,8 @@ static tsr_status stream_unadjusted(tsr_source *source, const tsr_record *record
     if (record->data)
         return sink.write(sink.context, record->data, record->size, err);
     if (entry->produce && !entry->strides) {
-        metered stream = {.produce = entry->produce, .context = entry->context, .size = entry->size};
-        tsr_status status = produce_metered(&stream, sink, err);
+        tsr_checked_producer stream = {.produce = entry->produce, .context = entry->context, .size = entry->size};
+        tsr_status status = tsr_produce_checked(&stream, sink, err);
         return stream.next_failed ? status : blame(status, source, record, err);
     }
     if (entry->produce)
@@ -251,7 +190,7 @@ static tsr_status load_values(backing *held, tsr_tensor *tensor, tsr_error *err)
         *tensor = locate(record, record->data ? NULL : record->entry->data);
         return check_record(held->source, record, err);
     }
-    if (record->size > MOST_IN_MEMORY)
+    if (record->size > TSR_MOST_IN_MEMORY)
         TSR_TRY(tsr_map_produced(produce_values, held, &held->file, err));
     else
         TSR_TRY(produce_values(held, tsr_buffer_sink(&held->memory), err));

@@ -7,6 +7,8 @@
 #include <zlib.h>
 #endif
 
+#include "formats/import/builder.h"
+#include "formats/import/producer.h"
 #include "formats/syntax/reader.h"
 
 #define DIRECTORY_LIMIT (64 * TSR_MIB) /* libzip holds all of the directory in memory. */

@@ -2,7 +2,7 @@
 #ifndef TSR_IMPORT_ZIP_H
 #define TSR_IMPORT_ZIP_H
 
-#include "formats/format.h"
+#include "formats/import/entry.h"
 #include "formats/syntax/message.h"
 
 /* An archive and its members last as long as the source that opened it. */

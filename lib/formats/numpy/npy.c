@@ -3,6 +3,9 @@
 
 #include <stdio.h>
 
+#include "formats/export/job.h"
+#include "formats/import/builder.h"
+
 #define HEADER_LIMIT TSR_MIB
 #define DATA_ALIGNMENT 64
 

@@ -2,7 +2,7 @@
 #ifndef TSR_NUMPY_NPY_H
 #define TSR_NUMPY_NPY_H
 
-#include "formats/format.h"
+#include "formats/import/entry.h"
 #include "formats/syntax/reader.h"
 
 #define TSR_NPY_MAGIC "\x93NUMPY"

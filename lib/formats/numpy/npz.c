@@ -1,4 +1,6 @@
 /* NumPy's .npz: a zip archive of .npy files. */
+#include "formats/export/job.h"
+#include "formats/import/builder.h"
 #include "formats/import/zip.h"
 #include "formats/numpy/npy.h"
 

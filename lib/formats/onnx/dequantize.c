@@ -1,8 +1,11 @@
-/* Turns the stored inputs of DequantizeLinear nodes into quantization parameters. */
+#include "formats/onnx/dequantize.h"
+
 #include <math.h>
 
-#include "formats/onnx/model.h"
+#include "formats/import/builder.h"
+#include "formats/import/producer.h"
 #include "formats/onnx/schema.h"
+#include "formats/onnx/value.h"
 
 enum { TENSOR, SCALE, ZERO };
 enum { MAX_ENCODED_NUMBER = 11, ROOM_FOR_NAMES = 1024 };
@@ -28,7 +31,7 @@ static tsr_onnx_stored *resolve(const tsr_onnx_model *model, uint32_t scope, tsr
     for (tsr_onnx_stored key = {.name = name, .scope = scope}; name.size; key.scope = model->scopes[key.scope].parent) {
         tsr_onnx_stored *found = bsearch(&key, model->stored, model->stored_count, sizeof key, compare_stored);
         if (found || key.scope == 0)
-            return found && found->form != TSR_ONNX_SPARSE ? found : NULL;
+            return found && found->form != TSR_ONNX_FORM_SPARSE ? found : NULL;
     }
     return NULL;
 }

@@ -1,5 +1,5 @@
-/* Walks a model's graphs for stored values and DequantizeLinear nodes. */
-#include "formats/onnx/model.h"
+#include "formats/onnx/graph.h"
+
 #include "formats/onnx/schema.h"
 
 enum { MAX_SCOPES = 1000000 };
@@ -86,10 +86,10 @@ static tsr_status read_attribute(tsr_onnx_model *model, tsr_reader message, cons
 static tsr_status add_constant(tsr_onnx_model *model, const node *constant, const attribute *value,
                                const tsr_reader *message) {
     if (value->tensor.rule)
-        return add_stored(model, constant->scope, constant->output, TSR_ONNX_DENSE, &value->tensor.body);
+        return add_stored(model, constant->scope, constant->output, TSR_ONNX_FORM_DENSE, &value->tensor.body);
     if (value->sparse.rule)
-        return add_stored(model, constant->scope, constant->output, TSR_ONNX_SPARSE, &value->sparse.body);
-    return add_stored(model, constant->scope, constant->output, TSR_ONNX_ATTRIBUTE, message);
+        return add_stored(model, constant->scope, constant->output, TSR_ONNX_FORM_SPARSE, &value->sparse.body);
+    return add_stored(model, constant->scope, constant->output, TSR_ONNX_FORM_ATTRIBUTE, message);
 }
 
 static tsr_status read_node(tsr_reader message, node *out) {
@@ -139,7 +139,7 @@ static tsr_status scan_node(tsr_onnx_model *model, tsr_reader message, uint32_t 
 
 static tsr_status add_initializer(tsr_onnx_model *model, uint32_t scope, tsr_onnx_form form, tsr_reader message) {
     tsr_pb_field values = {.body = message}, name;
-    if (form == TSR_ONNX_SPARSE)
+    if (form == TSR_ONNX_FORM_SPARSE)
         TSR_TRY(tsr_pb_find(message, &tsr_onnx_sparse_schema, SPARSE_VALUES, &values));
     TSR_TRY(tsr_pb_find(values.body, &tsr_onnx_tensor_schema, TENSOR_NAME, &name));
     return add_stored(model, scope, tsr_pb_text(&name), form, &message);
@@ -151,9 +151,9 @@ static tsr_status scan_graph(tsr_onnx_model *model, tsr_reader graph, uint32_t s
         if (field.number == GRAPH_NODE)
             TSR_TRY(scan_node(model, field.body, scope, depth));
         else if (field.number == GRAPH_INITIALIZER)
-            TSR_TRY(add_initializer(model, scope, TSR_ONNX_DENSE, field.body));
+            TSR_TRY(add_initializer(model, scope, TSR_ONNX_FORM_DENSE, field.body));
         else if (field.number == GRAPH_SPARSE)
-            TSR_TRY(add_initializer(model, scope, TSR_ONNX_SPARSE, field.body));
+            TSR_TRY(add_initializer(model, scope, TSR_ONNX_FORM_SPARSE, field.body));
     }
     return TSR_OK;
 }

@@ -1,9 +1,7 @@
-/* The metadata of a model or a tensor. ONNX has only strings, so any other value goes as text, right after a key that
- * names its type. */
+#include "formats/onnx/meta.h"
+
 #include "formats/import/parts.h"
-#include "formats/onnx/model.h"
 #include "formats/onnx/schema.h"
-#include "formats/safetensors/types.h"
 #include "formats/syntax/value_text.h"
 
 #define VERSION_KEY "onnx.model_version"

@@ -2,8 +2,12 @@
 #include <stdio.h>
 
 #include "formats/import/parts.h"
-#include "formats/onnx/model.h"
+#include "formats/onnx/dequantize.h"
+#include "formats/onnx/graph.h"
+#include "formats/onnx/meta.h"
 #include "formats/onnx/schema.h"
+#include "formats/onnx/value.h"
+#include "formats/onnx/write.h"
 #include "formats/syntax/message.h"
 
 enum { PROBED_FIELDS = 64 };
@@ -74,7 +78,7 @@ static tsr_status add_value(const tsr_onnx_model *model, tsr_text name, tsr_read
     value.entry.name_size = name.size;
     value.entry.quant = quant;
     TSR_TRY(tsr_source_add(model->source, &value.entry, model->err));
-    return form == TSR_ONNX_DENSE ? tsr_onnx_read_meta(model, message, TSR_META_LAST_TENSOR) : TSR_OK;
+    return form == TSR_ONNX_FORM_DENSE ? tsr_onnx_read_meta(model, message, TSR_META_LAST_TENSOR) : TSR_OK;
 }
 
 static tsr_status add_sparse(const tsr_onnx_model *model, tsr_joined_name *name, tsr_reader message) {
@@ -100,7 +104,8 @@ static tsr_status add_sparse(const tsr_onnx_model *model, tsr_joined_name *name,
         name->size = stem;
         tsr_name_append(name, part);
         if (field.rule) /* With no values, it needs no indices. */
-            TSR_TRY(add_value(model, (tsr_text){name->data, name->size}, field.body, TSR_ONNX_DENSE, NULL, &added));
+            TSR_TRY(
+                add_value(model, (tsr_text){name->data, name->size}, field.body, TSR_ONNX_FORM_DENSE, NULL, &added));
         if (added)
             TSR_TRY(tsr_source_mark_part(model->source, part, TSR_TEXT("onnx.sparse"), rank, shape, model->err));
     }
@@ -113,7 +118,7 @@ static tsr_status add_stored(const tsr_onnx_model *model, const tsr_onnx_stored 
     tsr_name_append(&name, stored->name);
     tsr_reader message;
     TSR_TRY(tsr_onnx_message(model, stored, &message));
-    if (stored->form == TSR_ONNX_SPARSE)
+    if (stored->form == TSR_ONNX_FORM_SPARSE)
         return add_sparse(model, &name, message);
     bool added = false;
     return add_value(model, (tsr_text){name.data, name.size}, message, stored->form, stored->quant, &added);
@@ -138,7 +143,8 @@ static tsr_status read_bare_tensor(const tsr_onnx_model *model) {
     tsr_pb_field name;
     TSR_TRY(tsr_pb_find(message, &tsr_onnx_tensor_schema, TENSOR_NAME, &name));
     bool added = false;
-    return add_value(model, name.body.size ? tsr_pb_text(&name) : (tsr_text){0}, message, TSR_ONNX_DENSE, NULL, &added);
+    return add_value(model, name.body.size ? tsr_pb_text(&name) : (tsr_text){0}, message, TSR_ONNX_FORM_DENSE, NULL,
+                     &added);
 }
 
 static tsr_status read_onnx(tsr_source *source, const tsr_file *file, tsr_error *err) {

@@ -2,7 +2,7 @@
 #ifndef TSR_ONNX_PROTOBUF_H
 #define TSR_ONNX_PROTOBUF_H
 
-#include "formats/format.h"
+#include "formats/export/staged_file.h"
 #include "formats/syntax/reader.h"
 #include "formats/syntax/text.h"
 

@@ -1,5 +1,7 @@
-/* One tensor's type, shape and values, wherever ONNX keeps them. */
-#include "formats/onnx/model.h"
+#include "formats/onnx/value.h"
+
+#include "formats/import/source_files.h"
+#include "formats/onnx/meta.h"
 #include "formats/onnx/schema.h"
 #include "tsrdb_quant.h"
 
@@ -236,7 +238,7 @@ static tsr_status read_attribute(const tsr_onnx_model *model, tsr_reader message
 tsr_status tsr_onnx_read_value(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_form form,
                                tsr_onnx_value *out) {
     *out = (tsr_onnx_value){.entry.shape = out->shape};
-    return form == TSR_ONNX_ATTRIBUTE ? read_attribute(model, message, out) : read_tensor(model, message, out);
+    return form == TSR_ONNX_FORM_ATTRIBUTE ? read_attribute(model, message, out) : read_tensor(model, message, out);
 }
 
 tsr_status tsr_onnx_message(const tsr_onnx_model *model, const tsr_onnx_stored *stored, tsr_reader *out) {

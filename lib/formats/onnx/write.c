@@ -1,11 +1,14 @@
-/* Writes a model of initializers. A quantized tensor also gets a DequantizeLinear node, fed by Constant nodes. */
+#include "formats/onnx/write.h"
+
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 
 #include "formats/cast.h"
-#include "formats/onnx/model.h"
+#include "formats/export/job.h"
+#include "formats/onnx/meta.h"
 #include "formats/onnx/schema.h"
+#include "formats/onnx/value.h"
 #include "formats/syntax/message.h"
 
 /* Protobuf's parsers take a little under 2 GiB. */

@@ -1,6 +1,7 @@
-/* Values whose bytes sit in the pickle itself: bytes objects, and NumPy's arrays and scalars. */
+#include "formats/pytorch/arrays.h"
+
+#include "formats/import/builder.h"
 #include "formats/numpy/npy.h"
-#include "formats/pytorch/checkpoint.h"
 
 /* ---- Bytes --------------------------------------------------------------------------------------------------- */
 

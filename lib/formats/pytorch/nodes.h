@@ -2,7 +2,7 @@
 #ifndef TSR_PYTORCH_NODES_H
 #define TSR_PYTORCH_NODES_H
 
-#include "formats/pytorch/checkpoint.h"
+#include "formats/pytorch/arrays.h"
 #include "formats/syntax/buffer.h"
 
 /* After a failure, which stays in `status`, calls do nothing. The owner frees text.data. */

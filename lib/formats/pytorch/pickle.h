@@ -61,6 +61,8 @@ tsr_status tsr_pickle_read(tsr_reader *reader, tsr_pickle *out);
 /* Needed after any tsr_pickle_read, even a failed one. */
 void tsr_pickle_free(tsr_pickle *pickle);
 
+/* The rest take a value of any kind, so a caller can follow a path through values and check only its end. */
+
 static inline bool tsr_py_is_text(tsr_py value) {
     return value.kind == TSR_PY_STR || value.kind == TSR_PY_OLD_STR;
 }

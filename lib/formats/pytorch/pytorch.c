@@ -1,7 +1,9 @@
 /* The two containers of torch.save: a zip archive, which TorchScript uses too, and the older run of pickles. */
 #include <stdio.h>
 
-#include "formats/pytorch/checkpoint.h"
+#include "formats/import/builder.h"
+#include "formats/pytorch/storages.h"
+#include "formats/pytorch/structure.h"
 
 #define PICKLE_NAME "data.pkl"
 #define MAX_FOLDER 1024

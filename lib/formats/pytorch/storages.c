@@ -1,5 +1,4 @@
-/* PyTorch's dtypes, and the storages that its persistent ids refer to. */
-#include "formats/pytorch/checkpoint.h"
+#include "formats/pytorch/storages.h"
 
 static const struct {
     const char *name;

@@ -1,8 +1,11 @@
-/* Walks a checkpoint's values, naming each tensor by its path and describing the rest as `tsrdb.structure`. */
+#include "formats/pytorch/structure.h"
+
 #include <stdio.h>
 
 #include "formats/import/parts.h"
 #include "formats/pytorch/nodes.h"
+#include "formats/pytorch/storages.h"
+#include "formats/pytorch/tensors.h"
 #include "formats/syntax/path.h"
 
 /* A shared container is written out wherever it occurs, so a small pickle can stand for any amount. */

@@ -1,7 +1,9 @@
-/* The calls with which PyTorch rebuilds a dense tensor, read as descriptions of a view of a storage. */
+#include "formats/pytorch/tensors.h"
+
 #include <xxhash.h>
 
-#include "formats/pytorch/checkpoint.h"
+#include "formats/import/builder.h"
+#include "formats/pytorch/storages.h"
 
 #define GATHER_LIMIT (64 * TSR_MIB)
 #define REBUILD "torch._utils._rebuild_"

@@ -1,7 +1,8 @@
-/* The note that keeps a tensor's own dtype, quantization, tie, place and metadata in a safetensors file. */
+#include "formats/safetensors/note.h"
+
 #include <xxhash.h>
 
-#include "formats/safetensors/types.h"
+#include "formats/import/builder.h"
 #include "formats/syntax/json.h"
 #include "formats/syntax/value_text.h"
 

@@ -1,34 +1,11 @@
 /* Reads safetensors, by the rules of its reference library. */
+#include "formats/import/builder.h"
+#include "formats/safetensors/note.h"
 #include "formats/safetensors/types.h"
+#include "formats/safetensors/write.h"
 #include "formats/syntax/json.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/value_text.h"
-
-const tsr_safetensors_dtype tsr_safetensors_dtypes[] = {
-    {"U64", TSR_DTYPE_U64},
-    {"I64", TSR_DTYPE_I64},
-    {"F64", TSR_DTYPE_F64},
-    {"C64", TSR_DTYPE_C64},
-    {"F32", TSR_DTYPE_F32},
-    {"U32", TSR_DTYPE_U32},
-    {"I32", TSR_DTYPE_I32},
-    {"BF16", TSR_DTYPE_BF16},
-    {"F16", TSR_DTYPE_F16},
-    {"U16", TSR_DTYPE_U16},
-    {"I16", TSR_DTYPE_I16},
-    {"F8_E5M2FNUZ", TSR_DTYPE_F8_E5M2FNUZ},
-    {"F8_E4M3FNUZ", TSR_DTYPE_F8_E4M3FNUZ},
-    {"F8_E8M0", TSR_DTYPE_F8_E8M0},
-    {"F8_E4M3", TSR_DTYPE_F8_E4M3FN},
-    {"F8_E5M2", TSR_DTYPE_F8_E5M2},
-    {"I8", TSR_DTYPE_I8},
-    {"U8", TSR_DTYPE_U8},
-    {"F6_E3M2", TSR_DTYPE_F6_E3M2},
-    {"F6_E2M3", TSR_DTYPE_F6_E2M3},
-    {"F4", TSR_DTYPE_F4_E2M1},
-    {"BOOL", TSR_DTYPE_BOOL},
-    {0},
-};
 
 /* A tensor in the header. There may be a million, so its description is parsed again when needed, not kept. */
 typedef struct {

@@ -1,36 +1,12 @@
-/* Writes safetensors as its reference library does, in one file or in the Hub's shards. */
+#include "formats/safetensors/write.h"
+
 #include <stdio.h>
 
+#include "formats/safetensors/note.h"
 #include "formats/safetensors/types.h"
 #include "formats/syntax/json.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/value_text.h"
-
-static const tsr_safetensors_dtype *find_row(tsr_dtype dtype) {
-    const tsr_safetensors_dtype *row = tsr_safetensors_dtypes;
-    while (row->name && row->dtype != dtype)
-        row++;
-    return row->name ? row : NULL;
-}
-
-bool tsr_fills_whole_bytes(tsr_dtype dtype, uint32_t rank, const uint64_t *shape) {
-    uint64_t count = 1; /* Units are powers of two, so wrapping around does no harm. */
-    for (uint32_t axis = 0; axis < rank; axis++)
-        count *= shape[axis];
-    return count % tsr_dtype_describe(dtype)->unit_values == 0;
-}
-
-bool tsr_safetensors_is_flattened(const tsr_tensor *tensor) {
-    return tensor->quant && tsr_dtype_describe(tensor->dtype)->unit_values > 1;
-}
-
-const tsr_safetensors_dtype *tsr_safetensors_carrier(const tsr_tensor *tensor) {
-    if (tensor->dtype == TSR_DTYPE_QUINT8 || tsr_safetensors_is_flattened(tensor))
-        return find_row(TSR_DTYPE_U8);
-    if (tensor->dtype == TSR_DTYPE_QINT8 || tensor->dtype == TSR_DTYPE_QINT32)
-        return find_row(tensor->dtype == TSR_DTYPE_QINT8 ? TSR_DTYPE_I8 : TSR_DTYPE_I32);
-    return find_row(tensor->dtype);
-}
 
 tsr_status tsr_safetensors_accepts(const char *name, const tsr_tensor *header, tsr_error *err) {
     if (!tsr_safetensors_carrier(header))
@@ -85,7 +61,7 @@ static tsr_status plan_piece(writer *self, size_t index, const tsr_item *item, p
     if (which == PART_VALUES) {
         self->has_notes |= planned.has_note = tsr_tensor_needs_note(item, row->dtype);
     } else {
-        row = find_row(which == PART_SCALES ? tensor->quant->scale_dtype : tensor->quant->zero_dtype);
+        row = tsr_safetensors_row_of(which == PART_SCALES ? tensor->quant->scale_dtype : tensor->quant->zero_dtype);
         planned.size = tensor->quant->count * tsr_dtype_describe(row->dtype)->unit_bytes;
         TSR_TRY(join(self, item->name, suffixes[which]));
         if (tsr_export_has(self->job, self->key.data))

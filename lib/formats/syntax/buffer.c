@@ -1,7 +1,5 @@
 #include "formats/syntax/buffer.h"
 
-#include "base/base.h"
-
 tsr_status tsr_buffer_append(tsr_buffer *buffer, const void *data, size_t size, tsr_error *err) {
     TSR_TRY(tsr_reserve(&buffer->data, &buffer->capacity, buffer->size + size + 1, 1, err));
     if (size > 0)

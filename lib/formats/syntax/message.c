@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/base.h"
-
 void tsr_name_list_add(tsr_name_list *list, const char *name, size_t size) {
     size_t used = strlen(list->text);
     if (list->count++ < 5) {

@@ -2,7 +2,6 @@
 #ifndef TSR_SYNTAX_TEXT_H
 #define TSR_SYNTAX_TEXT_H
 
-#include "base/base.h"
 #include "formats/syntax/sort.h"
 
 /* It may hold NUL, and need not end with one. An empty text does, since a size of 0 can mean "use strlen". */

@@ -5,6 +5,9 @@
 #include "formats/syntax/buffer.h"
 #include "formats/syntax/text.h"
 
+/* In a file, the key that is this prefix and then another key holds the label of that key's value. */
+#define TSR_NOTE_TYPE "tsrdb.type."
+
 /* "string", "json", "bytes", "bool", "u32", "f32[]" and so on. Bytes, and text that is not UTF-8, are written in hex;
  * the label of such text starts with "hex ". */
 typedef struct {

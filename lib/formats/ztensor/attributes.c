@@ -1,9 +1,9 @@
-/* ztensor's attributes as metadata, and back. Scalars keep a type of their own, and the rest is JSON. */
+#include "formats/ztensor/attributes.h"
+
 #include <math.h>
 
 #include "formats/syntax/json.h"
 #include "formats/syntax/value_text.h"
-#include "formats/ztensor/types.h"
 
 enum { MAX_DEPTH = 32, MAX_KEY_SIZE = 1024 };
 

@@ -1,4 +1,5 @@
-/* The bytes of a ztensor part: their digests, and zstd. */
+#include "formats/ztensor/blob.h"
+
 #include <ctype.h>
 #include <openssl/evp.h>
 #include <stdio.h>
@@ -6,8 +7,8 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "formats/format.h"
 #include "formats/syntax/message.h"
-#include "formats/ztensor/types.h"
 
 static const struct {
     const char *prefix;

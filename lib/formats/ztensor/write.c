@@ -1,8 +1,11 @@
-/* Writes ztensor version 2: a raw blob with an XXH3 digest for each tensor. */
+#include "formats/ztensor/write.h"
+
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "formats/export/job.h"
 #include "formats/syntax/message.h"
+#include "formats/ztensor/attributes.h"
 #include "formats/ztensor/types.h"
 
 enum { ROOT_ATTRIBUTES_DEPTH = 1, OBJECT_ATTRIBUTES_DEPTH = 3 };

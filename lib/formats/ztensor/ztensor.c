@@ -2,52 +2,17 @@
 #include <xxhash.h>
 
 #include "formats/import/parts.h"
+#include "formats/import/source_files.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
+#include "formats/ztensor/attributes.h"
+#include "formats/ztensor/blob.h"
 #include "formats/ztensor/types.h"
+#include "formats/ztensor/write.h"
 
 #define MAGIC_1 "ZTEN1000"
 #define MAGIC_0 "ZTEN0001"
 enum { MAGIC_SIZE = 8, ALIGNMENT_1 = 64, MAX_PARTS = 64, MAX_SHARDS = 65536 };
-
-static const tsr_zt_type types[] = {
-    {TSR_DTYPE_F64, "f64", NULL},
-    {TSR_DTYPE_F32, "f32", NULL},
-    {TSR_DTYPE_F16, "f16", NULL},
-    {TSR_DTYPE_BF16, "bf16", NULL},
-    {TSR_DTYPE_I64, "i64", NULL},
-    {TSR_DTYPE_I32, "i32", NULL},
-    {TSR_DTYPE_I16, "i16", NULL},
-    {TSR_DTYPE_I8, "i8", NULL},
-    {TSR_DTYPE_U64, "u64", NULL},
-    {TSR_DTYPE_U32, "u32", NULL},
-    {TSR_DTYPE_U16, "u16", NULL},
-    {TSR_DTYPE_U8, "u8", NULL},
-    {TSR_DTYPE_BOOL, "u8", "bool"},
-    {TSR_DTYPE_BOOL, "bool", NULL}, /* Version 1. */
-    {TSR_DTYPE_F8_E4M3FN, "u8", "f8_e4m3fn"},
-    {TSR_DTYPE_F8_E5M2, "u8", "f8_e5m2"},
-    {TSR_DTYPE_F8_E4M3FNUZ, "u8", "f8_e4m3fnuz"},
-    {TSR_DTYPE_F8_E5M2FNUZ, "u8", "f8_e5m2fnuz"},
-    {TSR_DTYPE_F8_E8M0, "u8", "f8_e8m0"},
-    {TSR_DTYPE_F4_E2M1, "u8", "f4_e2m1"},
-    {TSR_DTYPE_C64, "f32", "complex64"},
-    {TSR_DTYPE_C128, "f64", "complex128"},
-};
-
-const tsr_zt_type *tsr_zt_type_of(tsr_dtype dtype) {
-    for (size_t i = 0; i < TSR_COUNT_OF(types); i++)
-        if (types[i].dtype == dtype)
-            return &types[i];
-    return NULL;
-}
-
-static const tsr_zt_type *find_type(tsr_text storage, tsr_text logical) {
-    for (size_t i = 0; i < TSR_COUNT_OF(types); i++)
-        if (tsr_text_is(storage, types[i].storage) && tsr_text_is(logical, types[i].logical ? types[i].logical : ""))
-            return &types[i];
-    return NULL;
-}
 
 typedef struct {
     tsr_source *source;
@@ -266,7 +231,7 @@ static tsr_status add_blob(const parser *zt, const part *found, tsr_entry *entry
 }
 
 static tsr_status add_part(parser *zt, const object *owner, part *found, bool is_alone) {
-    const tsr_zt_type *type = find_type(found->storage, found->logical);
+    const tsr_zt_type *type = tsr_zt_find_type(found->storage, found->logical);
     tsr_dtype blocks = type && type->dtype == TSR_DTYPE_U8 ? block_type(owner->layout) : TSR_DTYPE_U8;
     bool is_whole =
         is_alone && tsr_text_is(found->name, "data") && (tsr_text_is(owner->layout, "dense") || blocks != TSR_DTYPE_U8);

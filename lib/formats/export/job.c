@@ -1,0 +1,113 @@
+#include "formats/export/job.h"
+
+#include "formats/syntax/message.h"
+#include "tsrdb_quant.h"
+
+#define STEP (8 * TSR_MIB) /* Between reports. */
+
+void tsr_export_remark(tsr_export_job *job, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tsr_remark(&((tsr_exporter *)job)->options.remarks, format, arguments);
+    va_end(arguments);
+}
+
+tsr_status tsr_exporter_report(tsr_exporter *self, tsr_error *err) {
+    self->reported = self->done;
+    uint64_t total = self->job.payload_bytes; /* A writer may read a payload twice. */
+    return tsr_report(&self->options.progress, tsr_min(self->done, total), total, err);
+}
+
+bool tsr_is_quantized(const tsr_tensor *tensor) {
+    return tensor->quant || tsr_dtype_describe(tensor->dtype)->kind == TSR_KIND_BLOCK;
+}
+
+bool tsr_is_castable(const tsr_tensor *tensor) {
+    tsr_kind kind = tsr_dtype_describe(tensor->dtype)->kind;
+    return !tsr_is_quantized(tensor) && kind != TSR_KIND_QSIGNED && kind != TSR_KIND_QUNSIGNED &&
+           tsr_dtype_converts(tensor->dtype);
+}
+
+static bool wants_conversion(const tsr_exporter *self, const char *name, const tsr_tensor *tensor) {
+    if (tsr_is_quantized(tensor))
+        return self->options.dequantize && tsr_dtype_converts(tensor->dtype);
+    if (!self->options.cast || !tsr_is_castable(tensor) || tensor->dtype == self->options.cast_to)
+        return false;
+    tsr_error unheard;
+    return tsr_dtype_describe(tensor->dtype)->kind == TSR_KIND_FLOAT ||
+           (self->format->accepts && self->format->accepts(name, tensor, &unheard) == TSR_ERR_DTYPE);
+}
+
+tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err) {
+    tsr_view_release(self->view);
+    self->view = view;
+    self->header = *tsr_view_tensor(view);
+    self->header.data = NULL;
+    self->item = (tsr_item){.name = tsr_view_name(view), .tensor = &self->header, .tie = tsr_view_tie_group(view)};
+    tsr_tensor *header = &self->header;
+    if ((self->converts = wants_conversion(self, self->item.name, header))) {
+        header->dtype = self->options.cast ? self->options.cast_to : TSR_DTYPE_F32;
+        header->quant = NULL;
+        TSR_TRY(tsr_payload_size(header->dtype, header->rank, header->shape, &header->size, err));
+    }
+    if (++self->visits % 4096 == 0)
+        TSR_TRY(tsr_exporter_report(self, err));
+    return tsr_view_meta(view, &self->item.meta, err);
+}
+
+tsr_status tsr_exporter_complete_item(tsr_exporter *self, tsr_error *err) {
+    if (!self->header.quant || self->header.quant->scales)
+        return TSR_OK;
+    tsr_view *view = NULL;
+    TSR_TRY(tsr_snapshot_get(self->snap, self->item.name, &view, err));
+    return tsr_exporter_adopt(self, view, err);
+}
+
+tsr_status tsr_export_item(tsr_export_job *job, size_t index, const tsr_item **out, tsr_error *err) {
+    tsr_exporter *self = (tsr_exporter *)job;
+    tsr_view *view = NULL;
+    *out = &self->item;
+    TSR_TRY(tsr_snapshot_find(self->snap, self->names[index], &view, err));
+    TSR_TRY(tsr_exporter_adopt(self, view, err));
+    return tsr_exporter_complete_item(self, err);
+}
+
+static int compare_name(const void *name, const void *element) {
+    return strcmp(name, *(const char *const *)element);
+}
+
+bool tsr_export_has(const tsr_export_job *job, const char *name) {
+    const char **names = ((const tsr_exporter *)job)->names;
+    return names && bsearch(name, (const void *)names, job->count, sizeof *names, compare_name);
+}
+
+static tsr_status pass_on(void *context, const void *data, size_t size, tsr_error *err) {
+    tsr_exporter *self = context;
+    for (size_t at = 0; at < size; at += STEP) {
+        size_t piece = tsr_min(size - at, STEP);
+        TSR_TRY(self->sink.write(self->sink.context, (const uint8_t *)data + at, piece, err));
+        self->done += piece;
+        if (self->done - self->reported >= STEP)
+            TSR_TRY(tsr_exporter_report(self, err));
+    }
+    return TSR_OK;
+}
+
+tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err) {
+    tsr_exporter *self = (tsr_exporter *)job;
+    self->sink = sink;
+    if (self->header.size == 0)
+        return TSR_OK;
+    if (self->converts)
+        return tsr_view_convert_stream(self->view, NULL, 0, self->header.dtype, (tsr_sink){pass_on, self}, err);
+    return tsr_view_stream(self->view, NULL, 0, (tsr_sink){pass_on, self}, err);
+}
+
+tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_staged_file **out, tsr_error *err) {
+    return tsr_staged_set_add(&((tsr_exporter *)job)->outputs, file_name, out, err);
+}
+
+tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err) {
+    tsr_staged_set *outputs = &((tsr_exporter *)job)->outputs;
+    return tsr_staged_set_claim(outputs, file_name, &outputs->superseded, err);
+}

@@ -1,0 +1,77 @@
+/* An export in progress: serves the chosen tensors to a format's writer, and starts its files. */
+#ifndef TSR_EXPORT_JOB_H
+#define TSR_EXPORT_JOB_H
+
+#include "formats/export/staged_file.h"
+#include "formats/format.h"
+
+/* A tensor to write, as it is after any cast or dequantization. */
+typedef struct {
+    const char *name;
+    const tsr_tensor *tensor; /* With its size and its quantization arrays, but no data. */
+    tsr_meta meta;
+    uint64_t tie; /* As tsr_view_tie_group gives. */
+} tsr_item;
+
+struct tsr_export_job {
+    const char *file_name; /* The last part of the path that was asked for. */
+    size_t count;          /* Of items. */
+    uint64_t payload_bytes;
+    uint64_t shard_size;
+    tsr_meta meta;
+};
+
+/* Item `index`, in byte order of names. It lasts until the next call. Items may be visited in any order, and again. */
+tsr_status tsr_export_item(tsr_export_job *job, size_t index, const tsr_item **out, tsr_error *err);
+
+/* Hands the packed payload of the latest item to `sink`, verified and in pieces, and reports progress. */
+tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err);
+
+/* Starts a file in the export's directory: job->file_name or a name made from it. Files appear in the reverse of this
+ * order, so start the one that names the others first. Returns TSR_ERR_EXISTS. */
+tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_staged_file **out, tsr_error *err);
+
+/* Says that the export stands in for a file that it does not write, which would shadow it. That file is removed as if
+ * it were overwritten. Returns TSR_ERR_EXISTS. */
+tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err);
+
+bool tsr_export_has(const tsr_export_job *job, const char *name);
+
+void tsr_export_remark(tsr_export_job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* ---- For planning and running a job; writers need none of this ---- */
+
+typedef struct {
+    tsr_export_job job; /* First, so that a job leads back here. */
+    tsr_snapshot *snap;
+    const tsr_format *format;
+    tsr_export_options options;
+    tsr_staged_set outputs;
+    tsr_arena arena;
+    const char **names;
+    size_t capacity;
+
+    tsr_view *view; /* The latest item. */
+    tsr_item item;
+    tsr_tensor header;
+    bool converts;
+
+    tsr_sink sink;
+    uint64_t done, reported, visits;
+} tsr_exporter;
+
+/* Calls the progress callback. */
+tsr_status tsr_exporter_report(tsr_exporter *self, tsr_error *err);
+
+/* Makes a view, which it takes over, the latest item. */
+tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err);
+
+/* Fetches the quantization arrays that a header lacks. */
+tsr_status tsr_exporter_complete_item(tsr_exporter *self, tsr_error *err);
+
+bool tsr_is_quantized(const tsr_tensor *tensor);
+
+/* Whether the stored numbers are the values, so that a cast means something. */
+bool tsr_is_castable(const tsr_tensor *tensor);
+
+#endif

@@ -1,0 +1,11 @@
+/* Writes GGUF version 3, little-endian, within the stricter rules of ggml's own loader. */
+#ifndef TSR_GGUF_WRITE_H
+#define TSR_GGUF_WRITE_H
+
+#include "formats/format.h"
+
+/* As `accepts` and `write` in tsr_format. */
+tsr_status tsr_gguf_accepts(const char *name, const tsr_tensor *header, tsr_error *err);
+tsr_status tsr_gguf_write(tsr_export_job *job, tsr_error *err);
+
+#endif

@@ -1,0 +1,135 @@
+#include "formats/import/read.h"
+
+#include "formats/import/builder.h"
+#include "formats/import/detect.h"
+#include "formats/import/diagnose.h"
+#include "formats/import/source_files.h"
+#include "formats/import/source_state.h"
+#include "formats/syntax/json.h"
+#include "formats/syntax/message.h"
+
+/* Words a reader's failure. Where the file is something else altogether, that is the more useful thing to say. */
+static tsr_status explain(tsr_status status, const tsr_file *file, const tsr_format *format, tsr_error *err) {
+    if (status == TSR_OK || status == TSR_ERR_MEMORY)
+        return status;
+    const tsr_format *actual = tsr_format_by_magic(file);
+    if (actual && actual != format && format->probe && format->probe(file) == TSR_MATCH_NO)
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is %s, not %s", file->path, actual->info.name, format->info.name);
+    if (!actual)
+        TSR_TRY(tsr_diagnose(file, err));
+    return tsr_in_context(status, err, "%s: %s", file->path, format->info.name);
+}
+
+static tsr_status run_reader(tsr_source *source, const tsr_file *file, const tsr_format *format, tsr_error *err) {
+    ((tsr_mapping *)file)->was_read = true;
+    size_t index = source->info.file_count;
+    TSR_TRY(tsr_reserve(&source->inputs, &source->input_capacity, index + 1, sizeof *source->inputs, err));
+    source->inputs[source->info.file_count++] = (tsr_input){file, format, source->argument};
+    source->latest = 0;
+    if (file->size == 0) /* Some formats would call that a model with nothing in it. */
+        return tsr_diagnose(file, err);
+    return explain(format->read(source, file, err), file, format, err);
+}
+
+tsr_status tsr_source_read_file(tsr_source *source, const tsr_file *file, tsr_error *err) {
+    if (((const tsr_mapping *)file)->was_read)
+        return TSR_OK;
+    const tsr_format *format = source->forced;
+    if (!format)
+        TSR_TRY(tsr_format_detect(file, &format, err));
+    if (!format->find_part)
+        return run_reader(source, file, format, err);
+    for (size_t index = 0;; index++) {
+        const tsr_file *part = NULL;
+        TSR_TRY(explain(format->find_part(source, file, index, &part, err), file, format, err));
+        if (!part)
+            return TSR_OK;
+        TSR_TRY(run_reader(source, part, format, err));
+    }
+}
+
+/* ---- Shard indexes ---- */
+
+/* The index's own metadata, but for the totals, which describe the files and not the model. */
+static tsr_status keep_metadata(tsr_source *source, tsr_shard_index *index, tsr_error *err) {
+    tsr_reader *reader = &index->metadata;
+    for (size_t members = 0; reader->base;) {
+        tsr_text key, text;
+        TSR_TRY(tsr_json_next_member(reader, "metadata", &index->arena, &members, &key));
+        if (!key.data)
+            break;
+        bool is_string = tsr_json_peek(reader) == '"';
+        TSR_TRY(is_string ? tsr_json_string(reader, "metadata", &index->arena, &text)
+                          : tsr_json_skip(reader, "metadata", &text));
+        tsr_value value = {is_string ? TSR_VALUE_STRING : TSR_VALUE_JSON, .data = text.data, .size = text.size};
+        if (!tsr_text_is(key, "total_size") && !tsr_text_is(key, "total_parameters"))
+            TSR_TRY(tsr_source_set_meta(source, TSR_META_COLLECTION, key.data, key.size, &value, err));
+    }
+    return TSR_OK;
+}
+
+/* Looks for every shard before any is read, so that one message can name all that are missing. */
+static tsr_status find_shards(tsr_source *source, const tsr_shard_index *index, const tsr_file *file, tsr_error *err) {
+    tsr_name_list missing = {0};
+    for (size_t i = 0; i < index->shard_count; i++) {
+        const tsr_file *shard = NULL;
+        tsr_text name = index->shards[i];
+        tsr_status status = tsr_source_open_sibling(source, file, name.data, name.size, &shard, err);
+        if (status == TSR_ERR_NOT_FOUND)
+            tsr_name_list_add(&missing, name.data, name.size);
+        else
+            TSR_TRY(status);
+    }
+    if (missing.count > 0)
+        return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "%zu of %zu shards %s missing: %s", missing.count, index->shard_count,
+                        missing.count == 1 ? "is" : "are", tsr_name_list_finish(&missing));
+    return TSR_OK;
+}
+
+static tsr_status check_complete(const tsr_shard_index *index, tsr_error *err) {
+    for (size_t i = 0; i < index->count; i++)
+        if (!index->rows[i].seen)
+            return TSR_FAIL(err, TSR_ERR_FORMAT,
+                            "it lists tensor '%.*s' in %.*s, but no shard holds that; to take what they do hold, name "
+                            "the shards instead",
+                            TSR_SHOW_TEXT(index->rows[i].name), TSR_SHOW_TEXT(index->rows[i].shard));
+    return TSR_OK;
+}
+
+static tsr_status read_shards(tsr_source *source, tsr_shard_index *index, const tsr_file *file, tsr_error *err) {
+    tsr_status status = tsr_shard_index_parse(index, file, err);
+    if (status == TSR_OK)
+        status = find_shards(source, index, file, err);
+    TSR_TRY(tsr_in_context(status, err, "%s: shard index", file->path));
+
+    bool all_are_new = true; /* The caller may have named some of them already. */
+    for (size_t i = 0; i < index->shard_count; i++) {
+        const tsr_file *shard = NULL;
+        index->current = index->shards[i];
+        TSR_TRY(tsr_source_open_sibling(source, file, index->current.data, index->current.size, &shard, err));
+        all_are_new &= !tsr_source_has_read(source, shard->path);
+        TSR_TRY(tsr_source_read_file(source, shard, err));
+    }
+    status = all_are_new ? check_complete(index, err) : TSR_OK;
+    if (status == TSR_OK)
+        status = keep_metadata(source, index, err);
+    return tsr_in_context(status, err, "%s: shard index", file->path);
+}
+
+tsr_status tsr_source_read_index(tsr_source *source, const tsr_file *file, tsr_error *err) {
+    tsr_shard_index index = {0};
+    ((tsr_mapping *)file)->was_read = true;
+    source->index = &index;
+    tsr_status status = read_shards(source, &index, file, err);
+    source->index = NULL;
+    tsr_shard_index_free(&index);
+    return status;
+}
+
+tsr_status tsr_source_read_path(tsr_source *source, const char *path, tsr_error *err) {
+    const tsr_file *file = NULL;
+    TSR_TRY(tsr_source_map(source, path, &file, err));
+    if (tsr_is_shard_index(file) && !tsr_format_by_magic(file))
+        return tsr_source_read_index(source, file, err);
+    return tsr_source_read_file(source, file, err);
+}

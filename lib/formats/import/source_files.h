@@ -1,0 +1,18 @@
+/* The files that a source has mapped. A file may name others, but only inside its own model. */
+#ifndef TSR_IMPORT_SOURCE_FILES_H
+#define TSR_IMPORT_SOURCE_FILES_H
+
+#include "formats/format.h"
+
+/* Maps a file, or copies a pipe to a temporary one, once for each path. */
+tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file **out, tsr_error *err);
+bool tsr_source_has_read(const tsr_source *source, const char *path);
+void tsr_source_unmap_all(tsr_source *source);
+
+/* Maps a file that `file` names, once however often it is asked for. The name is untrusted: it must be relative and
+ * stay inside the directory of `file`, as must a symlink unless it leads to a blob of the same Hugging Face cache.
+ * `name_size` is as in tsr_entry. Returns TSR_ERR_NOT_FOUND or TSR_ERR_FORMAT. */
+tsr_status tsr_source_open_sibling(tsr_source *source, const tsr_file *file, const char *name, size_t name_size,
+                                   const tsr_file **out, tsr_error *err);
+
+#endif

@@ -1,0 +1,10 @@
+/* Walks a model's graphs for stored values and DequantizeLinear nodes. */
+#ifndef TSR_ONNX_GRAPH_H
+#define TSR_ONNX_GRAPH_H
+
+#include "formats/onnx/model.h"
+
+/* Fills the model's lists, which are the caller's to free, even after a failure. */
+tsr_status tsr_onnx_scan(tsr_onnx_model *model);
+
+#endif
