@@ -1,5 +1,5 @@
 /* What a format provides. Its reader fills a source through import/builder.h, and its writer gets its tensors and
- * files from export/job.h. "The framework" is the code in those two folders.
+ * files from export/job.h. "The framework" is the code in import/ and export/.
  *
  * The framework puts "<path>: <format>: " in front of every error from a reader, a producer or a check, so those name
  * only the field and the offset. */
@@ -17,12 +17,12 @@
 #define TSR_LIMIT_EXPANSION 256                  /* Payload bytes for each byte of input, beyond... */
 #define TSR_LIMIT_FREE_BYTES ((uint64_t)4 << 30) /* ...this many, which any input may expand to. */
 
-/* The metadata key under which nested state describes itself, in terms of its tensors' names. */
+/* The metadata key that describes a checkpoint's nested dicts and lists. It refers to tensors by name. */
 #define TSR_STRUCTURE_KEY "tsrdb.structure"
 
 /* An input, mapped read-only until its source is freed. */
 typedef struct {
-    const char *path; /* As the user knows it. */
+    const char *path; /* As the user gave it, for messages. */
     const uint8_t *data;
     size_t size;
     bool on_disk; /* False for a pipe or a fuzzer's buffer: `path` cannot be opened again. */
@@ -33,7 +33,7 @@ typedef tsr_status (*tsr_producer)(void *context, tsr_sink sink, tsr_error *err)
 
 typedef enum { TSR_MATCH_NO, TSR_MATCH_PERHAPS /* Plausible, but there is no magic. */, TSR_MATCH_SURE } tsr_match;
 
-/* What a writer preserves. The framework remarks on the rest. */
+/* What a writer preserves. The framework tells the user what else is lost. */
 enum { TSR_KEEPS_META = 1, TSR_KEEPS_TENSOR_META = 2, TSR_KEEPS_TIES = 4, TSR_KEEPS_SHARD_PLACES = 8 };
 
 typedef struct tsr_export_job tsr_export_job;
@@ -42,7 +42,8 @@ typedef struct {
     tsr_format_info info;
 
     /* Judges by content alone; NULL if the format is only ever asked for by name. The best match wins, then the suffix,
-     * then the table's order. A file that nothing matches goes to the reader that its suffix names, to be refused. */
+     * then the table's order. A file that nothing matches goes to the reader for its suffix, which says what is wrong.
+     */
     tsr_match (*probe)(const tsr_file *file);
 
     /* For a format whose files may be parts of a set: finds part number `index` of the set that `file` is in, or gives

@@ -134,7 +134,7 @@ tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_opt
     TSR_TRY(TSR_CHECK_SIZED(tsr_export_result, result, err));
     self.job.shard_size = self.options.shard_size;
 
-    tsr_error scratch; /* A skipped tensor's refusal must not reach the caller's, which is only for failures. */
+    tsr_error scratch; /* Skipping a tensor fills an error, and `err` must stay untouched on success. */
     tsr_status status = run(&self, path, &scratch);
     if (status == TSR_OK)
         tsr_write_sized(result,

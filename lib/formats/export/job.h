@@ -31,8 +31,8 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
  * order, so start the one that names the others first. Returns TSR_ERR_EXISTS. */
 tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_staged_file **out, tsr_error *err);
 
-/* Says that the export stands in for a file that it does not write, which would shadow it. That file is removed as if
- * it were overwritten. Returns TSR_ERR_EXISTS. */
+/* Names a file that loaders would prefer to this export, as they prefer model.safetensors to its shards. It counts as
+ * overwritten, and so is removed. Returns TSR_ERR_EXISTS. */
 tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err);
 
 bool tsr_export_has(const tsr_export_job *job, const char *name);
@@ -42,7 +42,7 @@ void tsr_export_remark(tsr_export_job *job, const char *format, ...) __attribute
 /* ---- For planning and running a job; writers need none of this ---- */
 
 typedef struct {
-    tsr_export_job job; /* First, so that a job leads back here. */
+    tsr_export_job job; /* First, so that a job can be cast to its exporter. */
     tsr_snapshot *snap;
     const tsr_format *format;
     tsr_export_options options;
@@ -63,7 +63,7 @@ typedef struct {
 /* Calls the progress callback. */
 tsr_status tsr_exporter_report(tsr_exporter *self, tsr_error *err);
 
-/* Makes a view, which it takes over, the latest item. */
+/* Makes `view` the latest item, and takes ownership of it. */
 tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err);
 
 /* Fetches the quantization arrays that a header lacks. */

@@ -187,7 +187,8 @@ tsr_status tsr_staged_set_publish(tsr_staged_set *set, tsr_error *err) {
     if (!first)
         return TSR_OK;
     if (first != set->latest) {
-        /* The first file names the others. An old one must never be seen with new parts, nor the new one without. */
+        /* The first file is an index of the others. So remove the old index before any of them changes, and publish
+         * the new one only once all are durable. */
         if (set->force)
             TSR_TRY(remove_if_present(first->path, err));
         for (tsr_staged_file *output = set->latest; output != first; output = output->previous)

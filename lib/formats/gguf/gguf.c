@@ -88,7 +88,7 @@ static tsr_status walk_values(tsr_reader *reader, uint32_t type, uint64_t count,
     return TSR_OK;
 }
 
-/* A store wants the ends of all the strings first, and then their bytes. */
+/* Converts to a store's layout for strings: the end offsets of all, then their bytes. */
 static tsr_status copy_strings(tsr_reader *reader, uint64_t count, tsr_buffer *copy) {
     tsr_reader again = *reader;
     tsr_text text;
@@ -125,7 +125,8 @@ static tsr_status read_value(tsr_reader *reader, tsr_buffer *copy, tsr_value *ou
         TSR_TRY(type == TSR_GGUF_STRING ? copy_strings(reader, count, copy)
                                         : walk_values(reader, type, count, 0, copy));
     }
-    size_t skipped = out->type == TSR_VALUE_STRING && !is_array ? sizeof(uint64_t) : 0; /* A lone string has no end. */
+    /* Unlike an array of strings, a single one is stored without its end offset. */
+    size_t skipped = out->type == TSR_VALUE_STRING && !is_array ? sizeof(uint64_t) : 0;
     out->data = copy->size > 0 ? copy->data + skipped : "";
     out->size = copy->size - skipped;
     return TSR_OK;

@@ -8,7 +8,7 @@
 #define TSR_GGUF_ALIGNMENT 32 /* Unless this key says otherwise: */
 #define TSR_GGUF_ALIGNMENT_KEY "general.alignment"
 
-/* Before a key whose value is an array of arrays, which a store has no type for. Its bytes stay as in GGUF. */
+/* The prefix of a key whose value is an array of arrays, which a store has no type for. Its bytes stay as in GGUF. */
 #define TSR_GGUF_NESTED "tsrdb.gguf_array."
 
 enum { TSR_GGUF_STRING = 8, TSR_GGUF_ARRAY = 9, TSR_GGUF_VALUE_TYPES = 13 };

@@ -210,7 +210,7 @@ static tsr_status read_slabs(const reading *r, tsr_error *err) {
     while (start[0] < shape[0]) {
         count[r->axis] = tsr_min(r->step, shape[r->axis] - start[r->axis]);
         size_t size = count[r->axis] * r->row_size;
-        memset(r->slab, 0, size); /* The library may leave alone what was never written. */
+        memset(r->slab, 0, size); /* libhdf5 may not fill in chunks that were never written. */
         TSR_TRY(read_slab(r, start, count, err));
         TSR_TRY(r->sink.write(r->sink.context, r->slab, size, err));
         start[r->axis] += count[r->axis];

@@ -10,7 +10,8 @@
 #include "formats/syntax/path.h"
 #include "formats/syntax/text.h"
 
-/* A link takes more bytes than this, so only groups that are linked many times over can reach the limit. */
+/* A limit on links followed: FREE_LINKS, and one more for each BYTES_PER_LINK of the file. A link takes more bytes than
+ * that, so only a file that links to the same groups many times over can reach it. */
 #define FREE_LINKS 10000
 #define BYTES_PER_LINK 16
 
@@ -69,14 +70,14 @@ static void release_file(void *file) {
 }
 
 static tsr_status open_file(tsr_hdf5_file *file, tsr_error *err) {
-    enum { READ_ONLY = 0 }; /* H5F_ACC_RDONLY calls into the library by name. */
+    enum { READ_ONLY = 0 }; /* The macro H5F_ACC_RDONLY calls libhdf5, which is not linked. */
     H5FD_file_image_callbacks_t callbacks = {.image_malloc = lend_mapping,
                                              .image_memcpy = skip_copy,
                                              .image_free = keep_mapping,
                                              .udata_copy = share_context,
                                              .udata_free = keep_context,
                                              .udata = (void *)file->mapped};
-    char name[64]; /* It must be unlike that of any other open image, and no path that exists. */
+    char name[64]; /* libhdf5 wants a name that no other open image has, and that is not a real path. */
     (void)snprintf(name, sizeof name, "/dev/null/%p", (void *)file);
     hid_t access = tsr_h5.H5Pcreate(*tsr_h5.H5P_CLS_FILE_ACCESS_ID_g);
     bool opened = access >= 0 && tsr_h5.H5Pset_fapl_core(access, TSR_MIB, false) >= 0 &&

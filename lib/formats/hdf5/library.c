@@ -52,7 +52,7 @@ static tsr_status load(tsr_error *err) {
     if (!whole)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "install the HDF5 library %s to read this file (%s)", TSR_HDF5_SONAME,
                         dlerror());
-    (void)tsr_h5.H5dont_atexit(); /* After a damaged file, its clean-up would print. */
+    (void)tsr_h5.H5dont_atexit(); /* Its exit handler would print errors after a damaged file. */
     if (tsr_h5.H5open() < 0)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "the HDF5 library %s does not start", TSR_HDF5_SONAME);
 

@@ -60,7 +60,7 @@ static tsr_status admit(tsr_source *source, const char *name, size_t size, bool 
     return TSR_OK;
 }
 
-/* Deals with the item that was just admitted, which no store can hold. */
+/* For the item in source->name, which no store can hold: fails, or remarks if the options skip such items. */
 static tsr_status refuse_or_skip(tsr_source *source, const char *reason, tsr_error *err) {
     if (!source->options.skip_unsupported)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "cannot take '%.600s': %s; --skip-unsupported leaves it out",
@@ -84,6 +84,7 @@ tsr_status tsr_source_unsupported(tsr_source *source, const char *name, size_t n
 #define AS_TEXT(number) #number
 #define NUMBER_TEXT(macro) AS_TEXT(macro)
 
+/* Why no store can hold this tensor, or NULL. */
 static const char *objection(const tsr_buffer *name, const tsr_entry *entry) {
     if (name->size > TSR_MAX_NAME)
         return "its name is longer than " NUMBER_TEXT(TSR_MAX_NAME) " bytes";
@@ -119,7 +120,7 @@ static tsr_status check_strides(const tsr_entry *entry, bool *packed, tsr_error 
     return TSR_OK;
 }
 
-/* Checks the entry's shape against its bytes, and drops strides that say nothing. */
+/* Checks the entry's shape against its bytes, and drops strides that only describe a packed layout. */
 static tsr_status settle_layout(tsr_entry *entry, uint64_t *size, tsr_error *err) {
     TSR_TRY(tsr_payload_size(entry->dtype, entry->rank, entry->shape, size, err));
     if (!entry->strides && entry->size != *size)
@@ -157,7 +158,7 @@ static tsr_status check_limits(const tsr_source *source, uint64_t size, tsr_erro
     return TSR_OK;
 }
 
-/* A copy that borrows nothing from the reader's stack. */
+/* Copies the entry and its arrays into the source, since the reader's may be on its stack. */
 static tsr_status keep_entry(tsr_source *source, const tsr_entry *entry, tsr_record *record, tsr_error *err) {
     bool has_block = entry->quant && entry->quant->block;
     size_t arrays = (entry->strides != NULL) + has_block + 2 * (entry->shard != NULL);

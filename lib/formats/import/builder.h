@@ -8,8 +8,8 @@
  * one file fail the source once the reader has returned. */
 tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error *err);
 
-/* Reports an item with no tensor form, for a reason such as "it holds strings". Fails by name unless the caller skips
- * or filters out such items. `name` and `name_size` are as in tsr_entry. */
+/* Reports an item that cannot be a tensor, for a reason such as "it holds strings". Fails, naming it, unless the
+ * options skip such items or the glob leaves it out. `name` and `name_size` are as in tsr_entry. */
 tsr_status tsr_source_unsupported(tsr_source *source, const char *name, size_t name_size, tsr_error *err,
                                   const char *reason, ...) __attribute__((format(printf, 5, 6)));
 

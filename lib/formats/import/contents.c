@@ -17,7 +17,8 @@ static int compare_meta(const void *left, const void *right) {
     return order ? order : tsr_compare_numbers(a->order, b->order);
 }
 
-/* Which of two tensors of one name to keep. A model that contradicts itself is refused, unless its index decides. */
+/* Which of two tensors of one name to keep. Between the caller's paths, the later wins. Within one model it is an
+ * error, unless the shard index lists just one of them. */
 static tsr_status choose(const tsr_source *source, const tsr_record *earlier, const tsr_record *later, bool *keep_later,
                          tsr_error *err) {
     const tsr_input *a = &source->inputs[earlier->input], *b = &source->inputs[later->input];
@@ -96,7 +97,7 @@ tsr_status tsr_source_finish(tsr_source *source, tsr_error *err) {
         files[i] = source->inputs[i].file->path;
     source->info.files = files;
     source->info.format = source->inputs[0].format->info.name;
-    source->options = (tsr_source_options){0}; /* They were the caller's. */
+    source->options = (tsr_source_options){0}; /* They point into the caller's memory, which may now go. */
     return TSR_OK;
 }
 

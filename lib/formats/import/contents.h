@@ -4,7 +4,7 @@
 
 #include "formats/import/source_state.h"
 
-/* Sorts what the readers found, and settles names and keys that came twice. */
+/* Sorts what the readers found, and keeps one of each name or key that came twice. */
 tsr_status tsr_source_finish(tsr_source *source, tsr_error *err);
 const tsr_record *tsr_source_find(const tsr_source *source, const char *name);
 

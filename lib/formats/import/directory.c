@@ -110,7 +110,7 @@ static bool is_training_state(const char *name) {
                    "scaler.pt", "rng_state*", "random_states*", "tokenizer*");
 }
 
-/* Cuts the first `size` bytes at `at` out of their string. */
+/* Removes `size` bytes from the middle of a string. */
 static void cut(char *at, size_t size) {
     memmove(at, at + size, strlen(at + size) + 1);
 }
@@ -168,7 +168,7 @@ static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
     is_variant |= strchr(plain, '.') != strrchr(plain, '.');
     role kind = !is_main ? ROLE_OTHER : is_variant ? ROLE_VARIANT : ROLE_MAIN;
 
-    /* Anything may be called .bin or .pb, so those need a telling name, or else their content decides. */
+    /* Anything may be called .bin or .pb, so unless the name is a known one, the content decides. */
     bool is_vague =
         MATCHES(plain, "*.bin", "*.pb") && file->form == FORM_WHOLE && !is_main && !MATCHES(plain, "adapter_model.bin");
     file->format = is_vague || is_training_state(plain) ? NULL : tsr_format_by_suffix(plain);
@@ -220,7 +220,7 @@ static tsr_status open_folder(folder *dir, const char *path, const tsr_format *f
             sniff(file);
         dir->candidates += is_candidate(file, forced);
     }
-    /* A set of shards counts with its whole size, which its first member carries. */
+    /* Candidates are ranked by size, so give the first shard of each set the size of the whole set. */
     for (size_t i = 0; i < dir->file_count; i++)
         for (size_t j = 0; dir->files[i].set && j < i; j++)
             if (same_set(&dir->files[i], &dir->files[j])) {
@@ -249,7 +249,7 @@ static const file_entry *find_shard(const folder *dir, const file_entry *member,
     return NULL;
 }
 
-/* Reads a file, or the whole set that it belongs to. Sets count from 1, or from 0 and then perhaps one short. */
+/* Reads a file, or the whole set that it belongs to. Shards of "-of-N" are numbered 1 to N, 0 to N, or 0 to N - 1. */
 static tsr_status read_candidate(tsr_source *source, const folder *dir, const file_entry *file, tsr_error *err) {
     if (file->form != FORM_SHARD)
         return tsr_source_read_path(source, file->path, err);
@@ -299,7 +299,7 @@ static tsr_status read_equals(tsr_source *source, const folder *dir, size_t coun
     return TSR_OK;
 }
 
-/* Whether an index counts the whole file among its shards, and so is the better way in. */
+/* Whether the index names `whole` as one of its shards. If so, that file is only a part of the model. */
 static bool index_includes(tsr_source *source, const file_entry *index, const file_entry *whole) {
     char quoted[NAME_MAX + 3];
     (void)snprintf(quoted, sizeof quoted, "\"%s\"", whole->name);
@@ -359,7 +359,7 @@ static tsr_status read_folder_files(tsr_source *source, const char *path, tsr_er
     return status;
 }
 
-/* A diffusers pipeline: each subfolder that model_index.json names is a model of its own, and lends its name. */
+/* A diffusers pipeline: each subfolder that model_index.json names is a model, and prefixes its tensors' names. */
 static tsr_status read_pipeline(tsr_source *source, folder *dir, const file_entry *manifest, tsr_error *err) {
     const tsr_file *text = NULL;
     TSR_TRY(tsr_source_map(source, manifest->path, &text, err));

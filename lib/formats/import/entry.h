@@ -18,12 +18,12 @@ typedef struct {
     const tsr_quant *quant; /* Or NULL. The arrays may be misaligned. */
     const tsr_shard *shard; /* Or NULL. */
     uint64_t tie;        /* Entries of one file with the same number, unless 0, are one tensor under several names. */
-    bool tie_is_a_claim; /* The number spans a model's files, and each name has bytes of its own: tie them if equal. */
+    bool tie_is_a_claim; /* `tie` holds across a model's files, but is believed only if the bytes are equal. */
 
     const void *data;
     tsr_producer produce;
     tsr_status (*check)(void *context, tsr_error *err); /* Or NULL. Verifies a digest before values are handed out. */
-    void *context;                                      /* For those two. */
+    void *context;                                      /* For `produce` and `check`. */
     uint64_t size;
 
     /* Without strides, the raw bytes must be exactly the packed payload. With them (in bytes, none negative, and any

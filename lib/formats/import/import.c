@@ -118,7 +118,7 @@ typedef struct {
     const tsr_record *tied_to; /* Or NULL. */
 } step;
 
-/* A tie's number means something within one file, or if it is a claim, within one of the caller's paths. */
+/* Tie numbers are compared only within one file or, with tie_is_a_claim, within one of the caller's paths. */
 static uint64_t tie_scope(const tsr_source *source, const tsr_record *record) {
     return record->entry->tie_is_a_claim ? ~(uint64_t)source->inputs[record->input].argument : record->input;
 }
@@ -167,7 +167,8 @@ static int compare_steps(const void *left, const void *right) {
     return order ? order : tsr_compare_numbers(a->record->serial, b->record->serial);
 }
 
-/* `steps` has room for every serial. Starting from the order of adding, there is seldom anything to sort. */
+/* Orders the puts. `steps` has room for every serial. It starts in the order of adding, which is usually right already.
+ */
 static tsr_status plan(tsr_source *source, step *steps, tsr_error *err) {
     for (size_t i = 0; i < source->info.tensors; i++)
         steps[source->records[i].serial - 1].record = &source->records[i];

@@ -64,7 +64,7 @@ static tsr_status drain_pipe(void *context, tsr_sink sink, tsr_error *err) {
     const pipe_input *input = context;
     uint8_t buffer[32 * TSR_KIB];
     for (ssize_t size = 0; (size = read(input->fd, buffer, sizeof buffer)) != 0;) {
-        if (size < 0) /* EINTR too: a handler that does not restart calls wants the wait to end. */
+        if (size < 0) /* EINTR is not retried, so that Ctrl-C can end a wait on a pipe. */
             return tsr_fail_system(err, errno, "read", input->path);
         TSR_TRY(sink.write(sink.context, buffer, (size_t)size, err));
     }

@@ -45,7 +45,7 @@ tsr_status tsr_source_open(const char *const *paths, size_t count, const tsr_sou
 
     tsr_source *source = NULL;
     TSR_TRY(tsr_source_new(options, &source, err));
-    tsr_error scratch; /* Readers always get one, and may recover from what they put in it. */
+    tsr_error scratch; /* Readers need one even if `err` is NULL, and may fill it and then recover. */
     tsr_status status = hand_over(read_arguments(source, paths, count, &scratch), source, out, &scratch);
     if (status != TSR_OK && err)
         *err = scratch;

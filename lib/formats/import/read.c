@@ -8,7 +8,7 @@
 #include "formats/syntax/json.h"
 #include "formats/syntax/message.h"
 
-/* Words a reader's failure. Where the file is something else altogether, that is the more useful thing to say. */
+/* Adds the path and the format to a reader's error. If the file is of another kind altogether, says that instead. */
 static tsr_status explain(tsr_status status, const tsr_file *file, const tsr_format *format, tsr_error *err) {
     if (status == TSR_OK || status == TSR_ERR_MEMORY)
         return status;
@@ -26,7 +26,7 @@ static tsr_status run_reader(tsr_source *source, const tsr_file *file, const tsr
     TSR_TRY(tsr_reserve(&source->inputs, &source->input_capacity, index + 1, sizeof *source->inputs, err));
     source->inputs[source->info.file_count++] = (tsr_input){file, format, source->argument};
     source->latest = 0;
-    if (file->size == 0) /* Some formats would call that a model with nothing in it. */
+    if (file->size == 0) /* Some readers would accept an empty file as an empty model. */
         return tsr_diagnose(file, err);
     return explain(format->read(source, file, err), file, format, err);
 }

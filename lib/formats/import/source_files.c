@@ -61,8 +61,9 @@ static bool is_under(const char *path, const char *directory, size_t size, const
     return strncmp(path, directory, size) == 0 && strncmp(path + size, rest, strlen(rest)) == 0;
 }
 
-/* A model's files are in its directory, or they are links: into the directory that its main file links to, or into the
- * blobs of the Hugging Face cache whose snapshot it is, be they the repository's own or those that all share. */
+/* Whether a resolved path may be read as part of the model in `file`. It must be in the directory of `file`, before or
+ * after links are followed. A Hugging Face cache keeps its files as links into blobs/, so that is allowed too: the
+ * repository's own, or the one that all repositories share. */
 static bool belongs_to_model(const char *resolved, const tsr_file *file) {
     char directory[PATH_MAX], home[PATH_MAX];
     if (realpath(file->path, home) && is_under(resolved, home, (size_t)(tsr_base_name(home) - home), ""))

@@ -36,7 +36,7 @@ typedef struct {
 } tsr_meta_entry;
 
 typedef struct tsr_mapping {
-    tsr_file file; /* First, so that a file leads back to its mapping. */
+    tsr_file file; /* First, so that a tsr_file * can be cast to its mapping. */
     bool was_read;
     struct tsr_mapping *next;
 } tsr_mapping;
@@ -62,7 +62,7 @@ struct tsr_source {
     uint32_t serials; /* How many were given out; some may have lost to a later tensor of the same name. */
     uint64_t input_bytes, meta_bytes, materialized_bytes;
 
-    /* The latest raw bytes that had to be decoded: views of one compressed storage come one after another. */
+    /* The last compressed storage that was decoded, kept because the next tensor is often another view of it. */
     const tsr_entry *decoded_entry;
     tsr_file decoded;
 
@@ -70,7 +70,7 @@ struct tsr_source {
     tsr_source_options options;
     const tsr_format *forced;
     size_t argument;
-    const char *component; /* What a pipeline's subfolder puts in front of names, or "". */
+    const char *component; /* A prefix for names, such as "unet." in a diffusers pipeline, or "". */
     tsr_shard_index *index;
     uint32_t latest; /* The serial of what tsr_source_add was last given, or 0 if that was left out. */
     size_t filtered_out;

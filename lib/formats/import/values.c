@@ -9,6 +9,7 @@
 
 #define BATCH_SIZE (256 * TSR_KIB) /* A multiple of every value's size. */
 
+/* Puts the file, the format and the tensor in front of a failure's message. */
 static tsr_status blame(tsr_status status, const tsr_source *source, const tsr_record *record, tsr_error *err) {
     const tsr_input *input = &source->inputs[record->input];
     return tsr_in_context(status, err, "%s: %s: tensor '%s'", input->file->path, input->format->info.name,
@@ -84,7 +85,7 @@ static tsr_status rework_piece(void *context, const void *data, size_t size, tsr
 
 /* ---- Streams ---- */
 
-/* Raw bytes that come as a stream but are read with strides must first be laid out somewhere. */
+/* Strides need random access, so bytes that come from a producer first go to a temporary file. */
 static tsr_status materialize_raw_bytes(tsr_source *source, const tsr_entry *entry, tsr_error *err) {
     const tsr_entry *last = source->decoded_entry;
     if (last && last->produce == entry->produce && last->context == entry->context && last->size == entry->size)

@@ -228,7 +228,8 @@ tsr_status tsr_zip_peek(const tsr_zip_member *member, void *out, size_t size, ts
     return status;
 }
 
-/* Should a later libzip use a buffer of its own, the member stays unlocated and is read like a deflated one. */
+/* Finds where a stored member lies in the file, through `sentinel`. If libzip ever reads through a buffer of its own,
+ * that finds nothing, and the member is read like a deflated one. */
 static tsr_status locate_stored(tsr_zip_member *member, tsr_error *err) {
     tsr_zip *zip = member->zip;
     zip->sentinel_origin = zip->data;

@@ -143,7 +143,7 @@ static tsr_status attach(const tsr_onnx_model *model, const tsr_onnx_link *link,
     *obstacle = "its parameters do not fit its type or shape";
     for (size_t i = 0; i < count; i++) {
         tsr_reader message;
-        /* Or many small tensors could each have one huge scale scanned. */
+        /* Skip parameters far larger than their tensor, or one huge scale could be scanned for each of many tensors. */
         if (i != TENSOR && link->stored[i]->size / MAX_ENCODED_NUMBER > values[TENSOR].count + ROOM_FOR_NAMES)
             return TSR_OK;
         TSR_TRY(tsr_onnx_message(model, link->stored[i], &message));

@@ -23,7 +23,7 @@ typedef struct {
     uint64_t offset, size; /* Of its TensorProto, SparseTensorProto or AttributeProto. */
     uint32_t scope;
     uint8_t form;
-    bool absorbed; /* Only there to carry another's parameters. */
+    bool absorbed; /* It became another tensor's scales or zero points, so it is not imported. */
     const tsr_quant *quant;
 } tsr_onnx_stored;
 

@@ -12,7 +12,7 @@
 
 enum { PROBED_FIELDS = 64 };
 
-/* Whether the file starts like a message of the schema that has the field `telling`. There is no magic. */
+/* Whether the file starts like a message of the schema that has the field `telling`. ONNX has no magic number. */
 static bool resembles(const tsr_file *file, const tsr_pb_schema *schema, uint64_t telling) {
     tsr_reader message = tsr_reader_over(file->data, file->size, NULL);
     bool told = false;

@@ -5,7 +5,7 @@
 
 #include "formats/syntax/json.h"
 
-#define BIG_INTEGER_LIMIT 512 /* Bytes. The time to convert one grows with the square. */
+#define BIG_INTEGER_LIMIT 512 /* Bytes. Converting to decimal takes quadratic time. */
 
 typedef struct {
     tsr_node_writer *json;

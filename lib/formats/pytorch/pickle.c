@@ -4,7 +4,7 @@
 
 #define MEMORY_LIMIT (160 * TSR_MIB)
 #define SIZE_MASK (((uint64_t)1 << 56) - 1)
-#define UNSET_KIND 0xFF /* Of a gap in the memo. */
+#define UNSET_KIND 0xFF /* Marks a memo slot that was never set. */
 
 // clang-format off
 /* Named as in Python's pickletools. */

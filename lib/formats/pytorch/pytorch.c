@@ -20,7 +20,7 @@ static void release(tsr_checkpoint *checkpoint) {
 
 typedef struct {
     tsr_zip *zip;
-    tsr_text folder; /* That holds everything, with its slash. */
+    tsr_text folder; /* The archive's top folder, with its slash. */
     tsr_error *err;
 } archive;
 

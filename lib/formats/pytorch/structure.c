@@ -8,7 +8,7 @@
 #include "formats/pytorch/tensors.h"
 #include "formats/syntax/path.h"
 
-/* A shared container is written out wherever it occurs, so a small pickle can stand for any amount. */
+/* A shared container is written out wherever it occurs, so without limits a small pickle could expand without end. */
 #define TENSOR_LIMIT 500000
 #define FREE_TEXT (8 * TSR_MIB)
 #define TEXT_PER_BYTE 64
@@ -151,7 +151,7 @@ static void write_pair(walker *w, size_t position, tsr_py key, tsr_py value, boo
     raw(w, "]");
 }
 
-/* `pairs` is a list of them, as Python 2 gave an OrderedDict, and `dict` has keys and values in turn. */
+/* The entries come from `pairs`, a list of (key, value) as Python 2 pickled an OrderedDict, and then from `dict`. */
 static void write_dict(walker *w, const char *opening, tsr_py pairs, tsr_py dict, bool attributes) {
     size_t position = 0;
     w->nested |= w->depth > 1;
@@ -265,8 +265,9 @@ static void write_bare_object(walker *w, const char *class_name) {
     close_object(w, (tsr_text){0}, (tsr_py){.kind = TSR_PY_NONE});
 }
 
-/* Its items, if it acts as a container, become one last argument. Whichever of items, arguments and state comes first
- * has the object's own path, and so have attributes, unless they might repeat the items. */
+/* Writes an object of an unknown class as data: its arguments, its items (if it is a container) as one more argument,
+ * and its state. Tensors in the first of items, arguments and state that it has are named by the object's own path, and
+ * the others go under __args__ or __state__. A dict of attributes keeps the plain path too, unless there are items. */
 static void write_inert(walker *w, tsr_py call) {
     const tsr_py_node *node = call.node;
     const char *class_name = call.kind == TSR_PY_PERSISTENT ? "pickle.persistent_id" : tsr_py_callee(call);
@@ -314,7 +315,8 @@ static void write_dressed_tensor(walker *w, const char *class_name, tsr_py tenso
     }
 }
 
-/* The versions of a state_dict's modules are no reason to describe a flat one. */
+/* `versions` is the state_dict's _metadata. Nearly all have it, so it does not make a flat checkpoint count as nested.
+ */
 static void write_state_dict(walker *w, tsr_py pairs, tsr_py dict, tsr_py versions) {
     raw(w, "{\"state_dict\":{\"metadata\":");
     bool nested = w->nested;

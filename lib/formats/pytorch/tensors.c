@@ -94,7 +94,7 @@ static tsr_status lay_out(const place *at, const tsr_storage_id *id, uint64_t fi
         return malformed(at, "has an offset or strides that overflow");
     view->packed |= empty;
 
-    if (view->dtype == TSR_DTYPE_F4_E2M1) { /* PyTorch counts pairs. */
+    if (view->dtype == TSR_DTYPE_F4_E2M1) { /* PyTorch's shape counts pairs of these values. */
         if (view->rank == 0)
             view->shape[view->rank++] = 1;
         view->shape[view->rank - 1] *= 2;

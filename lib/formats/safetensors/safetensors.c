@@ -206,7 +206,7 @@ static tsr_status add_plain(parser *self, const slot *tensor) {
                                   self->header.origin + tensor->position);
 }
 
-/* Finds the slot or pair called `first` and then `second`, or gives NULL. */
+/* Finds the slot or pair whose name is `first` joined to `second`, or gives NULL. */
 static tsr_status find(parser *self, void *items, size_t count, size_t item_size, tsr_text first, tsr_text second,
                        void *out) {
     self->scratch.size = 0;
@@ -219,7 +219,7 @@ static tsr_status find(parser *self, void *items, size_t count, size_t item_size
 }
 
 static tsr_status find_slot(parser *self, tsr_text name, const char *suffix, slot **out) {
-    if (!self->slots_by_name) /* Only a file with notes pays for this. */
+    if (!self->slots_by_name) /* Sort on first use: only notes need lookups by name. */
         tsr_sort(self->slots, self->slot_count, sizeof(slot), tsr_compare_texts);
     self->slots_by_name = true;
     TSR_TRY(find(self, self->slots, self->slot_count, sizeof(slot), name, tsr_text_of(suffix), (void *)out));
@@ -240,7 +240,7 @@ static tsr_status find_parameters(parser *self, tsr_text name, const char *suffi
     return TSR_OK;
 }
 
-/* A tensor as its note would have it. Points into itself. */
+/* A tensor with its note applied. Points into itself, so it is never copied. */
 typedef struct {
     description found;
     tsr_tensor_note note;

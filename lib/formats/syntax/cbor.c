@@ -157,7 +157,7 @@ tsr_status tsr_cbor_members(tsr_reader map, const char *field, tsr_cbor_member *
                 continue;
             if (members[i]->at.size)
                 return TSR_FAIL_AT(map.err, TSR_ERR_FORMAT, members[i]->key, key.offset, "is given twice");
-            if (value.base[0] != (CBOR_CTRL_NULL | 0xE0)) /* Some writers spell out what is absent. */
+            if (value.base[0] != (CBOR_CTRL_NULL | 0xE0)) /* Some writers give null for an absent member. */
                 members[i]->at = value;
         }
     }

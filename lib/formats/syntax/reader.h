@@ -1,4 +1,4 @@
-/* The one way through untrusted bytes. Every refusal names the field and its offset in the file. */
+/* Reads untrusted bytes, with bounds checks. Every error names the field and its offset in the file. */
 #ifndef TSR_SYNTAX_READER_H
 #define TSR_SYNTAX_READER_H
 

@@ -36,7 +36,7 @@ static int64_t extend_sign(uint64_t bits, size_t width) {
     return (int64_t)(((bits & (sign - 1 + sign)) ^ sign) - sign);
 }
 
-/* A program's locale may put a comma in its decimals. These two bracket work in the C locale. */
+/* A program's locale may put a comma in its decimals. So numbers are converted between these two calls. */
 static tsr_status enter_c_locale(locale_t *saved, tsr_error *err) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)

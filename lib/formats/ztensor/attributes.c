@@ -53,7 +53,7 @@ static tsr_status append_scalar(tsr_cbor_item *item, tsr_buffer *json, bool *pos
     tsr_value_label label;
     tsr_status status = tsr_value_to_text(&value, &label, &text, err);
     if (status == TSR_OK && value.type == TSR_VALUE_F64 && !strpbrk(text.data, ".e"))
-        status = tsr_buffer_append(&text, ".0", 2, err); /* Or it would be read back as an integer. */
+        status = tsr_buffer_append(&text, ".0", 2, err); /* So that it is read back as a float. */
     if (status == TSR_OK)
         status = tsr_buffer_append(json, text.data, text.size, err);
     free(text.data);

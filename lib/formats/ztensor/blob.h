@@ -21,7 +21,7 @@ typedef struct tsr_zt_blob {
     tsr_zt_digest digest;
     bool digest_is_of_decoded; /* If not, `check` covers it, and otherwise `produce`. */
     bool verified;
-    struct tsr_zt_blob *shard; /* Or NULL. The whole file around it, which stands in for a missing digest. */
+    struct tsr_zt_blob *shard; /* Or NULL. The file that holds it, whose digest is checked if the blob has none. */
 } tsr_zt_blob;
 
 /* The `check` and `produce` of an entry whose context is a blob. The second is for zstd. */
