@@ -9,7 +9,8 @@ pkg_check_modules(FORMAT_LIBS REQUIRED IMPORTED_TARGET jansson libzip libcbor li
 
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
 list(FILTER sources EXCLUDE REGEX "/hdf5/(datasets|groups|library)\\.c$") # They need libhdf5: see below.
-tsrdb_library(tsrdb_formats SOURCES ${sources} ../base/arena.c LINK PkgConfig::FORMAT_LIBS PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)
+tsrdb_library(tsrdb_formats SOURCES ${sources} ${support_sources}
+              LINK PkgConfig::FORMAT_LIBS PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(tsrdb_formats PUBLIC tsrdb)
 target_link_libraries(tsrdb_formats_static PUBLIC tsrdb_static)
 set_target_properties(tsrdb_formats PROPERTIES INSTALL_RPATH "$ORIGIN")

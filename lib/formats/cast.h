@@ -3,10 +3,7 @@
 #define TSR_FORMATS_CAST_H
 
 #include "base/base.h"
-
-static inline bool tsr_is_wide_float(tsr_dtype dtype) {
-    return dtype == TSR_DTYPE_F64 || dtype == TSR_DTYPE_F32 || dtype == TSR_DTYPE_F16 || dtype == TSR_DTYPE_BF16;
-}
+#include "tensor/float_dtypes.h"
 
 static inline tsr_status tsr_check_cast(tsr_dtype to, tsr_error *err) {
     if (!tsr_is_wide_float(to))

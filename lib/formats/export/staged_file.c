@@ -1,13 +1,14 @@
 #include "formats/export/staged_file.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
+#include "os/directory.h"
+#include "os/file.h"
+#include "os/random.h"
+#include "os/temporary_file.h"
 
 #define BUFFER_SIZE TSR_MIB
 #define WRITEBACK_SIZE (16 * TSR_MIB)
@@ -51,14 +52,15 @@ tsr_status tsr_staged_set_add(tsr_staged_set *set, const char *file_name, tsr_st
     const char *path = NULL;
     TSR_TRY(tsr_staged_set_claim(set, file_name, &path, err));
     uint64_t id = 0;
-    if (getrandom(&id, sizeof id, 0) != sizeof id)
-        return tsr_fail_system(err, errno, "pick a temporary name for", path);
+    tsr_error failure;
+    if (tsr_random_id(&id, &failure) != TSR_OK)
+        return tsr_fail_system(err, failure.system_error, "pick a temporary name for", path);
     const char *temporary = tsr_arena_printf(&set->arena, "%s.tsrdb-%016" PRIx64 ".tmp", set->directory, id);
     tsr_staged_file *output = tsr_arena_alloc(&set->arena, sizeof *output);
     if (!temporary || !output)
         return tsr_out_of_memory(err);
 
-    int fd = access("/proc/self/fd", X_OK) == 0 ? open(directory_of(set), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    int fd = tsr_open_unnamed(directory_of(set));
     bool named = fd < 0;
     if (named && (fd = open(temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666)) < 0)
         return tsr_fail_system(err, errno, "create", path);
@@ -70,13 +72,11 @@ tsr_status tsr_staged_set_add(tsr_staged_set *set, const char *file_name, tsr_st
 /* ---- Writing ---- */
 
 static tsr_status write_through(tsr_staged_file *output, const void *data, size_t size, tsr_error *err) {
-    int code = tsr_write_fully(output->fd, data, size, output->written);
-    if (code)
-        return tsr_fail_system(err, code, "write", output->path);
+    TSR_TRY(tsr_write_at(output->fd, data, size, output->written, output->path, err));
     output->written += size;
     uint64_t dirty = output->written - output->written_back;
-    if (dirty >= WRITEBACK_SIZE) { /* Only a hint, to keep the disk busy; the fsync reports any failure. */
-        (void)sync_file_range(output->fd, (off_t)output->written_back, (off_t)dirty, SYNC_FILE_RANGE_WRITE);
+    if (dirty >= WRITEBACK_SIZE) {
+        tsr_start_writeback(output->fd, output->written_back, dirty);
         output->written_back = output->written;
     }
     return TSR_OK;
@@ -124,8 +124,7 @@ tsr_status tsr_staged_patch(tsr_staged_file *output, uint64_t offset, const void
         return TSR_OK;
     }
     TSR_TRY(flush(output, err));
-    int code = tsr_write_fully(output->fd, data, size, offset);
-    return code ? tsr_fail_system(err, code, "write", output->path) : TSR_OK;
+    return tsr_write_at(output->fd, data, size, offset, output->path, err);
 }
 
 /* ---- Publishing ---- */
@@ -134,12 +133,10 @@ tsr_status tsr_staged_finish(tsr_staged_file *output, tsr_error *err) {
     if (output->fd < 0)
         return TSR_OK;
     TSR_TRY(flush(output, err));
-    if (fsync(output->fd) != 0)
-        return tsr_fail_system(err, errno, "sync", output->path);
-    char link[32];
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", output->fd);
-    if (!output->has_temporary_name && linkat(AT_FDCWD, link, AT_FDCWD, output->temporary, AT_SYMLINK_FOLLOW) != 0)
-        return tsr_fail_system(err, errno, "create", output->path);
+    TSR_TRY(tsr_sync_file(output->fd, output->path, err));
+    int code = output->has_temporary_name ? 0 : tsr_link_unnamed(output->fd, output->temporary);
+    if (code)
+        return tsr_fail_system(err, code, "create", output->path);
     output->has_temporary_name = true;
     (void)close(output->fd);
     output->fd = -1;
@@ -149,15 +146,9 @@ tsr_status tsr_staged_finish(tsr_staged_file *output, tsr_error *err) {
 }
 
 static tsr_status give_name(tsr_staged_file *output, bool force, tsr_error *err) {
-    int failed = renameat2(AT_FDCWD, output->temporary, AT_FDCWD, output->path, force ? 0 : RENAME_NOREPLACE);
-    if (failed && (errno == EINVAL || errno == ENOSYS)) { /* Some file systems lack the flag. */
-        if (!force && access(output->path, F_OK) == 0)
-            return already_exists(output->path, err);
-        failed = rename(output->temporary, output->path);
-    }
-    if (failed)
-        return errno == EEXIST ? already_exists(output->path, err)
-                               : tsr_fail_system(err, errno, "create", output->path);
+    int code = tsr_rename(output->temporary, output->path, force);
+    if (code)
+        return code == EEXIST ? already_exists(output->path, err) : tsr_fail_system(err, code, "create", output->path);
     output->has_temporary_name = false;
     output->published = true;
     return TSR_OK;
@@ -168,12 +159,11 @@ static tsr_status remove_if_present(const char *path, tsr_error *err) {
 }
 
 static tsr_status sync_directory(const tsr_staged_set *set, tsr_error *err) {
-    int fd = open(directory_of(set), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int code = fd < 0 || fsync(fd) != 0 ? errno : 0;
-    if (fd >= 0)
-        (void)close(fd);
-    /* A directory may be writable but not readable, and some file systems cannot sync one. */
-    return code && code != EACCES && code != EINVAL ? tsr_fail_system(err, code, "sync", directory_of(set)) : TSR_OK;
+    tsr_error failure;
+    /* A directory that is writable but not readable cannot be synced. */
+    if (tsr_sync_directory(directory_of(set), &failure) == TSR_OK || failure.system_error == EACCES)
+        return TSR_OK;
+    return tsr_fail_system(err, failure.system_error, "sync", directory_of(set));
 }
 
 tsr_status tsr_staged_set_publish(tsr_staged_set *set, tsr_error *err) {

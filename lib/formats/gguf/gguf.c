@@ -12,6 +12,7 @@
 #include "formats/syntax/path.h"
 #include "formats/syntax/reader.h"
 #include "formats/syntax/value_text.h"
+#include "tensor/value_width.h"
 
 #define SMALLEST_KEY 13
 

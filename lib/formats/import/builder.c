@@ -6,6 +6,7 @@
 #include "formats/import/source_state.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
+#include "tensor/shape_text.h"
 
 void *tsr_source_alloc(tsr_source *source, size_t size) {
     return tsr_arena_alloc(&source->arena, size);

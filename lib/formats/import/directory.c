@@ -1,6 +1,5 @@
 #include "formats/import/directory.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 #include <jansson.h>
 #include <limits.h>
@@ -17,6 +16,7 @@
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
 #include "formats/table.h"
+#include "os/directory.h"
 
 /* What a file's name says about it, best first. */
 typedef enum { ROLE_MAIN, ROLE_VARIANT /* model.fp16.safetensors */, ROLE_OTHER } role;
@@ -57,7 +57,10 @@ static void close_folder(folder *dir) {
     tsr_arena_free(&dir->arena);
 }
 
-static tsr_status add_entry(folder *dir, const char *name, tsr_error *err) {
+static tsr_status add_entry(void *context, const char *name, tsr_error *err) {
+    folder *dir = context;
+    if (name[0] == '.')
+        return TSR_OK;
     const char *path = tsr_arena_printf(&dir->arena, "%s%s", dir->path, name);
     if (!path)
         return tsr_out_of_memory(err);
@@ -79,21 +82,7 @@ static tsr_status list_entries(folder *dir, const char *path, tsr_error *err) {
     dir->path = tsr_arena_printf(&dir->arena, "%s%s", path, tsr_has_suffix(path, "/") ? "" : "/");
     if (!dir->path)
         return tsr_out_of_memory(err);
-    DIR *stream = opendir(path);
-    if (!stream)
-        return tsr_fail_system(err, errno, "list", path);
-    tsr_status status = TSR_OK;
-    for (const struct dirent *entry = NULL; status == TSR_OK;) {
-        errno = 0;
-        if (!(entry = readdir(stream))) {
-            status = errno ? tsr_fail_system(err, errno, "list", path) : TSR_OK;
-            break;
-        }
-        if (entry->d_name[0] != '.')
-            status = add_entry(dir, entry->d_name, err);
-    }
-    (void)closedir(stream);
-    return status;
+    return tsr_list_directory(path, add_entry, dir, err);
 }
 
 static const file_entry *find_file(const folder *dir, const char *name) {

@@ -4,6 +4,7 @@
 #include "formats/cast.h"
 #include "formats/import/contents.h"
 #include "formats/import/values.h"
+#include "os/mapping.h"
 
 #define READ_AHEAD (32 * TSR_MIB)
 #define STEP (8 * TSR_MIB) /* Between hints to the kernel, and between reports. */
@@ -28,15 +29,15 @@ static bool contains(const tsr_file *file, const uint8_t *data) {
     return (uintptr_t)data - (uintptr_t)file->data < file->size;
 }
 
-static void advise(const tsr_file *file, size_t begin, size_t end, int advice) {
+static void advise(const tsr_file *file, size_t begin, size_t end, tsr_advice advice) {
     end = tsr_min(end, file->size);
     if (begin < end)
-        (void)madvise((void *)(file->data + begin), end - begin, advice);
+        tsr_advise(file->data + begin, end - begin, advice);
 }
 
 static void close_window(importer *job) {
     if (job->window)
-        advise(job->window, job->behind, job->ahead, MADV_DONTNEED);
+        advise(job->window, job->behind, job->ahead, TSR_ADVISE_RELEASE);
     job->window = NULL;
 }
 
@@ -51,14 +52,14 @@ static void approach(importer *job, const uint8_t *data) {
         close_window(job);
         job->window = &mapping->file;
         job->behind = job->ahead = 0;
-        advise(job->window, 0, SIZE_MAX, MADV_SEQUENTIAL);
+        (void)posix_madvise((void *)job->window->data, job->window->size, POSIX_MADV_SEQUENTIAL);
     }
     size_t offset = (size_t)(data - job->window->data), start = offset / STEP * STEP;
-    advise(job->window, job->behind, start, MADV_DONTNEED);
+    advise(job->window, job->behind, start, TSR_ADVISE_RELEASE);
     job->behind = start;
     job->ahead = tsr_max(job->ahead, start);
     for (; job->ahead < offset + READ_AHEAD; job->ahead += STEP)
-        advise(job->window, job->ahead, job->ahead + STEP, MADV_WILLNEED);
+        advise(job->window, job->ahead, job->ahead + STEP, TSR_ADVISE_WILL_NEED);
 }
 
 /* ---- Payloads ---- */

@@ -3,16 +3,17 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "formats/syntax/message.h"
+#include "os/file.h"
+#include "os/mapping.h"
+#include "os/temporary_file.h"
 
 static tsr_status map_descriptor(int fd, size_t size, const char *path, tsr_file *out, tsr_error *err) {
-    void *data = size > 0 ? mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0) : "";
-    if (data == MAP_FAILED)
-        return tsr_fail_system(err, errno, "map", path);
+    const uint8_t *data = (const uint8_t *)""; /* An empty file cannot be mapped. */
+    if (size > 0)
+        TSR_TRY(tsr_map_shared(fd, size, path, &data, err));
     out->data = data;
     out->size = size;
     return TSR_OK;
@@ -20,7 +21,7 @@ static tsr_status map_descriptor(int fd, size_t size, const char *path, tsr_file
 
 void tsr_file_unmap(tsr_file *file) {
     if (file->size > 0)
-        (void)munmap((void *)file->data, file->size);
+        tsr_unmap_pages(file->data, file->size);
     *file = (tsr_file){0};
 }
 
@@ -34,9 +35,11 @@ typedef struct {
 
 static tsr_status append_to_file(void *context, const void *data, size_t size, tsr_error *err) {
     temporary_file *file = context;
-    int code = tsr_write_fully(file->fd, data, size, file->size);
+    tsr_error failure;
+    if (tsr_write_at(file->fd, data, size, file->size, file->directory, &failure) != TSR_OK)
+        return tsr_fail_system(err, failure.system_error, "write a temporary file in", file->directory);
     file->size += size;
-    return code ? tsr_fail_system(err, code, "write a temporary file in", file->directory) : TSR_OK;
+    return TSR_OK;
 }
 
 tsr_status tsr_map_produced(tsr_producer produce, void *context, tsr_file *out, tsr_error *err) {
@@ -44,10 +47,9 @@ tsr_status tsr_map_produced(tsr_producer produce, void *context, tsr_file *out, 
     temporary_file file = {.directory = chosen && *chosen ? chosen : "/tmp"};
     char path[PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/tsrdb-XXXXXX", file.directory);
-    file.fd = mkostemp(path, O_CLOEXEC);
-    if (file.fd < 0)
-        return tsr_fail_system(err, errno, "make a temporary file in", file.directory);
-    (void)unlink(path);
+    int code = tsr_open_scratch(path, &file.fd);
+    if (code)
+        return tsr_fail_system(err, code, "make a temporary file in", file.directory);
     tsr_status status = produce(context, (tsr_sink){append_to_file, &file}, err);
     if (status == TSR_OK)
         status = map_descriptor(file.fd, file.size, path, out, err);

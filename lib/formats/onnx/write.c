@@ -4,12 +4,12 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "formats/cast.h"
 #include "formats/export/job.h"
 #include "formats/onnx/meta.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/value.h"
 #include "formats/syntax/message.h"
+#include "tensor/float_dtypes.h"
 
 /* Protobuf's parsers take a little under 2 GiB. */
 #define MAX_MODEL_SIZE (((uint64_t)2 << 30) - TSR_KIB)

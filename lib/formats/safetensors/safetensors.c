@@ -6,6 +6,7 @@
 #include "formats/syntax/json.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/value_text.h"
+#include "tensor/shape_text.h"
 
 /* A tensor in the header. There may be a million, so its description is parsed again when needed, not kept. */
 typedef struct {

@@ -16,22 +16,12 @@ typedef struct {
 void tsr_name_list_add(tsr_name_list *list, const char *name, size_t size);
 const char *tsr_name_list_finish(tsr_name_list *list);
 
-typedef struct {
-    char text[TSR_MAX_RANK * 22 + 3];
-} tsr_shape_text;
-
-/* "[2, 3]" */
-tsr_shape_text tsr_describe_shape(uint32_t rank, const uint64_t *shape);
-
 /* Puts "<context>: " before the message, and keeps system_error. Passes TSR_OK through. */
 tsr_status tsr_in_context(tsr_status status, tsr_error *err, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 void tsr_remark(const tsr_remarks *remarks, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));
-
-/* Writes everything. Returns an errno value. */
-int tsr_write_fully(int fd, const void *data, size_t size, uint64_t offset);
 
 static inline const char *tsr_plural(uint64_t count) {
     return count == 1 ? "" : "s";

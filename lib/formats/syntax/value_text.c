@@ -6,28 +6,21 @@
 
 #include "formats/format.h"
 #include "formats/syntax/json.h"
+#include "tensor/value_width.h"
 
 #define HEX "hex "
 
-static const struct {
-    const char *name;
-    size_t width;
-} types[] = {
-    [TSR_VALUE_BOOL] = {"bool", 1},   [TSR_VALUE_U8] = {"u8", 1},     [TSR_VALUE_I8] = {"i8", 1},
-    [TSR_VALUE_U16] = {"u16", 2},     [TSR_VALUE_I16] = {"i16", 2},   [TSR_VALUE_U32] = {"u32", 4},
-    [TSR_VALUE_I32] = {"i32", 4},     [TSR_VALUE_U64] = {"u64", 8},   [TSR_VALUE_I64] = {"i64", 8},
-    [TSR_VALUE_F32] = {"f32", 4},     [TSR_VALUE_F64] = {"f64", 8},   [TSR_VALUE_STRING] = {"string", 0},
-    [TSR_VALUE_BYTES] = {"bytes", 0}, [TSR_VALUE_JSON] = {"json", 0},
+static const char *const type_names[] = {
+    [TSR_VALUE_BOOL] = "bool",   [TSR_VALUE_U8] = "u8",     [TSR_VALUE_I8] = "i8",   [TSR_VALUE_U16] = "u16",
+    [TSR_VALUE_I16] = "i16",     [TSR_VALUE_U32] = "u32",   [TSR_VALUE_I32] = "i32", [TSR_VALUE_U64] = "u64",
+    [TSR_VALUE_I64] = "i64",     [TSR_VALUE_F32] = "f32",   [TSR_VALUE_F64] = "f64", [TSR_VALUE_STRING] = "string",
+    [TSR_VALUE_BYTES] = "bytes", [TSR_VALUE_JSON] = "json",
 };
-
-size_t tsr_value_width(tsr_value_type type) {
-    return (size_t)type < TSR_COUNT_OF(types) ? types[type].width : 0;
-}
 
 static tsr_value_label label_of(tsr_value_type type, bool is_array, bool in_hex) {
     tsr_value_label label;
     (void)snprintf(label.text, sizeof label.text, "%s%s%s", in_hex && type != TSR_VALUE_BYTES ? HEX : "",
-                   types[type].name, is_array ? "[]" : "");
+                   type_names[type], is_array ? "[]" : "");
     return label;
 }
 
@@ -64,14 +57,14 @@ static tsr_status write_float(tsr_sink sink, double number, bool is_f32, tsr_err
 }
 
 static tsr_status write_number(tsr_sink sink, const tsr_value *value, uint64_t index, tsr_error *err) {
-    size_t width = types[value->type].width;
+    size_t width = tsr_value_width(value->type);
     union {
         uint64_t bits;
         float f32;
         double f64;
     } number = {0};
     memcpy(&number, (const uint8_t *)value->data + index * width, width);
-    switch (types[value->type].name[0]) {
+    switch (type_names[value->type][0]) {
     case 'b':
         return tsr_sink_printf(sink, err, "%s", number.bits ? "true" : "false");
     case 'u':
@@ -93,7 +86,7 @@ static tsr_status write_hex(tsr_sink sink, const void *data, size_t size, tsr_er
 }
 
 static tsr_status write_item(tsr_sink sink, const tsr_value *value, uint64_t index, bool in_hex, tsr_error *err) {
-    if (types[value->type].width > 0)
+    if (tsr_value_width(value->type) > 0)
         return write_number(sink, value, index, err);
     if (!value->is_array)
         return in_hex ? write_hex(sink, value->data, value->size, err)
@@ -119,7 +112,7 @@ static tsr_status write_items(tsr_sink sink, const tsr_value *value, bool in_hex
 }
 
 static bool needs_hex(const tsr_value *value) {
-    if (types[value->type].width > 0 || value->type == TSR_VALUE_BYTES)
+    if (tsr_value_width(value->type) > 0 || value->type == TSR_VALUE_BYTES)
         return value->type == TSR_VALUE_BYTES;
     for (uint64_t i = 0; value->is_array && i < value->count; i++) {
         size_t size = 0;
@@ -131,7 +124,7 @@ static bool needs_hex(const tsr_value *value) {
 }
 
 tsr_status tsr_value_to_text(const tsr_value *value, tsr_value_label *label, tsr_buffer *text, tsr_error *err) {
-    if ((size_t)value->type >= TSR_COUNT_OF(types) || !types[value->type].name)
+    if ((size_t)value->type >= TSR_COUNT_OF(type_names) || !type_names[value->type])
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "a metadata value has the unknown type %d", (int)value->type);
     bool in_hex = needs_hex(value);
     *label = label_of(value->type, value->is_array, in_hex);
@@ -157,7 +150,7 @@ static tsr_status read_number(tsr_reader *reader, tsr_value_type type, tsr_buffe
             break;
         token[size] = (char)reader->base[reader->pos++];
     }
-    size_t width = types[type].width;
+    size_t width = tsr_value_width(type);
     union {
         uint64_t bits;
         float f32;
@@ -172,7 +165,7 @@ static tsr_status read_number(tsr_reader *reader, tsr_value_type type, tsr_buffe
         number.f32 = strtof(token, &end);
     } else if (type == TSR_VALUE_F64) {
         number.f64 = strtod(token, &end);
-    } else if (types[type].name[0] == 'u') {
+    } else if (type_names[type][0] == 'u') {
         number.bits = strtoull(token, &end, 10);
         fits = !errno && !strchr(token, '-') && number.bits >> (8 * width - 1) <= 1;
     } else {
@@ -180,7 +173,7 @@ static tsr_status read_number(tsr_reader *reader, tsr_value_type type, tsr_buffe
         fits = !errno && (uint64_t)extend_sign(number.bits, width) == number.bits;
     }
     if (end == token || *end || !fits)
-        return misfit(reader, types[type].name);
+        return misfit(reader, type_names[type]);
     return tsr_buffer_append(out, &number, width, reader->err);
 }
 
@@ -232,7 +225,7 @@ tsr_status tsr_value_from_text(tsr_text label, tsr_text text, tsr_buffer *storag
     if (!parse_label(label, out, &in_hex))
         return TSR_FAIL(err, TSR_ERR_FORMAT, "the type '%.*s' is unknown", TSR_SHOW_TEXT(label));
     tsr_reader reader = tsr_reader_over(text.data, text.size, err);
-    bool is_text = !out->is_array && types[out->type].width == 0;
+    bool is_text = !out->is_array && tsr_value_width(out->type) == 0;
     storage->size = 0;
     locale_t saved = (locale_t)0;
     TSR_TRY(enter_c_locale(&saved, err));

@@ -25,7 +25,4 @@ static inline bool tsr_value_is_text(const tsr_value *value) {
     return value->type == TSR_VALUE_STRING && !value->is_array && tsr_is_utf8(value->data, value->size);
 }
 
-/* The bytes of one number or bool, or 0 for another type. */
-size_t tsr_value_width(tsr_value_type type);
-
 #endif

@@ -4,6 +4,7 @@
 
 #include "formats/syntax/json.h"
 #include "formats/syntax/value_text.h"
+#include "tensor/value_width.h"
 
 enum { MAX_DEPTH = 32, MAX_KEY_SIZE = 1024 };
 
