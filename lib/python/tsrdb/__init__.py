@@ -20,12 +20,13 @@ from tsrdb._errors import (
     UnsupportedError,
 )
 from tsrdb._files import export_file, import_files
+from tsrdb._quantization import Quantization
 from tsrdb._safetensors import safe_open
 from tsrdb._snapshot import Snapshot, open
 from tsrdb._state import load, save
 from tsrdb._store import Collection, collections, copy, drop, gc, prune, quantize, set_threads, verify
 from tsrdb._transaction import Transaction, transaction
-from tsrdb._view import Quantization, View
+from tsrdb._view import View
 
 __version__: str = _VERSION
 

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tsrdb import _core, _store
+from tsrdb._device import Device
 from tsrdb._errors import NotFoundError
-from tsrdb._frameworks import Device, Framework, FrameworkName
+from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Progress, log_remarks, reporting
 from tsrdb._snapshot import StrPath
 from tsrdb._state import Contents, open_verified, rebuild, take_apart

@@ -1,15 +1,65 @@
-"""Turns stored tensors into those of NumPy or torch."""
+"""Picks the module that knows a framework's tensors, _numpy or _torch. Torch is imported only when it is needed."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, Protocol
 
-from tsrdb import _core
+import numpy as np
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    import torch
+from tsrdb import _core, _numpy
+from tsrdb._device import Device
 
 FrameworkName = Literal["numpy", "torch"]
-Device: TypeAlias = "torch.device | str | int | None"
+
+
+class Adapter(Protocol):
+    """The functions that each framework's module offers."""
+
+    def adopter(self, device: Device, /) -> Callable[[_core.View], Any]:
+        """A function that turns a view into a tensor on `device`. On the CPU the two share their memory."""
+
+    def why_unsupported(self, tensor: Any, /) -> str | None:
+        """None if the tensor can be stored."""
+
+    def address(self, tensor: Any, /) -> int:
+        """Where its first value is in memory."""
+
+    def identity(self, tensor: Any, /) -> Hashable:
+        """Two tensors at one address are saved as tied if this is equal too."""
+
+    def wrap(self, name: str, tensor: Any, /) -> _core.View | NDArray[Any]:
+        """The tensor in a form that the extension can put."""
+
+    def detached_copy(self, tensor: Any, /) -> Any:
+        """The tensor's present values, on the CPU, safe from whatever is done to it next."""
+
+
+@functools.cache  # An import statement for each tensor would cost more than wrapping it does.
+def _torch_adapter() -> Adapter:
+    from tsrdb import _torch
+
+    return _torch
+
+
+def adapter_named(name: str) -> Adapter:
+    if name == "numpy":
+        return _numpy
+    if name == "torch":
+        return _torch_adapter()
+    raise ValueError(f"framework must be 'numpy' or 'torch', found {name!r}; others borrow through DLPack")
+
+
+def adapter_for(tensor: object) -> Adapter:
+    """Takes a NumPy array or a torch tensor."""
+    return _numpy if isinstance(tensor, np.ndarray) else _torch_adapter()
+
+
+def is_torch(value: object) -> bool:
+    """Never imports torch: where it is not loaded, there are no torch tensors."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
 
 
 class Framework:
@@ -21,19 +71,8 @@ class Framework:
         self.writable = writable or name == "torch"
         self.dequantize = dequantize
         self._tied: dict[int, Any] = {}
-        self.adopt: Callable[[_core.View], Any]
+        self.adopt = adapter_named(name).adopter(device)
         """Makes a tensor over the values of a view, which must be writable if the framework is."""
-
-        if name == "torch":
-            from tsrdb import _torch
-
-            self.adopt = _torch.adopter(device)
-        elif name != "numpy":
-            raise ValueError(f"framework must be 'numpy' or 'torch', found {name!r}; others borrow through DLPack")
-        elif device is not None and str(device) != "cpu":
-            raise ValueError(f"NumPy arrays live on the CPU, so device={device!r} needs framework='torch'")
-        else:
-            self.adopt = _core.View.array
 
     def borrow(self, header: _core.View) -> Any:
         group = header.tie_group

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tsrdb import _core, _metadata, _tensors
+from tsrdb._device import Device
 from tsrdb._files import open_source
-from tsrdb._frameworks import Device, Framework
+from tsrdb._frameworks import Framework
 from tsrdb._snapshot import StrPath
 from tsrdb._state import save
 from tsrdb._view import ranges_of

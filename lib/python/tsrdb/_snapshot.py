@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from tsrdb import _core, _metadata
+from tsrdb._device import Device
 from tsrdb._errors import ConflictError, Error, NotFoundError
-from tsrdb._frameworks import Device, Framework, FrameworkName
+from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._view import View
 
 StrPath = str | os.PathLike[str]

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tsrdb import _core, _metadata, _tensors
+from tsrdb._device import Device
 from tsrdb._errors import UnsupportedError
-from tsrdb._frameworks import Device, Framework, FrameworkName
+from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Callback, Progress, reporting, with_total
 from tsrdb._snapshot import StrPath
 from tsrdb._structure import Decoder, Encoder

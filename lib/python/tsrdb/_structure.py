@@ -13,6 +13,7 @@ import numpy as np
 from tsrdb import _core, _tensors
 from tsrdb._dtypes import FROM_NUMPY, TO_NUMPY
 from tsrdb._errors import FormatError, UnsupportedError
+from tsrdb._frameworks import is_torch
 
 Node = Any
 Path = tuple[str | int, ...]
@@ -119,7 +120,7 @@ class Encoder:
         if isinstance(tensor, np.ndarray):
             self._array_nodes.append(node)
         elif not self.has_torch:
-            self.has_torch = _tensors.is_torch(tensor)
+            self.has_torch = is_torch(tensor)
         return node
 
     def _mapping(self, mapping: Mapping[Any, Any], path: Path) -> Node:

@@ -1,8 +1,5 @@
 """The caller's tensors, whatever their framework: checking them, finding ties among them, and putting them."""
 
-import functools
-import importlib
-import sys
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from operator import attrgetter
@@ -13,18 +10,8 @@ from numpy.typing import NDArray
 
 from tsrdb import _core
 from tsrdb._dtypes import FROM_NUMPY
+from tsrdb._frameworks import adapter_for, is_torch
 from tsrdb._view import View
-
-
-def is_torch(value: object) -> bool:
-    """Never imports torch: where it is not loaded, there are no torch tensors."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-@functools.cache  # An import statement for each tensor would cost more than wrapping it does.
-def _torch() -> Any:
-    return importlib.import_module("tsrdb._torch")
 
 
 def is_tensor(value: object) -> bool:
@@ -32,16 +19,7 @@ def is_tensor(value: object) -> bool:
 
 
 def why_unsupported(tensor: Any) -> str | None:
-    if isinstance(tensor, View):
-        return None
-    if not isinstance(tensor, np.ndarray):
-        reason: str | None = _torch().why_unsupported(tensor)
-        return reason
-    if type(tensor) is not np.ndarray and not isinstance(tensor, np.memmap | np.matrix):
-        return f"a {type(tensor).__name__} may hold more than its values; np.asarray() gives those alone"
-    if FROM_NUMPY[tensor.dtype if tensor.dtype.isnative else tensor.dtype.newbyteorder("=")] is None:
-        return f"a store has no dtype for NumPy's {tensor.dtype}"
-    return None
+    return None if isinstance(tensor, View) else adapter_for(tensor).why_unsupported(tensor)
 
 
 def are_plain_arrays(state: Any) -> bool:
@@ -54,28 +32,12 @@ def are_plain_arrays(state: Any) -> bool:
     )
 
 
-def _lender(array: NDArray[Any]) -> _core.View | None:
-    base: object = array
-    while isinstance(base, np.ndarray):
-        base = base.base
-    return base if isinstance(base, _core.View) else None
-
-
 def _address(tensor: Any) -> int:
-    if isinstance(tensor, np.ndarray):
-        return _core.address(tensor)
-    return _core.address(tensor.numpy()) if isinstance(tensor, View) else int(tensor.data_ptr())
+    return _address(tensor.numpy()) if isinstance(tensor, View) else adapter_for(tensor).address(tensor)
 
 
 def _identity(tensor: Any) -> Hashable:
-    if isinstance(tensor, View):
-        return _identity(tensor.numpy())
-    if not isinstance(tensor, np.ndarray):
-        identity: Hashable = _torch().identity(tensor)
-        return identity
-    # A store keeps equal payloads once, so borrowed arrays may share an address without being tied.
-    lender = _lender(tensor)
-    return (tensor.dtype, tensor.shape, tensor.strides, lender and (lender.tie_group or lender))
+    return _identity(tensor.numpy()) if isinstance(tensor, View) else adapter_for(tensor).identity(tensor)
 
 
 def find_ties(tensors: Mapping[str, Any]) -> dict[str, str]:
@@ -97,12 +59,7 @@ def find_ties(tensors: Mapping[str, Any]) -> dict[str, str]:
 
 def convert(name: str, tensor: Any) -> _core.View | NDArray[Any]:
     """The form in which the extension takes a tensor. Any copy is made only now, one tensor at a time."""
-    if isinstance(tensor, np.ndarray):
-        return np.asarray(tensor, tensor.dtype.newbyteorder("="))
-    if isinstance(tensor, View):
-        return tensor._borrow()
-    view: _core.View = _torch().wrap(name, tensor)
-    return view
+    return tensor._borrow() if isinstance(tensor, View) else adapter_for(tensor).wrap(name, tensor)
 
 
 def payload_size(tensor: Any) -> int:
@@ -110,10 +67,4 @@ def payload_size(tensor: Any) -> int:
 
 
 def detached_copy(tensor: Any) -> Any:
-    """The tensor's present values, on the CPU, safe from whatever is done to it next."""
-    if isinstance(tensor, View):
-        return tensor
-    if isinstance(tensor, np.ndarray):
-        lender = _lender(tensor)
-        return tensor if lender and not lender.writable else np.array(tensor)
-    return _torch().copy_to_cpu(tensor)
+    return tensor if isinstance(tensor, View) else adapter_for(tensor).detached_copy(tensor)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch.utils.dlpack import from_dlpack
 
 from tsrdb import _core
+from tsrdb._device import Device
 from tsrdb._dtypes import BOOL, DTYPES, INT, PACKED, UINT
-from tsrdb._frameworks import Device
-from tsrdb._view import Quantization, quantization_of
+from tsrdb._quantization import Quantization, quantization_of
 
 Shape = tuple[int, ...]
 
@@ -147,8 +147,11 @@ def why_unsupported(tensor: torch.Tensor) -> str | None:
     return None
 
 
+def address(tensor: torch.Tensor) -> int:
+    return int(tensor.data_ptr())
+
+
 def identity(tensor: torch.Tensor) -> Hashable:
-    """With the address, equal for exactly those tensors that are the same memory read in the same way."""
     return (tensor.device, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg())
 
 
@@ -179,7 +182,7 @@ def wrap(name: str, tensor: torch.Tensor, shard: tuple[Shape, Shape] | None = No
     return _core.wrap(name, tensor, tensor.data_ptr(), dtype, shape, strides, quant, shard)
 
 
-def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
+def detached_copy(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.is_quantized:
         return tensor.detach().to("cpu", copy=True)
     if not tensor.is_cpu:

@@ -1,7 +1,6 @@
 """Views: a tensor's header, its slices, and its values in any framework."""
 
 import operator
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
@@ -9,8 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tsrdb import _core, _metadata
-from tsrdb._dtypes import DTYPES, PACKED, TO_NUMPY
-from tsrdb._frameworks import Device, Framework
+from tsrdb._device import Device
+from tsrdb._dtypes import DTYPES, PACKED
+from tsrdb._frameworks import Framework, adapter_named
+from tsrdb._quantization import Quantization, quantization_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,37 +22,6 @@ Ranges = tuple[tuple[int, int, int], ...]
 
 _OPEN = -(2**63)  # TSR_OPEN
 _DLPACK_CPU = (1, 0)
-
-
-@dataclass(frozen=True, eq=False)
-class Quantization:
-    """value = (stored - zero point) * scale, with one scale and zero point for each block of the tensor."""
-
-    scheme: Literal["symmetric", "affine"]
-    block: tuple[int, ...]
-    """How many neighbours along each axis share a block. 0 stands for the whole axis."""
-    scales: NDArray[Any]
-    """Shaped like the grid of blocks, so per-tensor and per-axis scales broadcast against the tensor."""
-    zero_points: NDArray[Any] | None
-    """Shaped like the scales, or None if symmetric."""
-
-
-def quantization_of(whole: _core.View) -> Quantization | None:
-    fields = whole.quant()
-    if fields and not fields[1]:
-        fields = whole.slice(()).quant()  # Long lists of scales come with the payload.
-    if not fields or not fields[1]:
-        return None
-    block, scales, zero_points = fields
-    grid = [-(-size // step) if step else 1 for size, step in zip(whole.shape, block, strict=True)]
-
-    def array(dtype: str, data: bytes) -> NDArray[Any]:
-        return np.frombuffer(data, TO_NUMPY[dtype]).reshape(grid)
-
-    assert scales
-    if zero_points is None:
-        return Quantization("symmetric", block, array(*scales), None)
-    return Quantization("affine", block, array(*scales), array(*zero_points))
 
 
 def _bounded(number: SupportsIndex) -> int:
@@ -137,9 +107,8 @@ class View:
 
     def torch(self, device: Device = None) -> "Tensor":
         """Borrows the stored values as a tensor whose writes go nowhere else. Torch takes no negative steps."""
-        from tsrdb import _torch
-
-        return _torch.adopter(device)(self._borrow().copy_on_write())
+        tensor: Tensor = adapter_named("torch").adopter(device)(self._borrow().copy_on_write())
+        return tensor
 
     def dequantize(self, dtype: Literal["f64", "f32", "f16", "bf16"] = "f32") -> Any:
         """A new tensor of floats, in the snapshot's framework. Works for any real dtype and any slice."""

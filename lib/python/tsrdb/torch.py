@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from tsrdb import _safetensors
-from tsrdb._frameworks import Device
+from tsrdb._device import Device
 from tsrdb._safetensors import safe_open
 from tsrdb._snapshot import StrPath
 

@@ -1,0 +1,8 @@
+"""How a caller says where tensors should live."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "torch.device | str | int | None"
