@@ -1,7 +1,9 @@
 /* tsrdb._core: the C API as Python objects, on the stable ABI. It is private; _core.pyi lists what it offers.
  *
  * Only a transaction can be closed. Every other handle lasts as long as its object, so a call that has let go of the
- * GIL cannot lose its handle to another thread. Functions that return bool or a pointer raise when they fail. */
+ * GIL cannot lose its handle to another thread. Functions that return bool or a pointer raise when they fail.
+ *
+ * Each file calls only those that are listed before it here. */
 #ifndef TSR_PYTHON_BINDING_H
 #define TSR_PYTHON_BINDING_H
 
@@ -20,8 +22,17 @@
         PyEval_RestoreThread(saved_);                \
     } while (0)
 
-/* ---- module.c ---- */
+/* A _core.View. */
+typedef struct {
+    PyObject ob_base;
+    tsr_view *view;
+    PyObject *owner; /* Or NULL. Keeps the memory behind a wrapped tensor alive. */
+    bool writable;
+} tsr_py_view;
 
+/* ---- objects.c ---- */
+
+/* Filled by module.c on import. */
 typedef struct {
     PyTypeObject *view, *snapshot, *source, *store, *txn;
     PyObject *make_error;   /* _errors.from_status */
@@ -78,22 +89,6 @@ tsr_remarks tsr_py_remarks(tsr_py_watch *watch);   /* Notes the message. */
 /* Notes a value given as to Py_BuildValue. Called without the GIL. */
 void tsr_py_note(tsr_py_watch *watch, const char *format, ...);
 
-/* ---- view.c ---- */
-
-typedef struct {
-    PyObject ob_base;
-    tsr_view *view;
-    PyObject *owner; /* Or NULL. Keeps the memory behind a wrapped tensor alive. */
-    bool writable;
-} tsr_py_view;
-
-extern PyType_Spec tsr_py_view_spec;
-
-/* Takes over the reference to `view`, even when it fails. */
-PyObject *tsr_py_view_new(tsr_view *view, bool writable);
-
-PyObject *tsr_py_wrap(PyObject *module, PyObject *args);
-
 /* ---- array.c ---- */
 
 /* A tensor's memory as an array library would describe it. */
@@ -122,6 +117,15 @@ PyObject *tsr_py_address(PyObject *module, PyObject *array);
 /* ---- dlpack.c ---- */
 
 PyObject *tsr_py_view_capsule(PyObject *self, PyObject *args);
+
+/* ---- view.c ---- */
+
+extern PyType_Spec tsr_py_view_spec;
+
+/* Takes over the reference to `view`, even when it fails. */
+PyObject *tsr_py_view_new(tsr_view *view, bool writable);
+
+PyObject *tsr_py_wrap(PyObject *module, PyObject *args);
 
 /* ---- snapshot.c, source.c, store.c and txn.c ---- */
 

@@ -1,31 +1,5 @@
-/* Sets up the module, and turns statuses into exceptions. */
+/* Sets up the module: its functions, its types, and what it needs from the Python package. */
 #include "binding.h"
-
-tsr_py_globals tsr_py;
-
-bool tsr_py_ok(tsr_status status, const tsr_error *err) {
-    if (PyErr_Occurred())
-        return false;
-    if (status == TSR_OK)
-        return true;
-    PyObject *error =
-        PyObject_CallFunction(tsr_py.make_error, "iiy", (int)status, err->system_error, (const char *)err->message);
-    if (error) {
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-        Py_DECREF(error);
-    }
-    return false;
-}
-
-void *tsr_py_new(PyTypeObject *type) {
-    return PyType_GenericAlloc(type, 0);
-}
-
-void tsr_py_free(PyObject *self) {
-    PyTypeObject *type = Py_TYPE(self);
-    PyObject_Free(self);
-    Py_DECREF((PyObject *)type);
-}
 
 static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *argument) {
     size_t count = PyLong_AsSize_t(argument);
