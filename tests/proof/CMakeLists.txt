@@ -8,10 +8,10 @@ endforeach()
 set_source_files_properties(intercept.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fno-builtin")
 
 foreach(topic crash fault interleave)
-  tsrdb_test(proof_${topic} SOURCES ${topic}_test.c LINK proof_support proof_faults ${CMAKE_DL_LIBS})
+  tsrdb_test(proof_${topic} SOURCES test_${topic}.c LINK proof_support proof_faults ${CMAKE_DL_LIBS})
 endforeach()
 foreach(topic damage model processes threads)
-  tsrdb_test(proof_${topic} SOURCES ${topic}_test.c LINK proof_support)
+  tsrdb_test(proof_${topic} SOURCES test_${topic}.c LINK proof_support)
 endforeach()
 set_tests_properties(proof_threads PROPERTIES LABELS threads)
 

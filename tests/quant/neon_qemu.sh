@@ -8,5 +8,5 @@ trap 'rm -rf "$work"' EXIT
 
 aarch64-linux-gnu-gcc -std=c11 -O3 -static -ffp-contract=off -D_GNU_SOURCE \
     -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Werror -I "$root/lib" \
-    "$root"/lib/quant/kernels*.c "$root/tests/quant/compare_kernels.c" -lm -o "$work/compare_kernels"
-qemu-aarch64 "$work/compare_kernels" neon
+    "$root"/lib/quant/kernels*.c "$root/tests/quant/test_kernels.c" -lm -o "$work/test_kernels"
+qemu-aarch64 "$work/test_kernels" neon
