@@ -1,3 +1,1 @@
-foreach(topic print stats)
-  tsrdb_test(inspect_${topic} SOURCES test_${topic}.c)
-endforeach()
+tsrdb_tests()

@@ -1,8 +1,6 @@
-tsrdb_test(kernels SOURCES test_kernels.c)
-tsrdb_test(convert SOURCES test_convert.c)
-tsrdb_test(quantize SOURCES test_quantize.c)
-tsrdb_test(quantize_collection SOURCES test_collection.c LINK -Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc)
-set_tests_properties(quantize quantize_collection PROPERTIES LABELS threads)
+tsrdb_tests()
+target_link_options(test_quant_collection PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc)
+set_tests_properties(quant_quantize quant_collection PROPERTIES LABELS threads)
 
-add_test(NAME neon_qemu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/neon_qemu.sh)
-set_tests_properties(neon_qemu PROPERTIES LABELS cross)
+add_test(NAME quant_neon_qemu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/neon_qemu.sh)
+set_tests_properties(quant_neon_qemu PROPERTIES LABELS cross)

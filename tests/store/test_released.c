@@ -143,7 +143,7 @@ static void copy_files(const char *pattern, const char *directory) {
 
 static void a_store_of_version_1_opens_whole_and_takes_commits(void **state) {
     fixture *f = *state;
-    copy_files(RELEASED_STORES "/format-1.tsr/*", f->path);
+    copy_files(TEST_DIRECTORY "/format-1.tsr/*", f->path);
     check_store(f->store);
     tsr_txn *txn = begin(f->store);
     for (unsigned i = 1; i < FILLERS; i++) /* Enough to merge every index. */

@@ -1,4 +1,4 @@
-/* What the tests of lib/tensor share: tensors in memory, a sink that collects, and a view that watches its reads. */
+/* For the tests of tensor and inspect: tensors in memory, a sink that collects, and a view that watches its reads. */
 #ifndef TSR_TEST_TENSORS_H
 #define TSR_TEST_TENSORS_H
 
