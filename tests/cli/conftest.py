@@ -1,5 +1,5 @@
 import pytest
-from cli_support import f32, write_safetensors
+from safetensors_files import f32, write_safetensors
 
 
 @pytest.fixture

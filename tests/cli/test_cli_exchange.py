@@ -6,7 +6,7 @@ import resource
 import struct
 
 import pytest
-from cli_support import (
+from safetensors_files import (
     f32,
     files_of,
     floats,

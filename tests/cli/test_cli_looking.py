@@ -7,7 +7,7 @@ import statistics
 import struct
 
 import pytest
-from cli_support import collections, f32, floats, names, put, write_safetensors
+from safetensors_files import collections, f32, floats, names, put, write_safetensors
 
 
 @pytest.mark.parametrize("place", ["store", "model"])

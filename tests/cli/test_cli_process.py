@@ -11,7 +11,7 @@ import termios
 import time
 
 import pytest
-from cli_support import files_of, names, noise, on_terminal, put, write_safetensors
+from safetensors_files import files_of, names, noise, on_terminal, put, write_safetensors
 
 MIB = 1 << 20
 ODD_NAME = 'a\x1b[31m\n\t"\\\x7f\x9b\u202eé'

@@ -1,7 +1,7 @@
 """Editing, checkpoints, space and damage."""
 
 import pytest
-from cli_support import collections, damage, files_of, flip_bit, names, noise, put, size_of, write_safetensors
+from safetensors_files import collections, damage, files_of, flip_bit, names, noise, put, size_of, write_safetensors
 
 SIZE = 300_000
 

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from cli_support import f32, names, put, write_safetensors
+from safetensors_files import f32, names, put, write_safetensors
 
 COMMON = {"--quiet", "--help"}
 

@@ -6,7 +6,7 @@ import lzma
 import struct
 
 import pytest
-from cli_support import write_safetensors
+from safetensors_files import write_safetensors
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 548105171\n"
 

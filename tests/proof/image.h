@@ -2,7 +2,7 @@
 #ifndef PROOF_IMAGE_H
 #define PROOF_IMAGE_H
 
-#include "support.h"
+#include "harness.h"
 
 enum { MAX_NODES = 96 };
 

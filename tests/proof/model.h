@@ -2,7 +2,7 @@
 #ifndef PROOF_MODEL_H
 #define PROOF_MODEL_H
 
-#include "support.h"
+#include "harness.h"
 
 enum { COLLECTIONS = 4, MAX_TENSORS = 1024, MAX_PAYLOAD = 6 << 20 };
 

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from binding_support import assert_same, damage, data_bytes, noise
+from exact_comparison import assert_same, damage, data_bytes, noise
 
 import tsrdb
 

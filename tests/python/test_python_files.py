@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 import safetensors.torch
 import torch
-from binding_support import assert_same, damage, noise
+from exact_comparison import assert_same, damage, noise
 
 import tsrdb
 import tsrdb.numpy

@@ -17,7 +17,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from binding_support import assert_same, damage, mapped_file, noise
+from exact_comparison import assert_same, damage, mapped_file, noise
 
 import tsrdb
 

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from binding_support import assert_same, damage, data_bytes, mapped_file, noise
+from exact_comparison import assert_same, damage, data_bytes, mapped_file, noise
 
 import tsrdb
 

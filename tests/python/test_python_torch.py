@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from binding_support import assert_same, mapped_file, noise
+from exact_comparison import assert_same, mapped_file, noise
 from torch import nn
 
 import tsrdb

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "quant/support.h"
+#include "quant/samples.h"
 
 /* The library is linked so that its allocations come through here, and the one numbered `failing` fails. */
 static atomic_long allocations, failing;

@@ -1,7 +1,7 @@
 /* Conversion and dequantization. What each stored pattern means is checked in tests/oracle. */
 #include <sys/mman.h>
 
-#include "quant/support.h"
+#include "quant/samples.h"
 #include "tensor/tensor.h"
 
 static uint8_t *random_bytes(size_t size) {

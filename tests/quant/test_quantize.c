@@ -1,7 +1,7 @@
 /* Quantization of buffers and views, and the accelerator hook. tests/oracle holds a model of every recipe. */
 #include <float.h>
 
-#include "quant/support.h"
+#include "quant/samples.h"
 
 static tsr_scaling scaling;
 static int8_t codes[8];

@@ -1,4 +1,4 @@
-#include "support.h"
+#include "harness.h"
 
 #include <fcntl.h>
 #include <ftw.h>
