@@ -1,5 +1,6 @@
 import pytest
-from safetensors_files import f32, write_safetensors
+from payloads import f32
+from safetensors_files import write_safetensors
 
 
 @pytest.fixture

@@ -6,17 +6,10 @@ import resource
 import struct
 
 import pytest
-from safetensors_files import (
-    f32,
-    files_of,
-    floats,
-    names,
-    noise,
-    put,
-    read_safetensors,
-    write_safetensors,
-    write_sparse_safetensors,
-)
+from invocations import names, put
+from payloads import f32, floats, noise
+from safetensors_files import read_safetensors, write_safetensors, write_sparse_safetensors
+from store_files import files_of
 
 MIB = 1 << 20
 

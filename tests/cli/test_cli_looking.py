@@ -7,7 +7,9 @@ import statistics
 import struct
 
 import pytest
-from safetensors_files import collections, f32, floats, names, put, write_safetensors
+from invocations import collections, names, put
+from payloads import f32, floats
+from safetensors_files import write_safetensors
 
 
 @pytest.mark.parametrize("place", ["store", "model"])

@@ -11,7 +11,10 @@ import termios
 import time
 
 import pytest
-from safetensors_files import files_of, names, noise, on_terminal, put, write_safetensors
+from invocations import names, on_terminal, put
+from payloads import noise
+from safetensors_files import write_safetensors
+from store_files import files_of
 
 MIB = 1 << 20
 ODD_NAME = 'a\x1b[31m\n\t"\\\x7f\x9b\u202eé'

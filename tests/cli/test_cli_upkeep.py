@@ -1,7 +1,10 @@
 """Editing, checkpoints, space and damage."""
 
 import pytest
-from safetensors_files import collections, damage, files_of, flip_bit, names, noise, put, size_of, write_safetensors
+from invocations import collections, names, put
+from payloads import noise
+from safetensors_files import write_safetensors
+from store_files import damage, files_of, flip_bit, size_of
 
 SIZE = 300_000
 

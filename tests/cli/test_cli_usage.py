@@ -5,7 +5,9 @@ import shutil
 import subprocess
 
 import pytest
-from safetensors_files import f32, names, put, write_safetensors
+from invocations import names, put
+from payloads import f32
+from safetensors_files import write_safetensors
 
 COMMON = {"--quiet", "--help"}
 

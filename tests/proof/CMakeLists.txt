@@ -1,5 +1,6 @@
 # docs/reliability.md says what these prove. TSRDB_PROOF=long runs more trials, and TSRDB_SEED other ones.
-add_library(proof_harness OBJECT harness.c edit.c compare.c image.c swaps.c)
+add_library(proof_harness OBJECT harness.c trial.c seeded.c scratch.c children.c stores.c
+                                 edit.c compare.c image.c swaps.c)
 add_library(proof_faults OBJECT intercept.c disk.c scenario.c rehearsal.c)
 foreach(library proof_harness proof_faults)
   target_include_directories(${library} PRIVATE ${PROJECT_SOURCE_DIR}/lib)

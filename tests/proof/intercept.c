@@ -20,7 +20,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "harness.h"
+#include "trial.h"
 
 /* These are libc's and the sanitizers' names, with parameters that libc spells in its reserved way. */
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)

@@ -5,7 +5,9 @@ import threading
 import numpy as np
 import pytest
 import torch
-from exact_comparison import assert_same, damage, data_bytes, noise
+from data_files import damage, data_bytes
+from exact_comparison import assert_same
+from random_arrays import noise
 
 import tsrdb
 

@@ -12,7 +12,9 @@ import safetensors
 import safetensors.numpy
 import safetensors.torch
 import torch
-from exact_comparison import assert_same, damage, noise
+from data_files import damage
+from exact_comparison import assert_same
+from random_arrays import noise
 
 import tsrdb
 import tsrdb.numpy

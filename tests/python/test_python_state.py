@@ -9,7 +9,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from exact_comparison import assert_same, damage, data_bytes, mapped_file, noise
+from data_files import damage, data_bytes, mapped_file
+from exact_comparison import assert_same
+from random_arrays import noise
 
 import tsrdb
 

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from exact_comparison import assert_same, mapped_file, noise
+from data_files import mapped_file
+from exact_comparison import assert_same
+from random_arrays import noise
 from torch import nn
 
 import tsrdb

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 import transformers
-from exact_comparison import mapped_file
+from data_files import mapped_file
 
 import tsrdb
 from tsrdb.transformers import import_pretrained, load_pretrained
