@@ -183,7 +183,7 @@ def time_load(load: Loader, path: Path, size: int) -> float:
 
 
 def warm(load: Loader, path: Path, size: int) -> None:
-    """Lets the loader bring in what it will, in its own way, and then reads the rest."""
+    """Fills the page cache by running the loader, as real use would, and then reading whatever it skipped."""
 
     def read(path: Path) -> None:
         time_load(load, path, size)

@@ -32,7 +32,7 @@ def import_file(run: Run) -> None:
     ours, limit = run.interleave(what, {"tsrdb": time_import, "limit: cp plus sync": time_copy}, 7).values()
     run.judge(f"{what} under `ulimit -d 262144`", ours, limit, speed(0.8))
 
-    # Once more without the limit, under which a hungry import might make do with less.
+    # Measure memory without the limit, which could hide how much the import takes when it can.
     machine.remove(store)
     argv = command_line(BIN / "tsrdb", "import", store, source)
     with subprocess.Popen(argv, stderr=subprocess.PIPE) as process, machine.PrivatePeak(process.pid) as memory:

@@ -23,7 +23,7 @@ def files(path: Path) -> list[Path]:
 
 
 def sync(path: Path) -> None:
-    """Makes a new file durable, name and all."""
+    """Makes a new file and its directory entry durable."""
     for each in (path, path.parent):
         descriptor = os.open(each, os.O_RDONLY)
         os.fsync(descriptor)
@@ -100,7 +100,7 @@ def back_free_memory(size: int) -> None:
 
 
 def settle_malloc() -> None:
-    """glibc merges freed blocks only at a later large request, which would charge one contender for another."""
+    """Makes glibc merge its freed blocks now, so that the next contender is not timed doing it."""
     libc.malloc.restype = ctypes.c_void_p
     for _ in range(100):  # Each request sorts 10,000 blocks at most.
         libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(1 << 16))))
@@ -114,7 +114,7 @@ def _proc_number(file: str, key: str) -> int:
 
 
 def bytes_written() -> int:
-    """By this process so far: the more of what it passed to write calls, and of the pages that it dirtied."""
+    """What this process has written so far: the bytes passed to write calls or the pages dirtied, if more."""
     return max(_proc_number("self/io", "wchar"), _proc_number("self/io", "write_bytes"))
 
 

@@ -41,7 +41,7 @@ def _open_lmdb(path: Path) -> Reader:
     return lambda name: np.frombuffer(txn.get(name.encode()), np.float32)
 
 
-# torch.load and gguf are left out: they have no way to one tensor but to build them all, which takes minutes here.
+# torch.load and gguf are left out: to give one tensor they build them all, which takes minutes here.
 OPENERS = ((TSRDB, _open_tsrdb), (SAFETENSORS, _open_safetensors), (ZTENSOR, _open_ztensor), (LMDB, _open_lmdb))
 
 

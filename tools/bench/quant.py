@@ -27,7 +27,7 @@ def checked(function: Callable[..., int], *arguments: object) -> None:
 
 @contextmanager
 def memory_recycled() -> Iterator[None]:
-    """torch cannot be handed an output. While malloc keeps what is freed, it gets touched pages, as tsrdb does."""
+    """Makes malloc reuse freed memory, so that torch, which allocates its output, is not timed on page faults."""
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(M_MMAP_MAX, 0)
     mallopt(M_TRIM_THRESHOLD, -1)

@@ -81,7 +81,7 @@ typedef struct cli_call cli_call;
 
 typedef struct cli_command {
     const char *name;
-    const char *operands; /* As in "STORE [GLOB]" or "STORE NAME...", which is also how many there may be. */
+    const char *operands; /* As in "STORE [GLOB]" or "STORE NAME...", from which the parser counts them. */
     const char *summary;
     const char *synonyms; /* Words that suggest this command, between spaces. */
     const char *description;
@@ -119,7 +119,7 @@ static inline bool cli_given(const cli_call *call, cli_option_id id) {
     return call->options[id].text != NULL;
 }
 
-/* Whether --quiet silences the text that tells what a change did. A dry run has nothing else to give. */
+/* Whether to leave out the report of a change. A dry run prints it despite --quiet, since it is the only result. */
 static inline bool cli_hushed(const cli_call *call) {
     return cli_given(call, OPT_QUIET) && !cli_given(call, OPT_DRY_RUN);
 }
@@ -169,7 +169,7 @@ tsr_status tsr_cli_explain(cli_call *call, tsr_status status, tsr_store *store, 
  *  library knows none. */
 tsr_progress tsr_cli_progress(const char *label, uint64_t total);
 
-void tsr_cli_catch_signals(void); /* From here on, Ctrl-C is only noted. */
+void tsr_cli_catch_signals(void); /* From here on, Ctrl-C sets a flag instead of ending the process. */
 int tsr_cli_caught_signal(void);  /* Or 0. */
 tsr_status tsr_cli_check_signal(tsr_error *err);
 
@@ -183,7 +183,7 @@ tsr_status tsr_cli_open_snapshot(cli_call *call, const char *path, const char *c
 typedef struct cli_change {
     const char *path;
     cli_access access;
-    const char *collection; /* The one that --expect-generation speaks of. */
+    const char *collection; /* The one that --expect-generation checks. */
     const char *label;      /* For the progress bar, or NULL for none. */
     uint64_t total;
     tsr_status (*stage)(cli_call *call, tsr_store *store, tsr_txn *txn, void *context);
@@ -197,7 +197,7 @@ tsr_status tsr_cli_commit(cli_call *call, cli_change *change);
 /** Tells of a commit: as a remark that starts with `summary`, or as a JSON object that the caller may add to. */
 void tsr_cli_report_commit(const cli_call *call, const cli_change *change, const char *summary);
 
-/** Prints each finding, as a line or into the JSON array that lies between the last two calls. */
+/** Prints each finding, as a line or into the JSON array that tsr_cli_begin_findings opens. */
 typedef struct cli_findings {
     const cli_call *call;
     bool hushed; /* Only warnings are printed, unless as JSON. The rest starts as zero. */

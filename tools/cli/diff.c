@@ -54,7 +54,7 @@ static tsr_status report(comparison *c, const char *change, const side *s, unsig
     return CLI_ROW(&c->table, c->call->err, change, tsr_view_name(s->header), type.text, what.text);
 }
 
-/* A stored header can be compared as it is; a foreign one has no way to its values. */
+/* A view with values. A store's header can fetch its own, but a foreign file's must be looked up by name. */
 static tsr_status comparable(side *s, tsr_view **out) {
     if (s->input.source)
         return tsr_cli_find(&s->input, tsr_view_name(s->header), out);

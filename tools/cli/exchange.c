@@ -3,10 +3,10 @@
 
 #include "input.h"
 
-/* The source is closed once staged, because the commit needs the memory if there are a million tensors. */
+/* The source is closed before the commit, which needs the memory when there are very many tensors. */
 typedef struct {
     tsr_source *source;
-    tsr_source_info info; /* Its files are then in `files`, each ended by a NUL. */
+    tsr_source_info info; /* Its file names die with the source, so `files` has copies, each ended by a NUL. */
     char *files;
     size_t files_size;
 } import_job;

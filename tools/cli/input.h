@@ -25,7 +25,7 @@ void tsr_cli_close_input(cli_input *in);
 /** Runs `use` on the input that the first operand and -c name. */
 tsr_status tsr_cli_with_input(cli_call *call, tsr_status (*use)(cli_input *in));
 
-/** Starts over on the headers, skipping at least some that lack `prefix`. NULL marks the end. */
+/** Walks the headers from the start; NULL marks the end. `prefix` only saves time: other names may still come. */
 tsr_status tsr_cli_rewind(cli_input *in, const char *prefix);
 tsr_status tsr_cli_next(cli_input *in, tsr_view **out);
 

@@ -9,12 +9,13 @@
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_DAMAGED = 3 };
 
 static void prepare_process(void) {
-    /* A store's file must never become descriptor 1 or 2 and be printed into. The wrong mode makes each use fail. */
+    /* If stdout or stderr is closed, a store's file could get its number and be printed into. Fill each gap with
+     * /dev/null, opened in the wrong direction so that using it still fails. */
     for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
         if (fcntl(descriptor, F_GETFD) < 0)
             (void)open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 
-    /* As errors, these two leave time to clean up. */
+    /* Make a closed pipe or a file size limit fail the write, not kill the process, so that it can clean up. */
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
 
@@ -53,7 +54,7 @@ static tsr_status dispatch(cli_call *call, char **words) {
     return call->command->run(call);
 }
 
-/* Only a death by the signal tells a shell to stop its loop or script too. */
+/* A shell stops its loop or script only if the command died of the signal, not if it exited. */
 static int die_by(int signal_number) {
     (void)signal(signal_number, SIG_DFL);
     (void)raise(signal_number);

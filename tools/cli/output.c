@@ -7,7 +7,7 @@
 
 #define LINE_CAPACITY 4096 /* Above the longest error message. */
 
-static int write_error; /* The first errno from stdout: stdio keeps only the fact. */
+static int write_error; /* The errno of the first failed write to stdout, which stdio does not keep. */
 static bool silenced, status_shown;
 
 static void note_write(bool succeeded) {

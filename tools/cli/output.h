@@ -8,7 +8,7 @@
 
 /* ---- Text (text.c) ---- */
 
-/** A short string that can be returned by value. Its `text` lasts for the expression that it was returned into. */
+/** A short string that can be returned by value. Unless it is assigned, its `text` lasts only for that expression. */
 typedef struct cli_text {
     char text[704]; /* Room for the longest shape. */
 } cli_text;

@@ -110,7 +110,8 @@ tsr_status tsr_cli_collections(cli_call *call) {
     if (call->json)
         tsr_cli_json_array(NULL);
     tsr_status status = tsr_store_collections(store, true, list_collection, &list, call->err);
-    if (status == TSR_ERR_CORRUPT && list.count == 0) { /* Now is when the names are needed most. */
+    /* If damage prevents measuring, still list the names: the user needs them for a repair. */
+    if (status == TSR_ERR_CORRUPT && list.count == 0) {
         list.measured = false;
         (void)tsr_store_collections(store, false, list_collection, &list, NULL);
     }

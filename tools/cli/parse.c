@@ -1,5 +1,5 @@
-/* Reads a command line by the table in commands.c. Not getopt_long: its abbreviations would freeze with the options,
- * and POSIXLY_CORRECT would stop it at the first operand. */
+/* Reads a command line by the table in commands.c. Not getopt_long: a new option could break scripts that use its
+ * abbreviations, and POSIXLY_CORRECT would stop it at the first operand. */
 #include <ctype.h>
 #include <strings.h>
 

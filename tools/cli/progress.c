@@ -51,7 +51,8 @@ static void draw(const progress_bar *bar, uint64_t done, uint64_t total) {
         line = tsr_cli_format("%s [%.*s] %3d%% %s of %s, %s/s", bar->label, BAR_WIDTH, cells, (int)(fraction * 100),
                               tsr_cli_size(done).text, tsr_cli_size(total).text, rate.text);
     }
-    line.text[tsr_min(tsr_cli_columns(STDERR_FILENO), sizeof line.text) - 1] = '\0'; /* A wrapped line stays behind. */
+    /* Cut to the terminal's width, because a line that wraps cannot be erased. */
+    line.text[tsr_min(tsr_cli_columns(STDERR_FILENO), sizeof line.text) - 1] = '\0';
     tsr_cli_status_line(line.text);
 }
 

@@ -7,7 +7,8 @@
 #include "cli.h"
 
 #define PIECE_BYTES (4 * TSR_MIB)
-#define EXCESS_COUNTED (1024 * TSR_MIB) /* Input that is too long is read on to give its length, but not for ever. */
+/* How far to read past the expected end of the input, so that the error can give its real length. */
+#define EXCESS_COUNTED (1024 * TSR_MIB)
 #define SIGNAL_CHECK_MS 100
 
 typedef struct payload {
@@ -60,7 +61,8 @@ static tsr_status read_piece(payload *in, tsr_error *err) {
         in->ended = count == 0;
     }
     in->received += in->piece_size;
-    return tsr_cli_check_signal(err); /* Ctrl-C also ends the pipe, which is not what went wrong. */
+    /* Ctrl-C also kills the pipe's writer. Report the interruption, not the short input. */
+    return tsr_cli_check_signal(err);
 }
 
 /* Reads a piece, and fails as soon as the length is known to be wrong. */
@@ -73,11 +75,13 @@ static tsr_status next_piece(const cli_call *call, payload *in) {
     return TSR_OK;
 }
 
+/* Refuses a large file of the wrong length without reading it. Small sizes are not trusted: those in /proc are false.
+ */
 static tsr_status check_file_length(const cli_call *call, const payload *in) {
     struct stat file;
     off_t position = lseek(STDIN_FILENO, 0, SEEK_CUR);
     if (position < 0 || fstat(STDIN_FILENO, &file) != 0 || !S_ISREG(file.st_mode) ||
-        file.st_size - position < (off_t)PIECE_BYTES) /* The first piece tells, even where sizes lie, as in /proc. */
+        file.st_size - position < (off_t)PIECE_BYTES)
         return TSR_OK;
     uint64_t length = (uint64_t)(file.st_size - position);
     return length == in->header.size ? TSR_OK : wrong_length(call, in, "", length);
@@ -118,7 +122,7 @@ tsr_status tsr_cli_put(cli_call *call) {
                          .stage = stage_payload,
                          .context = &in};
     tsr_cli_catch_signals();
-    tsr_status status = next_piece(call, &in); /* Before there is a store to leave behind. */
+    tsr_status status = next_piece(call, &in); /* First, so that bad input creates no store. */
     if (status == TSR_OK)
         status = tsr_cli_commit(call, &change);
     free(in.piece);

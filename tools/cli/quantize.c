@@ -39,7 +39,7 @@ static void json_tensor(const tsr_quantize_report *report) {
     tsr_cli_json_end();
 }
 
-/* The report is no reason to stop the work, so a row that cannot be printed is only warned of. */
+/* A row that cannot be printed gives a warning; the quantization goes on. */
 static void print_tensor(tally *sums, const tsr_quantize_report *report) {
     tsr_error err;
     cli_text dtypes =

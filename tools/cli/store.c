@@ -6,7 +6,7 @@
 tsr_status tsr_cli_open_store(cli_call *call, const char *path, cli_access access, tsr_store **out) {
     tsr_store_options options = TSR_SIZED(tsr_store_options, .allow_damaged = access == CLI_EVEN_DAMAGED,
                                           .collect_on_network = cli_given(call, OPT_NETWORK));
-    /* A new store could not meet the expectation, and would only be left behind. */
+    /* A new store would fail any --expect-generation but 0, so do not create one. */
     options.create = access == CLI_CREATE && call->options[OPT_EXPECT].number == 0;
     tsr_status status = tsr_store_open(path, &options, out, call->err);
     struct stat file;

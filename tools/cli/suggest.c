@@ -37,9 +37,9 @@ void tsr_cli_consider(cli_guess *guess, const char *candidate) {
     size_t limit = tsr_min((wanted_size + 1) / 3, guess->best[0] ? tsr_min(guess->distance - 1, FARTHEST) : FARTHEST);
     size_t distance = edit_distance(guess->wanted, candidate, limit);
     if (wanted_size > 3 && size == wanted_size + 2 && !strncasecmp(candidate, guess->wanted, wanted_size)) {
-        distance = 1; /* A short ending left off is one slip, as in f8_e4m3 for f8_e4m3fn. */
+        distance = 1; /* A short ending left off counts as one typo, as in f8_e4m3 for f8_e4m3fn. */
     } else if (distance > limit) {
-        /* A prefix left off or added, as in wte.weight for transformer.wte.weight, ranks after every slip. */
+        /* A prefix left off or added, as in wte.weight for transformer.wte.weight, ranks after every typo. */
         const char *longer = size > wanted_size ? candidate : guess->wanted;
         const char *shorter = size > wanted_size ? guess->wanted : candidate;
         if (strlen(shorter) < 3 || !strcasestr(longer, shorter))
@@ -59,7 +59,7 @@ bool tsr_cli_suggest(cli_call *call, const cli_guess *guess, const char *prefix)
 }
 
 void tsr_cli_suggest_dtype(cli_call *call, const char *name) {
-    /* How NumPy, PyTorch and C begin the same names. The first match counts. */
+    /* Prefixes of dtype names in NumPy, PyTorch and C, each with ours. The first match counts. */
     static const char *const spellings[][2] = {
         {"float8", "f8"}, {"float1", "f1"},  {"float3", "f3"}, {"float6", "f6"}, {"float4", "f4"},
         {"float", "f32"}, {"double", "f64"}, {"half", "f16"},  {"fp", "f"},      {"bfloat", "bf"},

@@ -2,7 +2,7 @@
 #include "output.h"
 
 #define BATCH_BYTES (256 * TSR_KIB)
-#define WIDEST_COLUMN 80 /* A wider cell pushes its own row along, not every row. */
+#define WIDEST_COLUMN 80 /* A wider cell overflows its column instead of widening it. */
 #define GAP 2
 
 static size_t width_of(const char *cell) {
@@ -17,7 +17,7 @@ static void print_spaces(size_t count) {
     }
 }
 
-/* Returns the next row. Spaces are owed until a cell needs them, so no line ends in any. */
+/* Returns the next row. Padding is printed only before a cell with text, so that no line ends in spaces. */
 static const char *print_row(const cli_table *table, const char *cell) {
     size_t owed = 0;
     for (size_t column = 0; table->alignment[column]; column++, cell += strlen(cell) + 1) {

@@ -70,7 +70,8 @@ static bool scan_collection(void *context, const tsr_collection_info *info) {
     }
     tsr_iter_close(iter);
     tsr_snapshot_close(snap);
-    scan->status = status == TSR_ERR_CORRUPT || status == TSR_ERR_NOT_FOUND ? TSR_OK : status; /* Or just dropped. */
+    /* Damage has been reported already, and a missing collection was dropped since it was listed. */
+    scan->status = status == TSR_ERR_CORRUPT || status == TSR_ERR_NOT_FOUND ? TSR_OK : status;
     return scan->status == TSR_OK;
 }
 

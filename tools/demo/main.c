@@ -107,7 +107,7 @@ int main(int argc, char **argv) {
     if (!mkdtemp(directory))
         die("cannot create %s: %s", directory, strerror(errno));
 
-    /* This process only waits, so that it is left to clean up after a failure or Ctrl-C. */
+    /* This process only waits, so that it survives to clean up after a failure or Ctrl-C. */
     signal(SIGINT, SIG_IGN);
     pid_t demo = start_child();
     if (demo == 0) {

@@ -93,7 +93,7 @@ static bool array_dtype(PyArrayObject *array, tsr_dtype *out) {
     return known;
 }
 
-/* The stored tensor for which an array stands in, if saving the bare array would lose its dtype or its scales. */
+/* The stored tensor that an array was borrowed from, if saving just the array would lose its dtype or its scales. */
 static tsr_view *original_view(PyArrayObject *array, tsr_dtype dtype) {
     PyObject *base = PyArray_BASE(array);
     if (!base || Py_TYPE(base) != tsr_py.view || ((tsr_py_view *)base)->writable)

@@ -1,4 +1,4 @@
-/* Callbacks from the library into Python. They run on the calling thread, so an exception waits there for tsr_py_ok. */
+/* Callbacks from the library into Python. They run on the calling thread, where tsr_py_ok finds any exception. */
 #include "binding.h"
 
 #include <stdarg.h>

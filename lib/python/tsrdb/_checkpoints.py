@@ -89,7 +89,7 @@ class CheckpointManager:
         except BaseException as error:
             error.add_note(f"while saving {collection!r} to {self._path} in the background")
             self._failure = error
-            # The process may end, without running exit handlers, before any call can raise it.
+            # Log it now: the process may end before wait() or the next save can raise it.
             log_remarks([f"could not save {collection!r} to {self._path} in the background: {error!r}"])
         finally:
             finished.set()

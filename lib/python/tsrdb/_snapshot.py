@@ -126,7 +126,7 @@ class Snapshot(Mapping[str, Any]):
             if found != self._generation:
                 raise ConflictError(f"expected generation {self._generation}, found {found}")
         except (Error, OSError) as error:
-            kind = ConflictError if isinstance(error, NotFoundError) else type(error)  # Not to pass for a missing key.
+            kind = ConflictError if isinstance(error, NotFoundError) else type(error)  # NotFoundError is a KeyError.
             self._disable(kind, f"cannot reopen the snapshot of {self._collection!r} in {self._path}: {error}")
 
 

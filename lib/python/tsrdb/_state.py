@@ -122,7 +122,7 @@ def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = F
 
 
 def open_verified(path: StrPath, collection: str, verify: bool = True, progress: Progress = False) -> _core.Snapshot:
-    """Checking everything first uses all cores, even for small tensors."""
+    """Verifies the whole collection at once, which uses all cores; small tensors one by one would not."""
     snapshot = _core.Store(os.fsencode(path)).snapshot(collection, verify)
     if verify:
         with reporting(progress, "verifying") as report:

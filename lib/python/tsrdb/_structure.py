@@ -23,7 +23,7 @@ _MAX_DEPTH = 100
 
 @dataclass
 class Encoded:
-    """Stands in a state for a part that is a node already."""
+    """Wraps a part of a state that has been encoded already, so that the Encoder passes it through."""
 
     node: Node
 
@@ -195,7 +195,7 @@ class Decoder:
         value = self._decode(node)
         try:
             hash(value)
-        except TypeError:  # An imported object, which comes as a dict.
+        except TypeError:  # The key was an object in an imported file, and has been decoded as a dict.
             return repr(value)
         return value
 

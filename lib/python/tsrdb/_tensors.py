@@ -41,7 +41,7 @@ def _identity(tensor: Any) -> Hashable:
 
 
 def find_ties(tensors: Mapping[str, Any]) -> dict[str, str]:
-    """Maps each name that is an earlier tensor over again to that tensor's name."""
+    """For a tensor that appears under several names, maps each later name to the first."""
     only_arrays = set(map(type, tensors.values())) == {np.ndarray}
     addresses = list(map(_core.address if only_arrays else _address, tensors.values()))
     if len(set(addresses)) == len(addresses):

@@ -24,7 +24,7 @@ _FROM_TORCH = {dtype: name for name, dtype in _TO_TORCH.items()}
 _SUB_BYTE = {"quint4x2": 4, "quint2x4": 2}  # Bits per value.
 _QUANTIZED = {"qint8", "quint8", "qint32", *_SUB_BYTE}
 
-# The DLPack types of the dtypes that every supported torch takes that way. The others travel as integers.
+# The DLPack types of the dtypes that every supported torch accepts. The rest are lent as integers, then recast.
 _DIRECT = {
     name: (row.code, row.bits)
     for name, row in DTYPES.items()
@@ -64,14 +64,14 @@ def _empty_quantized(view: _core.View) -> torch.Tensor | None:
 
 
 def _reinterpretation(view: _core.View) -> torch.dtype | None:
-    """The dtype to give a view that travels as integers, if torch has one."""
+    """The dtype to give a view that is lent as integers, if torch has one."""
     if view.dtype in _QUANTIZED or (view.dtype == "f4_e2m1" and (not view.shape or view.shape[-1] % 2)):
         return None
     return _TO_TORCH.get(view.dtype)
 
 
 def holds_exactly(header: _core.View) -> bool:
-    """Whether the torch tensor says all that the stored one does, and is not merely its integers or bytes."""
+    """Whether torch can represent the tensor's dtype and scales, rather than only its raw integers or bytes."""
     if header.quantized:
         return _empty_quantized(header.slice(())) is not None
     return _reinterpretation(header) is not None

@@ -60,7 +60,7 @@ class View:
     def __init__(self, whole: _core.View, framework: Framework) -> None:
         self._whole = whole
         self._framework = framework
-        # The last slice is kept as ranges, since one that splits a byte or a block cannot be borrowed.
+        # The last slice is applied only on use: one that splits a byte or a block can be copied but not borrowed.
         self._base = whole
         self._ranges: Ranges = ()
 

@@ -89,7 +89,7 @@ def _plain_value(item: WriteItem, planner: SavePlanner) -> Any:
 
 
 def _plain_values(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> Contents:
-    """Reports the values that are not tensors, and gives any tensors inside them."""
+    """Adds the values that are not tensors to `report`. Returns the tensors nested inside them."""
     encoder = Encoder()
     for item in plan.items:
         if item.tensor_data is None:
@@ -101,12 +101,12 @@ def _plain_values(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> 
 
 
 def _tensors_of(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> Iterator[tuple[str, _core.View]]:
-    """Reports the tensors and shards, and resolves each only when it is about to be written."""
+    """Adds the tensors and shards to `report` and yields them, fetching each only when it is about to be written."""
     for item in plan.items:
         if item.tensor_data is None:
             continue
         key, chunk, size = item.index.fqn, item.tensor_data.chunk, item.tensor_data.size
-        if chunk.sizes.numel() == 0 and size.numel() > 0:  # What an uneven split leaves the last ranks.
+        if chunk.sizes.numel() == 0 and size.numel() > 0:  # An uneven split gives the last ranks empty shards.
             continue
         tensor = planner.resolve_data(item)
         assert isinstance(tensor, torch.Tensor)
@@ -166,7 +166,7 @@ class StorageWriter(_Location, storage.StorageWriter):
         return {**vars(self), "_txn": None}
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
-        self._txn = None  # Ends that of a save which failed on another rank.
+        self._txn = None  # Aborts any transaction left by a save that failed on another rank.
         if not kwargs.get("use_collectives", True):
             raise ValueError("tsrdb makes one commit for all ranks, so it needs use_collectives=True")
 

@@ -97,7 +97,7 @@ def load_pretrained(
 
     weights = rebuild(snapshot, Framework("torch", dequantize=True))
     if options.get("dtype") is None and options.get("torch_dtype") is None:  # The second is the older name.
-        # Rather than the configuration's, which would copy weights that were cast on import.
+        # Use the stored dtype. The configuration's would force a copy of weights that were cast on import.
         dtypes = [tensor.dtype for tensor in sorted(weights.values(), key=lambda tensor: -tensor.numel())]
         options["dtype"] = next((dtype for dtype in dtypes if dtype.is_floating_point and dtype.itemsize > 1), "auto")
     return _own_class(model_class, config).from_pretrained(None, config=config, state_dict=weights, **options)

@@ -1,5 +1,5 @@
 /* The measurements that are made in C. Each takes its command-line arguments and returns seconds. The Python driver
- * runs one a process, and does the repeating and interleaving. */
+ * runs each in a process of its own, and does the repeating and interleaving. */
 #ifndef TSR_BENCH_H
 #define TSR_BENCH_H
 
