@@ -56,7 +56,7 @@ static PyObject *numpy_dtype(tsr_dtype dtype) {
     if ((size_t)dtype >= TSR_COUNT_OF(known))
         return Py_None;
     if (!known[dtype])
-        known[dtype] = PyMapping_GetItemString(tsr_py.numpy_dtypes, tsr_dtype_name(dtype));
+        known[dtype] = PyMapping_GetItemString(tsr_py_shared.numpy_dtypes, tsr_dtype_name(dtype));
     return known[dtype];
 }
 
@@ -87,7 +87,7 @@ PyObject *tsr_py_view_array(PyObject *self, PyObject *Py_UNUSED(unused)) {
 
 /* False, with nothing raised, if the array's dtype is not one of ours in native byte order. */
 static bool array_dtype(PyArrayObject *array, tsr_dtype *out) {
-    PyObject *name = PyObject_GetItem(tsr_py.numpy_names, (PyObject *)PyArray_DESCR(array));
+    PyObject *name = PyObject_GetItem(tsr_py_shared.numpy_names, (PyObject *)PyArray_DESCR(array));
     bool known = name && name != Py_None && tsr_py_read_dtype(name, out);
     Py_XDECREF(name);
     return known;
@@ -96,7 +96,7 @@ static bool array_dtype(PyArrayObject *array, tsr_dtype *out) {
 /* The stored tensor that an array was borrowed from, if saving just the array would lose its dtype or its scales. */
 static tsr_view *original_view(PyArrayObject *array, tsr_dtype dtype) {
     PyObject *base = PyArray_BASE(array);
-    if (!base || Py_TYPE(base) != tsr_py.view || ((tsr_py_view *)base)->writable)
+    if (!base || Py_TYPE(base) != tsr_py_shared.view || ((tsr_py_view *)base)->writable)
         return NULL;
     tsr_view *view = ((tsr_py_view *)base)->view;
     const tsr_tensor *tensor = tsr_view_tensor(view);

@@ -40,7 +40,7 @@ typedef struct {
     PyObject *numpy_names;  /* _dtypes.FROM_NUMPY */
 } tsr_py_globals;
 
-extern tsr_py_globals tsr_py;
+extern tsr_py_globals tsr_py_shared;
 
 /* Raises for a failed status. Also false if a callback has raised, whose exception is kept. */
 bool tsr_py_ok(tsr_status status, const tsr_error *err);

@@ -34,13 +34,15 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    bool ok = module && tsr_py_import_numpy() && import_from("tsrdb._errors", "from_status", &tsr_py.make_error) &&
-              import_from("tsrdb._dtypes", "TO_NUMPY", &tsr_py.numpy_dtypes) &&
-              import_from("tsrdb._dtypes", "FROM_NUMPY", &tsr_py.numpy_names) &&
-              add_type(module, &tsr_py_view_spec, &tsr_py.view) &&
-              add_type(module, &tsr_py_snapshot_spec, &tsr_py.snapshot) &&
-              add_type(module, &tsr_py_source_spec, &tsr_py.source) &&
-              add_type(module, &tsr_py_store_spec, &tsr_py.store) && add_type(module, &tsr_py_txn_spec, &tsr_py.txn) &&
+    bool ok = module && tsr_py_import_numpy() &&
+              import_from("tsrdb._errors", "from_status", &tsr_py_shared.make_error) &&
+              import_from("tsrdb._dtypes", "TO_NUMPY", &tsr_py_shared.numpy_dtypes) &&
+              import_from("tsrdb._dtypes", "FROM_NUMPY", &tsr_py_shared.numpy_names) &&
+              add_type(module, &tsr_py_view_spec, &tsr_py_shared.view) &&
+              add_type(module, &tsr_py_snapshot_spec, &tsr_py_shared.snapshot) &&
+              add_type(module, &tsr_py_source_spec, &tsr_py_shared.source) &&
+              add_type(module, &tsr_py_store_spec, &tsr_py_shared.store) &&
+              add_type(module, &tsr_py_txn_spec, &tsr_py_shared.txn) &&
               PyModule_AddStringConstant(module, "VERSION", tsr_version()) == 0;
     if (!ok)
         Py_CLEAR(module);

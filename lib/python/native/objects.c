@@ -1,15 +1,15 @@
 /* What all the types share: allocating their objects, and turning statuses into exceptions. */
 #include "binding.h"
 
-tsr_py_globals tsr_py;
+tsr_py_globals tsr_py_shared;
 
 bool tsr_py_ok(tsr_status status, const tsr_error *err) {
     if (PyErr_Occurred())
         return false;
     if (status == TSR_OK)
         return true;
-    PyObject *error =
-        PyObject_CallFunction(tsr_py.make_error, "iiy", (int)status, err->system_error, (const char *)err->message);
+    PyObject *error = PyObject_CallFunction(tsr_py_shared.make_error, "iiy", (int)status, err->system_error,
+                                            (const char *)err->message);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
         Py_DECREF(error);

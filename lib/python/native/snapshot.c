@@ -6,7 +6,7 @@ static tsr_snapshot *snapshot_of(PyObject *self) {
 }
 
 PyObject *tsr_py_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err) {
-    tsr_py_snapshot *self = tsr_py_ok(status, err) ? tsr_py_new(tsr_py.snapshot) : NULL;
+    tsr_py_snapshot *self = tsr_py_ok(status, err) ? tsr_py_new(tsr_py_shared.snapshot) : NULL;
     if (self)
         self->snap = snap;
     else

@@ -12,7 +12,7 @@ typedef struct {
 } txn_object;
 
 PyObject *tsr_py_txn_begin(tsr_store *store, PyObject *progress) {
-    txn_object *self = tsr_py_new(tsr_py.txn);
+    txn_object *self = tsr_py_new(tsr_py_shared.txn);
     if (!self)
         return NULL;
     self->watch.progress = Py_NewRef(progress);
@@ -100,7 +100,7 @@ typedef struct {
 } batch;
 
 static bool view_of_value(PyObject *value, tsr_view **out) {
-    if (Py_TYPE(value) != tsr_py.view)
+    if (Py_TYPE(value) != tsr_py_shared.view)
         return tsr_py_array_view(value, out);
     *out = tsr_view_retain(((tsr_py_view *)value)->view);
     return true;
@@ -186,7 +186,7 @@ static PyObject *txn_put_all(PyObject *self, PyObject *args) {
 static PyObject *txn_copy_collection(PyObject *self, PyObject *args) {
     const char *collection = NULL;
     tsr_py_snapshot *source = NULL;
-    if (!PyArg_ParseTuple(args, "sO!", &collection, tsr_py.snapshot, &source))
+    if (!PyArg_ParseTuple(args, "sO!", &collection, tsr_py_shared.snapshot, &source))
         return NULL;
     RETURN_CALL(self, tsr_txn_copy_collection(txn, collection, source->snap, &err));
 }
@@ -196,7 +196,7 @@ static PyObject *txn_import_source(PyObject *self, PyObject *args) {
     tsr_py_source *source = NULL;
     PyObject *cast = NULL;
     tsr_py_watch watch = {0};
-    if (!PyArg_ParseTuple(args, "sO!OO", &collection, tsr_py.source, &source, &cast, &watch.progress))
+    if (!PyArg_ParseTuple(args, "sO!OO", &collection, tsr_py_shared.source, &source, &cast, &watch.progress))
         return NULL;
     tsr_import_options options =
         TSR_SIZED(tsr_import_options, .cast = cast != Py_None, .progress = tsr_py_progress(&watch));

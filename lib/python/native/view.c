@@ -10,7 +10,7 @@ static const tsr_tensor *tensor_of(PyObject *self) {
 }
 
 PyObject *tsr_py_view_new(tsr_view *view, bool writable) {
-    tsr_py_view *self = tsr_py_new(tsr_py.view);
+    tsr_py_view *self = tsr_py_new(tsr_py_shared.view);
     if (!self) {
         tsr_view_release(view);
         return NULL;
