@@ -308,6 +308,12 @@ def test_closing_under_reading_threads_is_safe(store):
             reader.result()
 
 
+@pytest.mark.parametrize("name", ["_snapshot.Snapshot", "_view.Quantization", "_store.Collection"])
+def test_the_classes_that_old_pickles_name_are_still_found(name):
+    module, kind = name.split(".")
+    assert pickle.loads(f"ctsrdb.{module}\n{kind}\n.".encode()) is getattr(tsrdb, kind)
+
+
 def test_a_pickled_snapshot_never_shows_another_generation(store, monkeypatch):
     tsrdb.save(store, {"w": noise(3)})
     monkeypatch.chdir(store.parent)
