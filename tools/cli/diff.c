@@ -1,5 +1,6 @@
 /* tsrdb diff: one walk over the sorted names of two inputs, either of which may be foreign. */
 #include "input.h"
+#include "tensor/shape_text.h"
 
 static const struct {
     tsr_difference bit;
@@ -29,7 +30,7 @@ static tsr_status advance(side *s) {
 
 static cli_text type_text(const side *s) {
     const tsr_tensor *tensor = tsr_view_tensor(s->header);
-    return tsr_cli_format("%s %s", tsr_dtype_name(tensor->dtype), tsr_cli_shape(tensor->rank, tensor->shape).text);
+    return tsr_cli_format("%s %s", tsr_dtype_name(tensor->dtype), tsr_describe_shape(tensor->rank, tensor->shape).text);
 }
 
 static tsr_status report(comparison *c, const char *change, const side *s, unsigned differences) {

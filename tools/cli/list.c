@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "input.h"
+#include "tensor/shape_text.h"
 #include "tsrdb_quant.h"
 
 /* As --scheme spells it: "int8-symmetric", and by the same rule "uint4-affine" or "float8-symmetric". */
@@ -44,7 +45,7 @@ cli_text tsr_cli_describe_quant(const tsr_tensor *tensor) {
     if (!is_per_tensor(quant))
         return tsr_cli_format("%s, %s for blocks of %s", scheme_name(tensor).text,
                               tsr_cli_counted(quant->count, "scale").text,
-                              tsr_cli_shape(tensor->rank, block_shape(tensor, block)).text);
+                              tsr_describe_shape(tensor->rank, block_shape(tensor, block)).text);
     cli_text text =
         tsr_cli_format("%s, scale %s", scheme_name(tensor).text, parameter(quant->scale_dtype, quant->scales).text);
     if (quant->scheme != TSR_SCHEME_AFFINE)
@@ -79,7 +80,7 @@ static tsr_status list_tensor(const cli_call *call, cli_table *table, const tsr_
     const tsr_tensor *tensor = tsr_view_tensor(view);
     if (!call->json)
         return CLI_ROW(table, call->err, tsr_view_name(view), tsr_dtype_name(tensor->dtype),
-                       tsr_cli_shape(tensor->rank, tensor->shape).text, tsr_cli_size(tensor->size).text,
+                       tsr_describe_shape(tensor->rank, tensor->shape).text, tsr_cli_size(tensor->size).text,
                        tsr_cli_describe_quant(tensor).text);
     tsr_cli_json_object(NULL);
     tsr_cli_json_header(view);

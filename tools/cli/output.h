@@ -14,10 +14,9 @@ typedef struct cli_text {
 } cli_text;
 
 cli_text tsr_cli_format(const char *format, ...) TSR_CLI_PRINTF(1);
-cli_text tsr_cli_size(uint64_t bytes);                        /* "1.5 MiB" */
-cli_text tsr_cli_counted(uint64_t count, const char *noun);   /* "1 tensor", "2 tensors" */
-cli_text tsr_cli_shape(uint32_t rank, const uint64_t *shape); /* "[2, 3]" */
-cli_text tsr_cli_real(double value);                          /* Parses back to the same double. */
+cli_text tsr_cli_size(uint64_t bytes);                      /* "1.5 MiB" */
+cli_text tsr_cli_counted(uint64_t count, const char *noun); /* "1 tensor", "2 tensors" */
+cli_text tsr_cli_real(double value);                        /* Parses back to the same double. */
 
 /** Whether a store takes `name` as a name. */
 bool tsr_cli_is_name(const char *name);

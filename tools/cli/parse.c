@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "cli.h"
+#include "tensor/float_dtypes.h"
 #include "tsrdb_formats.h"
 
 static bool has_word(const char *words, const char *word) {
@@ -121,8 +122,7 @@ static tsr_status check_value(cli_call *call, const cli_option *option, cli_sett
             tsr_cli_suggest_dtype(call, text);
             return CLI_MISUSE(call, "unknown dtype '%s' for --%s", text, option->name);
         }
-        if (option->kind == CLI_FLOAT_DTYPE && dtype != TSR_DTYPE_F64 && dtype != TSR_DTYPE_F32 &&
-            dtype != TSR_DTYPE_F16 && dtype != TSR_DTYPE_BF16)
+        if (option->kind == CLI_FLOAT_DTYPE && !tsr_is_wide_float(dtype))
             return CLI_MISUSE(call, "--%s takes f64, f32, f16 or bf16, not '%s'", option->name, text);
         setting->number = dtype;
         break;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "tensor/shape_text.h"
 
 #define PIECE_BYTES (4 * TSR_MIB)
 /* How far to read past the expected end of the input, so that the error can give its real length. */
@@ -44,8 +45,9 @@ static tsr_status parse_shape(cli_call *call, payload *in) {
 
 static tsr_status wrong_length(const cli_call *call, const payload *in, const char *bound, uint64_t length) {
     return TSR_FAIL(call->err, TSR_ERR_SHAPE, "tensor '%s': %s %s needs %s, but standard input has %s%s",
-                    call->operands[1], tsr_dtype_name(in->header.dtype), tsr_cli_shape(in->header.rank, in->shape).text,
-                    tsr_cli_counted(in->header.size, "byte").text, bound, tsr_cli_counted(length, "byte").text);
+                    call->operands[1], tsr_dtype_name(in->header.dtype),
+                    tsr_describe_shape(in->header.rank, in->shape).text, tsr_cli_counted(in->header.size, "byte").text,
+                    bound, tsr_cli_counted(length, "byte").text);
 }
 
 /* Polls, because a signal that came just before a plain read would leave it waiting. */

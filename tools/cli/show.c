@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "input.h"
+#include "tensor/shape_text.h"
 #include "tsrdb_inspect.h"
 #include "tsrdb_quant.h"
 
@@ -88,17 +89,17 @@ static void print_header(const cli_call *call, const selection *part) {
     const tsr_tensor *tensor = tsr_view_tensor(part->view);
     print_fact("name", tsr_view_name(part->view));
     print_fact("dtype", tsr_dtype_name(tensor->dtype));
-    print_fact("shape", tsr_cli_shape(tensor->rank, tensor->shape).text);
+    print_fact("shape", tsr_describe_shape(tensor->rank, tensor->shape).text);
     print_fact("size", tsr_cli_size(tensor->size).text);
     if (tensor->quant)
         print_fact("quant", tsr_cli_describe_quant(tensor).text);
     if (tensor->shard) {
-        print_fact("shard of", tsr_cli_shape(tensor->rank, tensor->shard->global_shape).text);
-        print_fact("at offset", tsr_cli_shape(tensor->rank, tensor->shard->offset).text);
+        print_fact("shard of", tsr_describe_shape(tensor->rank, tensor->shard->global_shape).text);
+        print_fact("at offset", tsr_describe_shape(tensor->rank, tensor->shard->offset).text);
     }
     if (cli_given(call, OPT_SLICE))
         print_fact("slice", tsr_cli_format("[%s], of shape %s", call->options[OPT_SLICE].text,
-                                           tsr_cli_shape(part->rank, part->shape).text)
+                                           tsr_describe_shape(part->rank, part->shape).text)
                                 .text);
 }
 

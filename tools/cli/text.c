@@ -29,16 +29,6 @@ cli_text tsr_cli_counted(uint64_t count, const char *noun) {
     return tsr_cli_format("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
-cli_text tsr_cli_shape(uint32_t rank, const uint64_t *shape) {
-    cli_text out;
-    _Static_assert(sizeof out.text >= TSR_MAX_RANK * (sizeof ", 9223372036854775807" - 1) + sizeof "[]", "any shape");
-    char *end = stpcpy(out.text, "[");
-    for (uint32_t axis = 0; axis < rank; axis++)
-        end += sprintf(end, "%s%" PRIu64, axis ? ", " : "", shape[axis]);
-    memcpy(end, "]", sizeof "]");
-    return out;
-}
-
 cli_text tsr_cli_real(double value) {
     if (isnan(value))
         return tsr_cli_format("nan");

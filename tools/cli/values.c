@@ -5,24 +5,23 @@
 #include <unistd.h>
 
 #include "input.h"
+#include "tensor/value_width.h"
 
 #define PREVIEW_BYTES 72
 
 typedef struct value_type {
     const char *name;
-    size_t width; /* Of a number, or 0. */
     bool is_signed;
 } value_type;
 
 /* In the order of tsr_value_type, which starts at 1. */
 static const value_type types[] = {
-    {"bool", 1, false}, {"u8", 1, false},     {"i8", 1, true},     {"u16", 2, false},  {"i16", 2, true},
-    {"u32", 4, false},  {"i32", 4, true},     {"u64", 8, false},   {"i64", 8, true},   {"f32", 4, true},
-    {"f64", 8, true},   {"string", 0, false}, {"bytes", 0, false}, {"json", 0, false},
+    {"bool", false}, {"u8", false}, {"i8", true},  {"u16", false}, {"i16", true},     {"u32", false},   {"i32", true},
+    {"u64", false},  {"i64", true}, {"f32", true}, {"f64", true},  {"string", false}, {"bytes", false}, {"json", false},
 };
 
 static const value_type *type_of(const tsr_value *value) {
-    static const value_type from_a_later_release = {"unknown", 0, false};
+    static const value_type from_a_later_release = {"unknown", false};
     size_t index = (size_t)value->type - 1;
     return index < TSR_COUNT_OF(types) ? &types[index] : &from_a_later_release;
 }
@@ -37,7 +36,7 @@ static bool is_text(const tsr_value *value) {
 
 /* Item `index` of an array, as a value of its own. */
 static tsr_value item_at(const tsr_value *array, uint64_t index) {
-    tsr_value item = {.type = array->type, .size = type_of(array)->width};
+    tsr_value item = {.type = array->type, .size = tsr_value_width(array->type)};
     item.data = array->type == TSR_VALUE_STRING ? tsr_value_string_at(array, index, &item.size)
                                                 : (const char *)array->data + index * item.size;
     return item;
@@ -50,13 +49,13 @@ static double real_of(const tsr_value *value) {
 static cli_text number_text(const tsr_value *value) {
     if (is_real(value))
         return tsr_cli_real(real_of(value));
-    const value_type *type = type_of(value);
-    uint64_t bits = 0, sign = (uint64_t)1 << (8 * type->width - 1);
-    memcpy(&bits, value->data, type->width);
+    size_t width = tsr_value_width(value->type);
+    uint64_t bits = 0, sign = (uint64_t)1 << (8 * width - 1);
+    memcpy(&bits, value->data, width);
     if (value->type == TSR_VALUE_BOOL)
         return tsr_cli_format("%s", bits ? "true" : "false");
-    return type->is_signed ? tsr_cli_format("%" PRId64, (int64_t)((bits ^ sign) - sign))
-                           : tsr_cli_format("%" PRIu64, bits);
+    return type_of(value)->is_signed ? tsr_cli_format("%" PRId64, (int64_t)((bits ^ sign) - sign))
+                                     : tsr_cli_format("%" PRIu64, bits);
 }
 
 static void json_content(const char *key, const tsr_value *value) {
@@ -71,7 +70,7 @@ static void json_content(const char *key, const tsr_value *value) {
         tsr_cli_json_text(key, value->data, value->size);
     } else if (is_real(value)) {
         tsr_cli_json_real(key, real_of(value));
-    } else if (type_of(value)->width > 0) {
+    } else if (tsr_value_width(value->type) > 0) {
         tsr_cli_json_literal(key, number_text(value).text);
     } else {
         tsr_cli_json_hex(key, value->data, value->size);
@@ -99,7 +98,7 @@ void tsr_cli_print_value(const tsr_value *value) {
         json_content(NULL, value);
         return;
     }
-    if (type_of(value)->width > 0)
+    if (tsr_value_width(value->type) > 0)
         tsr_cli_print("%s", number_text(value).text);
     else if (isatty(STDOUT_FILENO))
         tsr_cli_escape(value->data, value->size, CLI_TERMINAL, tsr_cli_write);
@@ -121,7 +120,7 @@ static cli_text preview(const tsr_value *value) {
         }
         return tsr_cli_format("[%s%s]", items.text, shown < value->count ? ", ..." : "");
     }
-    if (type_of(value)->width > 0)
+    if (tsr_value_width(value->type) > 0)
         return number_text(value);
     if (!is_text(value))
         return tsr_cli_counted(value->size, "byte");
@@ -155,7 +154,7 @@ static bool parse_number(const char *text, const tsr_value *value, uint64_t *bit
     }
     const value_type *type = type_of(value);
     uint64_t largest = 0;
-    memset(&largest, 0xFF, type->width);
+    memset(&largest, 0xFF, tsr_value_width(value->type));
     largest >>= type->is_signed;
     char *end = NULL;
     bool fits = false;
@@ -182,9 +181,9 @@ tsr_status tsr_cli_parse_value(cli_call *call, const char *text, uint64_t *numbe
     if (cli_given(call, OPT_TYPE))
         TSR_TRY(CLI_CHOOSE(call, OPT_TYPE, types, &index));
     *out = (tsr_value){.type = (tsr_value_type)(index + 1), .data = text, .size = strlen(text)};
-    if (types[index].width > 0) {
+    if (tsr_value_width(out->type) > 0) {
         out->data = number;
-        out->size = types[index].width;
+        out->size = tsr_value_width(out->type);
         if (!parse_number(text, out, number))
             return CLI_MISUSE(call, "'%s' is not a value of type %s", text, types[index].name);
     } else if (out->type == TSR_VALUE_JSON) {

@@ -1,5 +1,6 @@
 /* tsrdb verify and repair. */
 #include "cli.h"
+#include "tensor/shape_text.h"
 #include "tsrdb_inspect.h"
 
 /* A search for NaN and infinities, after the checksums have been checked. */
@@ -27,7 +28,7 @@ static void print_offender(const cli_call *call, const char *collection, const t
     if (!call->json) {
         tsr_cli_line("tensor '%s' in '%s' is not finite: %" PRIu64 " NaN and %" PRIu64 " infinite, the first at %s",
                      tsr_view_name(view), collection, found->nans, found->infinities,
-                     tsr_cli_shape(tensor->rank, index).text);
+                     tsr_describe_shape(tensor->rank, index).text);
         return;
     }
     tsr_cli_json_object(NULL);
