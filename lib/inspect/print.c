@@ -4,6 +4,7 @@
 
 #include "inspect/numbers.h"
 #include "tensor/layout.h"
+#include "tensor/view.h"
 #include "tsrdb_inspect.h"
 
 #define BATCH 256 /* Items read at once. */

@@ -5,6 +5,7 @@
 #include "inspect/numbers.h"
 #include "tensor/layout.h"
 #include "tensor/tensor.h"
+#include "tensor/view.h"
 #include "tsrdb_inspect.h"
 
 #define BATCH 1024              /* Values. They fit the first-level cache, and are whole units of any dtype. */

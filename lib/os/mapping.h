@@ -22,6 +22,7 @@ void tsr_unmap_pages(const void *map, size_t size);
 
 typedef enum {
     TSR_ADVISE_HUGE_PAGES,
+    TSR_ADVISE_SEQUENTIAL,
     TSR_ADVISE_WILL_NEED, /* Start reading them from the disk. */
     TSR_ADVISE_RELEASE,   /* Take them out of this process. The page cache keeps them; private copies are lost. */
 } tsr_advice;

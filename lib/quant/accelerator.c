@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/base.h"
-#include "quant/kernels.h"
+#include "quant/kernels_choice.h"
 
 static const tsr_accelerator *_Atomic registered; /* Borrowed, so that no lock is needed, even across fork(). */
 

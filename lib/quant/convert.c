@@ -1,6 +1,6 @@
 /* Conversion and dequantization, of buffers and of views. */
 #include "quant/accelerator.h"
-#include "quant/kernels.h"
+#include "quant/kernels_choice.h"
 #include "quant/walk.h"
 #include "tensor/tensor.h"
 #include "tensor/view.h"

@@ -1,7 +1,7 @@
 /* The second pass of quantization: from values and scales to codes, and how far off those are. */
 #include <stdatomic.h>
 
-#include "quant/kernels.h"
+#include "quant/kernels_choice.h"
 #include "quant/quantizer.h"
 
 typedef struct {

@@ -4,6 +4,8 @@
  * and so on. */
 #include "quant/ggml.h"
 
+#include "quant/ggml_codebook.h"
+
 /* Unpacks `count` fields from stretches of `width` bytes, and ORs them into `codes` above `shift` bits. */
 static inline void merge_planes(const uint8_t *restrict bytes, size_t width, unsigned bits, unsigned shift,
                                 size_t count, uint8_t *restrict codes) {

@@ -1,6 +1,6 @@
 /* The block types that store four or eight values as one index into a codebook. Each block holds 256 values, in 32
  * octets. Layouts list a block's fields in order; d is f16. */
-#include "quant/ggml.h"
+#include "quant/ggml_codebook.h"
 #include "quant/ggml_grids.h"
 
 static inline float with_sign(float magnitude, unsigned signs, size_t bit) {

@@ -1,7 +1,5 @@
-/* The reference kernels, which define every result, and the choice of kernels. */
+/* The reference kernels, which define every result. */
 #include "quant/kernels.h"
-
-#include <stdatomic.h>
 
 static void range(const tsr_f32 *values, size_t count, tsr_i32 *high, tsr_u32 *low) {
     int32_t highest = *high;
@@ -74,25 +72,3 @@ const tsr_kernels tsr_kernels_reference = {
     .to_f16 = to_f16,
     .to_bf16 = to_bf16,
 };
-
-const tsr_kernels *const tsr_kernel_list[] = {
-#if defined(__x86_64__)
-    &tsr_kernels_avx2,
-#elif defined(__aarch64__)
-    &tsr_kernels_neon,
-#endif
-    &tsr_kernels_reference,
-    NULL,
-};
-
-const tsr_kernels *tsr_best_kernels(void) {
-    static const tsr_kernels *_Atomic chosen; /* Asking the CPU traps to the hypervisor, if there is one. */
-    const tsr_kernels *kernels = atomic_load_explicit(&chosen, memory_order_relaxed);
-    if (kernels)
-        return kernels;
-    const tsr_kernels *const *entry = tsr_kernel_list;
-    while (entry[1] && !tsr_kernels_run_here(*entry))
-        entry++;
-    atomic_store_explicit(&chosen, *entry, memory_order_relaxed);
-    return *entry;
-}

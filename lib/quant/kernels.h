@@ -39,16 +39,6 @@ typedef struct {
 
 extern const tsr_kernels tsr_kernels_reference, tsr_kernels_avx2, tsr_kernels_neon;
 
-/* Every set in this build, best first, then NULL. */
-extern const tsr_kernels *const tsr_kernel_list[];
-
-static inline bool tsr_kernels_run_here(const tsr_kernels *kernels) {
-    return !kernels->available || kernels->available();
-}
-
-/* The best set that this CPU runs. */
-const tsr_kernels *tsr_best_kernels(void);
-
 /* Adding this, with a float's sign, and truncating rounds as roundf does. Adding 0.5 differs at this very value. */
 #define TSR_JUST_BELOW_HALF 0x1.fffffep-2F
 

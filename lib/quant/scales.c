@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "os/parallel.h"
-#include "quant/kernels.h"
+#include "quant/kernels_choice.h"
 #include "quant/quantizer.h"
 #include "tensor/tensor.h"
 

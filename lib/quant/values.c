@@ -1,7 +1,7 @@
 #include "quant/values.h"
 
 #include "quant/ggml.h"
-#include "quant/kernels.h"
+#include "quant/kernels_choice.h"
 #include "tsrdb_quant.h"
 
 #define F32_NAN (TSR_F32_INFINITY | TSR_F32_QUIET)

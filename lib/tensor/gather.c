@@ -1,4 +1,5 @@
 /* Packs strided memory, and values that do not start on a byte. */
+#include "tensor/gather.h"
 #include "tensor/layout.h"
 #include "tensor/tensor.h"
 

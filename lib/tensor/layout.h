@@ -4,7 +4,6 @@
 
 #include "base/base.h"
 #include "tensor/shape_text.h"
-#include "tensor/view.h"
 
 /* Runs of `run` bytes on a strided grid, in row-major order of the values. Rank 0 is a single run. */
 typedef struct {
@@ -46,36 +45,5 @@ static inline uint64_t tsr_packed_bytes(const tsr_dtype_info *info, uint64_t val
 
 /* Whether a tensor's strides put its values where packing would. */
 bool tsr_strides_are_packed(const tsr_tensor *tensor);
-
-/* The shape of a selection, without its dropped axes. Returns the rank. */
-uint32_t tsr_selection_shape(const tsr_selection *selection, uint64_t *shape);
-
-uint64_t tsr_selection_count(const tsr_selection *selection);
-
-/* A selection as a tensor of its own, less the data pointer. */
-typedef struct {
-    uint32_t rank;
-    bool packed; /* Then the strides are not set. */
-    int64_t offset;
-    uint64_t size;
-    uint64_t shape[TSR_MAX_RANK];
-    int64_t strides[TSR_MAX_RANK];
-} tsr_placement;
-
-/* Finds the selection within the whole tensor's data. Returns false, having set only the rank, the shape and the size,
- * if it splits a byte or a block. */
-bool tsr_selection_place(const tsr_selection *selection, tsr_placement *out);
-
-/* Describes a checked tensor with as few axes and as long runs as can be. */
-void tsr_layout_of(const tsr_tensor *tensor, tsr_layout *out);
-
-/* Packs the runs into `out`. */
-void tsr_layout_gather(const tsr_layout *layout, void *out);
-
-/* Packs a selection, not empty, of values narrower than a byte. Spare bits are zero. */
-void tsr_bits_gather(const tsr_selection *selection, void *out);
-
-/* The same, in pieces of bounded size. */
-tsr_status tsr_bits_stream(const tsr_selection *selection, tsr_sink sink, tsr_error *err);
 
 #endif

@@ -1,4 +1,5 @@
 /* The arithmetic of slices: which values, bytes and scales of a whole tensor they take. */
+#include "tensor/selection.h"
 #include "tensor/layout.h"
 #include "tensor/tensor.h"
 
@@ -37,14 +38,12 @@ static bool narrow(tsr_axis *axis, tsr_range range) {
     return true;
 }
 
-tsr_status tsr_view_resolve(const tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
-                            tsr_error *err) {
-    if (!view || (count > 0 && !ranges))
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the %s NULL", view ? "ranges are" : "view is");
-    if (count > view->tensor.rank)
-        return TSR_FAIL(err, TSR_ERR_RANGE, "tensor '%s': the slice indexes %zu axes, but there are %" PRIu32,
-                        view->name, count, view->tensor.rank);
-    out->whole = tsr_view_root(view)->tensor;
+tsr_status tsr_select(const tsr_tensor *whole, const tsr_tensor *tensor, const char *name, const tsr_range *ranges,
+                      size_t count, tsr_selection *out, tsr_error *err) {
+    if (count > tensor->rank)
+        return TSR_FAIL(err, TSR_ERR_RANGE, "tensor '%s': the slice indexes %zu axes, but there are %" PRIu32, name,
+                        count, tensor->rank);
+    out->whole = *whole;
     if (out->whole.quant) {
         out->quant = *out->whole.quant;
         out->whole.quant = &out->quant;
@@ -52,12 +51,12 @@ tsr_status tsr_view_resolve(const tsr_view *view, const tsr_range *ranges, size_
     size_t used = 0;
     for (uint32_t i = 0; i < out->whole.rank; i++) {
         tsr_axis *axis = &out->axes[i];
-        *axis = view->tensor.axes ? view->tensor.axes[i] : (tsr_axis){.count = out->whole.shape[i], .step = 1};
+        *axis = tensor->axes ? tensor->axes[i] : (tsr_axis){.count = out->whole.shape[i], .step = 1};
         if (axis->dropped || used == count)
             continue;
         if (!narrow(axis, ranges[used]))
             return TSR_FAIL(err, TSR_ERR_RANGE,
-                            "tensor '%s': index %" PRId64 " is out of range for axis %zu of size %" PRIu64, view->name,
+                            "tensor '%s': index %" PRId64 " is out of range for axis %zu of size %" PRIu64, name,
                             ranges[used].start, used, axis->count);
         used++;
     }

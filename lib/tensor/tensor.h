@@ -32,8 +32,4 @@ uint64_t tsr_quant_grid_size(uint32_t rank, const uint64_t *shape, const uint64_
 /* The product of a valid shape. */
 uint64_t tsr_value_count(uint32_t rank, const uint64_t *shape);
 
-/* Hands a checked tensor's values to `sink`, packed row-major: in one piece if they already are, or else in pieces of
- * bounded size that split no unit. */
-tsr_status tsr_tensor_stream(const tsr_tensor *tensor, tsr_sink sink, tsr_error *err);
-
 #endif

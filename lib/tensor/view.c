@@ -1,5 +1,6 @@
 /* Views of a caller's memory, slices of any view, and copies out of them. */
 #include "tensor/view.h"
+#include "tensor/gather.h"
 #include "tensor/layout.h"
 #include "tensor/tensor.h"
 
@@ -133,6 +134,13 @@ static tsr_status load(const tsr_view *view, tsr_selection *selection, tsr_error
     if (!selection->whole.data && tsr_selection_count(selection) == 0)
         selection->whole.data = no_values;
     return TSR_OK;
+}
+
+tsr_status tsr_view_resolve(const tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
+                            tsr_error *err) {
+    if (!view || (count > 0 && !ranges))
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the %s NULL", view ? "ranges are" : "view is");
+    return tsr_select(&tsr_view_root(view)->tensor, &view->tensor, view->name, ranges, count, out, err);
 }
 
 tsr_status tsr_view_select(const tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "quant/kernels.h"
+#include "quant/kernels_choice.h"
 
 enum { MAX_COUNT = 1 << 16, ROOM = MAX_COUNT * 4 + (1 << 16), GUARD = 1 << 16, CANARY = 0xA5, MARGIN = 64 };
 

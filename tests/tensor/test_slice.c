@@ -1,4 +1,5 @@
 /* Slices, borrowed and copied, against a model that lists the index of every value. */
+#include "tensor/gather.h"
 #include "tensor/tensors.h"
 
 #define MODEL_RANK 4

@@ -1,6 +1,6 @@
 /* An export in progress: serves the chosen tensors to a format's writer, and starts its files. */
-#ifndef TSR_EXPORT_JOB_H
-#define TSR_EXPORT_JOB_H
+#ifndef TSR_FORMATS_EXPORT_JOB_H
+#define TSR_FORMATS_EXPORT_JOB_H
 
 #include "formats/export/staged_file.h"
 #include "formats/format.h"

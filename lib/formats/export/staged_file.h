@@ -1,6 +1,6 @@
 /* The files of one export, which appear together or not at all. */
-#ifndef TSR_EXPORT_STAGED_FILE_H
-#define TSR_EXPORT_STAGED_FILE_H
+#ifndef TSR_FORMATS_EXPORT_STAGED_FILE_H
+#define TSR_FORMATS_EXPORT_STAGED_FILE_H
 
 #include "base/arena.h"
 

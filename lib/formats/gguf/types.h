@@ -1,6 +1,6 @@
 /* What the reader and the writer of GGUF share. */
-#ifndef TSR_GGUF_TYPES_H
-#define TSR_GGUF_TYPES_H
+#ifndef TSR_FORMATS_GGUF_TYPES_H
+#define TSR_FORMATS_GGUF_TYPES_H
 
 #include "base/base.h"
 

@@ -1,6 +1,6 @@
 /* Writes GGUF version 3, little-endian, within the stricter rules of ggml's own loader. */
-#ifndef TSR_GGUF_WRITE_H
-#define TSR_GGUF_WRITE_H
+#ifndef TSR_FORMATS_GGUF_WRITE_H
+#define TSR_FORMATS_GGUF_WRITE_H
 
 #include "formats/format.h"
 

@@ -1,6 +1,6 @@
 /* An HDF5 dataset as a tensor: its dtype, and its values in slabs of bounded size. */
-#ifndef TSR_HDF5_DATASETS_H
-#define TSR_HDF5_DATASETS_H
+#ifndef TSR_FORMATS_HDF5_DATASETS_H
+#define TSR_FORMATS_HDF5_DATASETS_H
 
 #include <hdf5.h>
 

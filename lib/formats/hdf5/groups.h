@@ -1,6 +1,6 @@
 /* Opens an HDF5 file from its mapping, and follows every link that stays inside it. */
-#ifndef TSR_HDF5_GROUPS_H
-#define TSR_HDF5_GROUPS_H
+#ifndef TSR_FORMATS_HDF5_GROUPS_H
+#define TSR_FORMATS_HDF5_GROUPS_H
 
 #include "formats/format.h"
 

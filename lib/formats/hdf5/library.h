@@ -1,6 +1,6 @@
 /* libhdf5 brings dozens of shared libraries with it, so it is loaded when the first HDF5 file is met. */
-#ifndef TSR_HDF5_LIBRARY_H
-#define TSR_HDF5_LIBRARY_H
+#ifndef TSR_FORMATS_HDF5_LIBRARY_H
+#define TSR_FORMATS_HDF5_LIBRARY_H
 
 #include <hdf5.h>
 

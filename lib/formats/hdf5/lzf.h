@@ -1,6 +1,6 @@
 /* LZF, the compression that h5py has built in and libhdf5 lacks. */
-#ifndef TSR_HDF5_LZF_H
-#define TSR_HDF5_LZF_H
+#ifndef TSR_FORMATS_HDF5_LZF_H
+#define TSR_FORMATS_HDF5_LZF_H
 
 #include "formats/syntax/reader.h"
 

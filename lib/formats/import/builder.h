@@ -1,6 +1,6 @@
 /* What a format's reader calls to fill a source with tensors and metadata. */
-#ifndef TSR_IMPORT_BUILDER_H
-#define TSR_IMPORT_BUILDER_H
+#ifndef TSR_FORMATS_IMPORT_BUILDER_H
+#define TSR_FORMATS_IMPORT_BUILDER_H
 
 #include "formats/import/entry.h"
 

@@ -1,6 +1,6 @@
 /* A source's tensors and metadata, sorted for lookup once its readers have run. */
-#ifndef TSR_IMPORT_CONTENTS_H
-#define TSR_IMPORT_CONTENTS_H
+#ifndef TSR_FORMATS_IMPORT_CONTENTS_H
+#define TSR_FORMATS_IMPORT_CONTENTS_H
 
 #include "formats/import/source_state.h"
 

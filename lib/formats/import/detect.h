@@ -1,6 +1,6 @@
 /* Tells which format a file is in. */
-#ifndef TSR_IMPORT_DETECT_H
-#define TSR_IMPORT_DETECT_H
+#ifndef TSR_FORMATS_IMPORT_DETECT_H
+#define TSR_FORMATS_IMPORT_DETECT_H
 
 #include "formats/format.h"
 

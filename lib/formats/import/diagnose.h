@@ -1,6 +1,6 @@
 /* Recognizes files that people mistake for weights: archives, error pages, Git LFS pointers. */
-#ifndef TSR_IMPORT_DIAGNOSE_H
-#define TSR_IMPORT_DIAGNOSE_H
+#ifndef TSR_FORMATS_IMPORT_DIAGNOSE_H
+#define TSR_FORMATS_IMPORT_DIAGNOSE_H
 
 #include "formats/format.h"
 

@@ -1,6 +1,6 @@
 /* Picks one copy of the model out of a directory, as the Hugging Face libraries lay them out. */
-#ifndef TSR_IMPORT_DIRECTORY_H
-#define TSR_IMPORT_DIRECTORY_H
+#ifndef TSR_FORMATS_IMPORT_DIRECTORY_H
+#define TSR_FORMATS_IMPORT_DIRECTORY_H
 
 #include "base/base.h"
 #include "tsrdb_formats.h"

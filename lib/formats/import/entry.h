@@ -1,6 +1,6 @@
 /* How a format's reader describes a tensor. */
-#ifndef TSR_IMPORT_ENTRY_H
-#define TSR_IMPORT_ENTRY_H
+#ifndef TSR_FORMATS_IMPORT_ENTRY_H
+#define TSR_FORMATS_IMPORT_ENTRY_H
 
 #include "formats/format.h"
 

@@ -1,5 +1,4 @@
 /* Moves a source into a transaction, in the order of its files, with the disk reading ahead. */
-#include <sys/mman.h>
 
 #include "formats/cast.h"
 #include "formats/import/contents.h"
@@ -52,7 +51,7 @@ static void approach(importer *job, const uint8_t *data) {
         close_window(job);
         job->window = &mapping->file;
         job->behind = job->ahead = 0;
-        (void)posix_madvise((void *)job->window->data, job->window->size, POSIX_MADV_SEQUENTIAL);
+        tsr_advise(job->window->data, job->window->size, TSR_ADVISE_SEQUENTIAL);
     }
     size_t offset = (size_t)(data - job->window->data), start = offset / STEP * STEP;
     advise(job->window, job->behind, start, TSR_ADVISE_RELEASE);

@@ -1,6 +1,6 @@
 /* Brings a file, a pipe or a producer's bytes into memory as one read-only mapping. */
-#ifndef TSR_IMPORT_MAPPED_FILE_H
-#define TSR_IMPORT_MAPPED_FILE_H
+#ifndef TSR_FORMATS_IMPORT_MAPPED_FILE_H
+#define TSR_FORMATS_IMPORT_MAPPED_FILE_H
 
 #include "formats/format.h"
 

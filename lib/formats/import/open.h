@@ -1,6 +1,6 @@
 /* From the caller's paths to an open source. tsr_source_open is in the public header. */
-#ifndef TSR_IMPORT_OPEN_H
-#define TSR_IMPORT_OPEN_H
+#ifndef TSR_FORMATS_IMPORT_OPEN_H
+#define TSR_FORMATS_IMPORT_OPEN_H
 
 #include "base/base.h"
 #include "tsrdb_formats.h"

@@ -1,6 +1,6 @@
 /* An object of several arrays, such as a sparse matrix, is imported as one tensor for each of its parts. */
-#ifndef TSR_IMPORT_PARTS_H
-#define TSR_IMPORT_PARTS_H
+#ifndef TSR_FORMATS_IMPORT_PARTS_H
+#define TSR_FORMATS_IMPORT_PARTS_H
 
 #include "formats/import/builder.h"
 #include "formats/syntax/text.h"

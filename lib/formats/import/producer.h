@@ -1,6 +1,6 @@
 /* Runs producers, such as decompressors, whose output size comes from an untrusted file. */
-#ifndef TSR_IMPORT_PRODUCER_H
-#define TSR_IMPORT_PRODUCER_H
+#ifndef TSR_FORMATS_IMPORT_PRODUCER_H
+#define TSR_FORMATS_IMPORT_PRODUCER_H
 
 #include "formats/format.h"
 

@@ -1,6 +1,6 @@
 /* Runs the right format's reader on a file, or on every shard that an index names. */
-#ifndef TSR_IMPORT_READ_H
-#define TSR_IMPORT_READ_H
+#ifndef TSR_FORMATS_IMPORT_READ_H
+#define TSR_FORMATS_IMPORT_READ_H
 
 #include "formats/format.h"
 

@@ -1,6 +1,6 @@
 /* The Hugging Face Hub's shard indexes: JSON whose weight_map says which file holds each tensor. */
-#ifndef TSR_IMPORT_SHARD_INDEX_H
-#define TSR_IMPORT_SHARD_INDEX_H
+#ifndef TSR_FORMATS_IMPORT_SHARD_INDEX_H
+#define TSR_FORMATS_IMPORT_SHARD_INDEX_H
 
 #include "base/arena.h"
 #include "formats/format.h"

@@ -1,6 +1,6 @@
 /* A source's beginning and end. tsr_source_close is in the public header. */
-#ifndef TSR_IMPORT_SOURCE_H
-#define TSR_IMPORT_SOURCE_H
+#ifndef TSR_FORMATS_IMPORT_SOURCE_H
+#define TSR_FORMATS_IMPORT_SOURCE_H
 
 #include "base/base.h"
 #include "tsrdb_formats.h"

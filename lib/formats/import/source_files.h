@@ -1,6 +1,6 @@
 /* The files that a source has mapped. A file may name others, but only inside its own model. */
-#ifndef TSR_IMPORT_SOURCE_FILES_H
-#define TSR_IMPORT_SOURCE_FILES_H
+#ifndef TSR_FORMATS_IMPORT_SOURCE_FILES_H
+#define TSR_FORMATS_IMPORT_SOURCE_FILES_H
 
 #include "formats/format.h"
 

@@ -1,6 +1,6 @@
 /* The inside of a source, for the files of this folder. A format's reader never sees it. */
-#ifndef TSR_IMPORT_SOURCE_STATE_H
-#define TSR_IMPORT_SOURCE_STATE_H
+#ifndef TSR_FORMATS_IMPORT_SOURCE_STATE_H
+#define TSR_FORMATS_IMPORT_SOURCE_STATE_H
 
 #include <stdatomic.h>
 

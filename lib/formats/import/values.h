@@ -1,6 +1,6 @@
 /* Turns a record's raw bytes into packed little-endian values: as a stream, or as the views of the public header. */
-#ifndef TSR_IMPORT_VALUES_H
-#define TSR_IMPORT_VALUES_H
+#ifndef TSR_FORMATS_IMPORT_VALUES_H
+#define TSR_FORMATS_IMPORT_VALUES_H
 
 #include "formats/import/source_state.h"
 

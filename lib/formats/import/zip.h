@@ -1,6 +1,6 @@
 /* ZIP archives, as NumPy and PyTorch use them. libzip parses and inflates; stored members stay in the mapped file. */
-#ifndef TSR_IMPORT_ZIP_H
-#define TSR_IMPORT_ZIP_H
+#ifndef TSR_FORMATS_IMPORT_ZIP_H
+#define TSR_FORMATS_IMPORT_ZIP_H
 
 #include "formats/import/entry.h"
 #include "formats/syntax/message.h"

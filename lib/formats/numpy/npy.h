@@ -1,6 +1,6 @@
 /* NumPy's descriptions of arrays, for .npy files, .npz archives and pickles. */
-#ifndef TSR_NUMPY_NPY_H
-#define TSR_NUMPY_NPY_H
+#ifndef TSR_FORMATS_NUMPY_NPY_H
+#define TSR_FORMATS_NUMPY_NPY_H
 
 #include "formats/import/entry.h"
 #include "formats/syntax/reader.h"

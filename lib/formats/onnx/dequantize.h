@@ -1,6 +1,6 @@
 /* Turns the stored inputs of DequantizeLinear nodes into quantization parameters. */
-#ifndef TSR_ONNX_DEQUANTIZE_H
-#define TSR_ONNX_DEQUANTIZE_H
+#ifndef TSR_FORMATS_ONNX_DEQUANTIZE_H
+#define TSR_FORMATS_ONNX_DEQUANTIZE_H
 
 #include "formats/onnx/model.h"
 

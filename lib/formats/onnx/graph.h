@@ -1,6 +1,6 @@
 /* Walks a model's graphs for stored values and DequantizeLinear nodes. */
-#ifndef TSR_ONNX_GRAPH_H
-#define TSR_ONNX_GRAPH_H
+#ifndef TSR_FORMATS_ONNX_GRAPH_H
+#define TSR_FORMATS_ONNX_GRAPH_H
 
 #include "formats/onnx/model.h"
 

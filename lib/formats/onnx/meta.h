@@ -1,7 +1,7 @@
 /* The metadata of a model or a tensor. ONNX has only strings, so any other value goes as text, right after a key that
  * names its type. */
-#ifndef TSR_ONNX_META_H
-#define TSR_ONNX_META_H
+#ifndef TSR_FORMATS_ONNX_META_H
+#define TSR_FORMATS_ONNX_META_H
 
 #include "formats/import/builder.h"
 #include "formats/onnx/model.h"

@@ -1,7 +1,7 @@
 /* ONNX. An import goes in three steps: graph.c finds the stored values and the DequantizeLinear nodes, dequantize.c
  * matches them up, and onnx.c adds what value.c reads of each value. */
-#ifndef TSR_ONNX_MODEL_H
-#define TSR_ONNX_MODEL_H
+#ifndef TSR_FORMATS_ONNX_MODEL_H
+#define TSR_FORMATS_ONNX_MODEL_H
 
 #include "formats/format.h"
 #include "formats/syntax/text.h"

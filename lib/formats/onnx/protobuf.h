@@ -1,6 +1,6 @@
 /* Protobuf's wire format, read in place and written as a stream. A generated parser would copy every payload. */
-#ifndef TSR_ONNX_PROTOBUF_H
-#define TSR_ONNX_PROTOBUF_H
+#ifndef TSR_FORMATS_ONNX_PROTOBUF_H
+#define TSR_FORMATS_ONNX_PROTOBUF_H
 
 #include "formats/export/staged_file.h"
 #include "formats/syntax/reader.h"

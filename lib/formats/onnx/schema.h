@@ -1,6 +1,6 @@
 /* The part of onnx.proto that holds tensors. */
-#ifndef TSR_ONNX_SCHEMA_H
-#define TSR_ONNX_SCHEMA_H
+#ifndef TSR_FORMATS_ONNX_SCHEMA_H
+#define TSR_FORMATS_ONNX_SCHEMA_H
 
 #include "formats/onnx/protobuf.h"
 

@@ -1,6 +1,6 @@
 /* One tensor's type, shape and values, wherever ONNX keeps them. */
-#ifndef TSR_ONNX_VALUE_H
-#define TSR_ONNX_VALUE_H
+#ifndef TSR_FORMATS_ONNX_VALUE_H
+#define TSR_FORMATS_ONNX_VALUE_H
 
 #include "formats/import/entry.h"
 #include "formats/onnx/model.h"

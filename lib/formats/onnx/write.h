@@ -1,6 +1,6 @@
 /* Writes a model of initializers. A quantized tensor also gets a DequantizeLinear node, fed by Constant nodes. */
-#ifndef TSR_ONNX_WRITE_H
-#define TSR_ONNX_WRITE_H
+#ifndef TSR_FORMATS_ONNX_WRITE_H
+#define TSR_FORMATS_ONNX_WRITE_H
 
 #include "formats/format.h"
 

@@ -1,6 +1,6 @@
 /* Values whose bytes sit in the pickle itself: bytes objects, and NumPy's arrays and scalars. */
-#ifndef TSR_PYTORCH_ARRAYS_H
-#define TSR_PYTORCH_ARRAYS_H
+#ifndef TSR_FORMATS_PYTORCH_ARRAYS_H
+#define TSR_FORMATS_PYTORCH_ARRAYS_H
 
 #include "formats/pytorch/checkpoint.h"
 

@@ -1,7 +1,7 @@
 /* The parts of the PyTorch reader. pytorch.c finds the pickle and its storages, structure.c walks the pickled values,
  * and tensors.c and arrays.c turn those that PyTorch and NumPy would rebuild into tensors. */
-#ifndef TSR_PYTORCH_CHECKPOINT_H
-#define TSR_PYTORCH_CHECKPOINT_H
+#ifndef TSR_FORMATS_PYTORCH_CHECKPOINT_H
+#define TSR_FORMATS_PYTORCH_CHECKPOINT_H
 
 #include "formats/import/zip.h"
 #include "formats/pytorch/pickle.h"

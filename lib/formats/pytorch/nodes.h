@@ -1,6 +1,6 @@
 /* Writes the nodes of `tsrdb.structure` straight to text: a JSON tree would take many times the memory. */
-#ifndef TSR_PYTORCH_NODES_H
-#define TSR_PYTORCH_NODES_H
+#ifndef TSR_FORMATS_PYTORCH_NODES_H
+#define TSR_FORMATS_PYTORCH_NODES_H
 
 #include "formats/pytorch/arrays.h"
 #include "formats/syntax/buffer.h"

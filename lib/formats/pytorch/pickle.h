@@ -1,6 +1,6 @@
 /* Reads a pickle as data. Nothing is imported, called or instantiated: a call becomes a record of that call. */
-#ifndef TSR_PYTORCH_PICKLE_H
-#define TSR_PYTORCH_PICKLE_H
+#ifndef TSR_FORMATS_PYTORCH_PICKLE_H
+#define TSR_FORMATS_PYTORCH_PICKLE_H
 
 #include "base/arena.h"
 #include "formats/syntax/reader.h"

@@ -1,6 +1,6 @@
 /* PyTorch's dtypes, and the storages that its persistent ids refer to. */
-#ifndef TSR_PYTORCH_STORAGES_H
-#define TSR_PYTORCH_STORAGES_H
+#ifndef TSR_FORMATS_PYTORCH_STORAGES_H
+#define TSR_FORMATS_PYTORCH_STORAGES_H
 
 #include "formats/pytorch/checkpoint.h"
 

@@ -1,6 +1,6 @@
 /* Walks a checkpoint's values, naming each tensor by its path and describing the rest as `tsrdb.structure`. */
-#ifndef TSR_PYTORCH_STRUCTURE_H
-#define TSR_PYTORCH_STRUCTURE_H
+#ifndef TSR_FORMATS_PYTORCH_STRUCTURE_H
+#define TSR_FORMATS_PYTORCH_STRUCTURE_H
 
 #include "formats/pytorch/checkpoint.h"
 

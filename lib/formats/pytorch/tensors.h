@@ -1,6 +1,6 @@
 /* The calls with which PyTorch rebuilds a dense tensor, read as descriptions of a view of a storage. */
-#ifndef TSR_PYTORCH_TENSORS_H
-#define TSR_PYTORCH_TENSORS_H
+#ifndef TSR_FORMATS_PYTORCH_TENSORS_H
+#define TSR_FORMATS_PYTORCH_TENSORS_H
 
 #include "formats/pytorch/checkpoint.h"
 

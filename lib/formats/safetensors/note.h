@@ -1,6 +1,6 @@
 /* The note that keeps a tensor's own dtype, quantization, tie, place and metadata in a safetensors file. */
-#ifndef TSR_SAFETENSORS_NOTE_H
-#define TSR_SAFETENSORS_NOTE_H
+#ifndef TSR_FORMATS_SAFETENSORS_NOTE_H
+#define TSR_FORMATS_SAFETENSORS_NOTE_H
 
 #include "formats/export/job.h"
 #include "formats/import/entry.h"

@@ -2,8 +2,8 @@
  *
  * A file is a u64 size, a JSON header of that size, and the tensors' bytes. What the format cannot say goes into notes
  * in its string metadata, which other readers ignore; docs/formats.md describes them. */
-#ifndef TSR_SAFETENSORS_TYPES_H
-#define TSR_SAFETENSORS_TYPES_H
+#ifndef TSR_FORMATS_SAFETENSORS_TYPES_H
+#define TSR_FORMATS_SAFETENSORS_TYPES_H
 
 #include "base/base.h"
 

@@ -1,6 +1,6 @@
 /* Writes safetensors as its reference library does, in one file or in the Hub's shards. */
-#ifndef TSR_SAFETENSORS_WRITE_H
-#define TSR_SAFETENSORS_WRITE_H
+#ifndef TSR_FORMATS_SAFETENSORS_WRITE_H
+#define TSR_FORMATS_SAFETENSORS_WRITE_H
 
 #include "formats/format.h"
 

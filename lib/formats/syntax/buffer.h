@@ -1,6 +1,6 @@
 /* A string of bytes that grows. */
-#ifndef TSR_SYNTAX_BUFFER_H
-#define TSR_SYNTAX_BUFFER_H
+#ifndef TSR_FORMATS_SYNTAX_BUFFER_H
+#define TSR_FORMATS_SYNTAX_BUFFER_H
 
 #include "base/base.h"
 

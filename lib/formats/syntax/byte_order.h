@@ -1,6 +1,6 @@
 /* Converts between big-endian and little-endian values. */
-#ifndef TSR_SYNTAX_BYTE_ORDER_H
-#define TSR_SYNTAX_BYTE_ORDER_H
+#ifndef TSR_FORMATS_SYNTAX_BYTE_ORDER_H
+#define TSR_FORMATS_SYNTAX_BYTE_ORDER_H
 
 #include "base/base.h"
 

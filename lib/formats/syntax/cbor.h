@@ -1,6 +1,6 @@
 /* CBOR, one item at a time, over libcbor's streaming decoder. A tree would cost many times the manifest's size. */
-#ifndef TSR_SYNTAX_CBOR_H
-#define TSR_SYNTAX_CBOR_H
+#ifndef TSR_FORMATS_SYNTAX_CBOR_H
+#define TSR_FORMATS_SYNTAX_CBOR_H
 
 #include "formats/syntax/reader.h"
 #include "formats/syntax/text.h"

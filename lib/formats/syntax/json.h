@@ -1,7 +1,7 @@
 /* Walks JSON that may be too large to hold as a tree. Jansson decodes whatever is not plain; these functions only step
  * through containers and borrow the strings and whole numbers that make up nearly all of a header. */
-#ifndef TSR_SYNTAX_JSON_H
-#define TSR_SYNTAX_JSON_H
+#ifndef TSR_FORMATS_SYNTAX_JSON_H
+#define TSR_FORMATS_SYNTAX_JSON_H
 
 #include <jansson.h>
 

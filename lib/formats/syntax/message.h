@@ -1,6 +1,6 @@
 /* Wording for errors and remarks. */
-#ifndef TSR_SYNTAX_MESSAGE_H
-#define TSR_SYNTAX_MESSAGE_H
+#ifndef TSR_FORMATS_SYNTAX_MESSAGE_H
+#define TSR_FORMATS_SYNTAX_MESSAGE_H
 
 #include <stdarg.h>
 

@@ -1,6 +1,6 @@
 /* The parts of a path. */
-#ifndef TSR_SYNTAX_PATH_H
-#define TSR_SYNTAX_PATH_H
+#ifndef TSR_FORMATS_SYNTAX_PATH_H
+#define TSR_FORMATS_SYNTAX_PATH_H
 
 #include <strings.h>
 

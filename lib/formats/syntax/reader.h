@@ -1,6 +1,6 @@
 /* Reads untrusted bytes, with bounds checks. Every error names the field and its offset in the file. */
-#ifndef TSR_SYNTAX_READER_H
-#define TSR_SYNTAX_READER_H
+#ifndef TSR_FORMATS_SYNTAX_READER_H
+#define TSR_FORMATS_SYNTAX_READER_H
 
 #include "base/base.h"
 

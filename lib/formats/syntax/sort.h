@@ -1,6 +1,6 @@
 /* Putting arrays in order. */
-#ifndef TSR_SYNTAX_SORT_H
-#define TSR_SYNTAX_SORT_H
+#ifndef TSR_FORMATS_SYNTAX_SORT_H
+#define TSR_FORMATS_SYNTAX_SORT_H
 
 #include "base/base.h"
 

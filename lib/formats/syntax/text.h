@@ -1,6 +1,6 @@
 /* Borrowed strings that carry their size, and names put together from them. */
-#ifndef TSR_SYNTAX_TEXT_H
-#define TSR_SYNTAX_TEXT_H
+#ifndef TSR_FORMATS_SYNTAX_TEXT_H
+#define TSR_FORMATS_SYNTAX_TEXT_H
 
 #include "formats/syntax/sort.h"
 

@@ -1,6 +1,6 @@
 /* Typed metadata as text and back, for formats whose metadata is only strings. */
-#ifndef TSR_SYNTAX_VALUE_TEXT_H
-#define TSR_SYNTAX_VALUE_TEXT_H
+#ifndef TSR_FORMATS_SYNTAX_VALUE_TEXT_H
+#define TSR_FORMATS_SYNTAX_VALUE_TEXT_H
 
 #include "formats/syntax/buffer.h"
 #include "formats/syntax/text.h"

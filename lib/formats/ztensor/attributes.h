@@ -1,6 +1,6 @@
 /* ztensor's attributes as metadata, and back. Scalars keep a type of their own, and the rest is JSON. */
-#ifndef TSR_ZTENSOR_ATTRIBUTES_H
-#define TSR_ZTENSOR_ATTRIBUTES_H
+#ifndef TSR_FORMATS_ZTENSOR_ATTRIBUTES_H
+#define TSR_FORMATS_ZTENSOR_ATTRIBUTES_H
 
 #include "formats/import/builder.h"
 #include "formats/syntax/cbor.h"

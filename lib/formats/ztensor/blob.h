@@ -1,6 +1,6 @@
 /* The bytes of a ztensor part: their digests, and zstd. */
-#ifndef TSR_ZTENSOR_BLOB_H
-#define TSR_ZTENSOR_BLOB_H
+#ifndef TSR_FORMATS_ZTENSOR_BLOB_H
+#define TSR_FORMATS_ZTENSOR_BLOB_H
 
 #include "formats/syntax/cbor.h"
 

@@ -1,6 +1,6 @@
 /* ztensor: blobs, then a CBOR manifest that names them. Versions 1.1, 1.2 and 2 are read, and 2 is written. */
-#ifndef TSR_ZTENSOR_TYPES_H
-#define TSR_ZTENSOR_TYPES_H
+#ifndef TSR_FORMATS_ZTENSOR_TYPES_H
+#define TSR_FORMATS_ZTENSOR_TYPES_H
 
 #include "formats/syntax/text.h"
 

@@ -1,6 +1,6 @@
 /* Writes ztensor version 2: a raw blob with an XXH3 digest for each tensor. */
-#ifndef TSR_ZTENSOR_WRITE_H
-#define TSR_ZTENSOR_WRITE_H
+#ifndef TSR_FORMATS_ZTENSOR_WRITE_H
+#define TSR_FORMATS_ZTENSOR_WRITE_H
 
 #include "formats/format.h"
 

@@ -4,11 +4,11 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
-bool tsr_py_import_numpy(void) {
+bool tsr_binding_import_numpy(void) {
     return _import_array() == 0;
 }
 
-static void pack_strides(tsr_py_layout *layout, int64_t item_size) {
+static void pack_strides(tsr_binding_layout *layout, int64_t item_size) {
     /* The product can wrap only in an empty tensor, whose strides are never followed. */
     uint64_t stride = (uint64_t)item_size;
     for (int i = layout->rank - 1; i >= 0; i--) {
@@ -17,7 +17,7 @@ static void pack_strides(tsr_py_layout *layout, int64_t item_size) {
     }
 }
 
-bool tsr_py_lay_out(const tsr_tensor *tensor, bool as_bytes, tsr_py_layout *out) {
+bool tsr_binding_lay_out(const tsr_tensor *tensor, bool as_bytes, tsr_binding_layout *out) {
     if (!tensor->data && tensor->size > 0) {
         PyErr_SetString(PyExc_ValueError, "the view holds only a header");
         return false;
@@ -56,22 +56,22 @@ static PyObject *numpy_dtype(tsr_dtype dtype) {
     if ((size_t)dtype >= TSR_COUNT_OF(known))
         return Py_None;
     if (!known[dtype])
-        known[dtype] = PyMapping_GetItemString(tsr_py_shared.numpy_dtypes, tsr_dtype_name(dtype));
+        known[dtype] = PyMapping_GetItemString(tsr_binding_shared.numpy_dtypes, tsr_dtype_name(dtype));
     return known[dtype];
 }
 
 /* How a tensor appears in NumPy. The dtype is borrowed. */
-static PyObject *describe_array(const tsr_tensor *tensor, tsr_py_layout *layout) {
+static PyObject *describe_array(const tsr_tensor *tensor, tsr_binding_layout *layout) {
     PyObject *dtype = numpy_dtype(tensor->dtype);
-    if (!dtype || !tsr_py_lay_out(tensor, dtype == Py_None, layout))
+    if (!dtype || !tsr_binding_lay_out(tensor, dtype == Py_None, layout))
         return NULL;
     return dtype == Py_None ? numpy_dtype(TSR_DTYPE_U8) : dtype;
 }
 
-PyObject *tsr_py_view_array(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    const tsr_py_view *view = (tsr_py_view *)self;
+PyObject *tsr_binding_view_array(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    const tsr_binding_view *view = (tsr_binding_view *)self;
     const tsr_tensor *tensor = tsr_view_tensor(view->view);
-    tsr_py_layout layout;
+    tsr_binding_layout layout;
     PyObject *dtype = describe_array(tensor, &layout);
     if (!dtype)
         return NULL;
@@ -87,8 +87,8 @@ PyObject *tsr_py_view_array(PyObject *self, PyObject *Py_UNUSED(unused)) {
 
 /* False, with nothing raised, if the array's dtype is not one of ours in native byte order. */
 static bool array_dtype(PyArrayObject *array, tsr_dtype *out) {
-    PyObject *name = PyObject_GetItem(tsr_py_shared.numpy_names, (PyObject *)PyArray_DESCR(array));
-    bool known = name && name != Py_None && tsr_py_read_dtype(name, out);
+    PyObject *name = PyObject_GetItem(tsr_binding_shared.numpy_names, (PyObject *)PyArray_DESCR(array));
+    bool known = name && name != Py_None && tsr_binding_read_dtype(name, out);
     Py_XDECREF(name);
     return known;
 }
@@ -96,13 +96,13 @@ static bool array_dtype(PyArrayObject *array, tsr_dtype *out) {
 /* The stored tensor that an array was borrowed from, if saving just the array would lose its dtype or its scales. */
 static tsr_view *original_view(PyArrayObject *array, tsr_dtype dtype) {
     PyObject *base = PyArray_BASE(array);
-    if (!base || Py_TYPE(base) != tsr_py_shared.view || ((tsr_py_view *)base)->writable)
+    if (!base || Py_TYPE(base) != tsr_binding_shared.view || ((tsr_binding_view *)base)->writable)
         return NULL;
-    tsr_view *view = ((tsr_py_view *)base)->view;
+    tsr_view *view = ((tsr_binding_view *)base)->view;
     const tsr_tensor *tensor = tsr_view_tensor(view);
     if (tensor->whole || (tensor->dtype == dtype && !tensor->quant))
         return NULL;
-    tsr_py_layout layout;
+    tsr_binding_layout layout;
     bool untouched = describe_array(tensor, &layout) == (PyObject *)PyArray_DESCR(array) &&
                      layout.rank == PyArray_NDIM(array) && PyArray_IS_C_CONTIGUOUS(array);
     for (int i = 0; untouched && i < layout.rank; i++)
@@ -110,7 +110,7 @@ static tsr_view *original_view(PyArrayObject *array, tsr_dtype dtype) {
     return untouched ? view : NULL;
 }
 
-bool tsr_py_array_view(PyObject *object, tsr_view **out) {
+bool tsr_binding_array_view(PyObject *object, tsr_view **out) {
     PyArrayObject *array = (PyArrayObject *)object;
     tsr_tensor tensor = {.struct_size = sizeof tensor};
     *out = NULL;
@@ -126,11 +126,11 @@ bool tsr_py_array_view(PyObject *object, tsr_view **out) {
     tensor.strides = PyArray_IS_C_CONTIGUOUS(array) ? NULL : PyArray_STRIDES(array);
     tensor.data = PyArray_DATA(array);
     tsr_error err;
-    return tsr_py_ok(tsr_payload_size(tensor.dtype, tensor.rank, tensor.shape, &tensor.size, &err), &err) &&
-           tsr_py_ok(tsr_view_wrap(&tensor, "", NULL, NULL, out, &err), &err);
+    return tsr_binding_ok(tsr_payload_size(tensor.dtype, tensor.rank, tensor.shape, &tensor.size, &err), &err) &&
+           tsr_binding_ok(tsr_view_wrap(&tensor, "", NULL, NULL, out, &err), &err);
 }
 
-bool tsr_py_array_values(PyObject *object, const void **data, tsr_dtype *dtype, uint64_t *count) {
+bool tsr_binding_array_values(PyObject *object, const void **data, tsr_dtype *dtype, uint64_t *count) {
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_Check(object) || !PyArray_IS_C_CONTIGUOUS(array) || !array_dtype(array, dtype)) {
         if (!PyErr_Occurred())
@@ -142,7 +142,7 @@ bool tsr_py_array_values(PyObject *object, const void **data, tsr_dtype *dtype, 
     return true;
 }
 
-PyObject *tsr_py_address(PyObject *Py_UNUSED(module), PyObject *array) {
+PyObject *tsr_binding_address(PyObject *Py_UNUSED(module), PyObject *array) {
     if (!PyArray_Check(array))
         return PyErr_Format(PyExc_TypeError, "expected a NumPy array");
     return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));

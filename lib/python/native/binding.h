@@ -4,8 +4,8 @@
  * GIL cannot lose its handle to another thread. Functions that return bool or a pointer raise when they fail.
  *
  * Each file calls only those that are listed before it here. */
-#ifndef TSR_PYTHON_BINDING_H
-#define TSR_PYTHON_BINDING_H
+#ifndef TSR_PYTHON_NATIVE_BINDING_H
+#define TSR_PYTHON_NATIVE_BINDING_H
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -15,7 +15,7 @@
 #include "tsrdb_quant.h"
 
 /* Runs a call into the library without the GIL. */
-#define TSR_PY_UNLOCKED(statement)                   \
+#define TSR_BINDING_UNLOCKED(statement)              \
     do {                                             \
         PyThreadState *saved_ = PyEval_SaveThread(); \
         statement;                                   \
@@ -28,7 +28,7 @@ typedef struct {
     tsr_view *view;
     PyObject *owner; /* Or NULL. Keeps the memory behind a wrapped tensor alive. */
     bool writable;
-} tsr_py_view;
+} tsr_binding_view;
 
 /* ---- objects.c ---- */
 
@@ -38,39 +38,39 @@ typedef struct {
     PyObject *make_error;   /* _errors.from_status */
     PyObject *numpy_dtypes; /* _dtypes.TO_NUMPY */
     PyObject *numpy_names;  /* _dtypes.FROM_NUMPY */
-} tsr_py_globals;
+} tsr_binding_globals;
 
-extern tsr_py_globals tsr_py_shared;
+extern tsr_binding_globals tsr_binding_shared;
 
 /* Raises for a failed status. Also false if a callback has raised, whose exception is kept. */
-bool tsr_py_ok(tsr_status status, const tsr_error *err);
+bool tsr_binding_ok(tsr_status status, const tsr_error *err);
 
 /* A zeroed object of one of our types, and the last step of its deallocation. */
-void *tsr_py_new(PyTypeObject *type);
-void tsr_py_free(PyObject *self);
+void *tsr_binding_new(PyTypeObject *type);
+void tsr_binding_free(PyObject *self);
 
 /* ---- values.c ---- */
 
 /* Text from the library, with any bytes that are not UTF-8 escaped as in file names. */
-PyObject *tsr_py_text(const char *text);
+PyObject *tsr_binding_text(const char *text);
 
 /* The UTF-8 of a str without NUL, borrowed from it. */
-const char *tsr_py_name(PyObject *text);
+const char *tsr_binding_name(PyObject *text);
 
 /* Appends an item, or fails if it is NULL, and drops the reference to it. */
-bool tsr_py_append(PyObject *list, PyObject *item);
+bool tsr_binding_append(PyObject *list, PyObject *item);
 
-PyObject *tsr_py_dimensions(const uint64_t *values, uint32_t count);
+PyObject *tsr_binding_dimensions(const uint64_t *values, uint32_t count);
 
 /* Reads a tuple of at most TSR_MAX_RANK integers. */
-bool tsr_py_read_dimensions(PyObject *tuple, int64_t *values, uint32_t *count);
+bool tsr_binding_read_dimensions(PyObject *tuple, int64_t *values, uint32_t *count);
 
 /* A converter for PyArg_ParseTuple's "O&", from a dtype's name to a tsr_dtype. */
-int tsr_py_read_dtype(PyObject *name, void *dtype);
+int tsr_binding_read_dtype(PyObject *name, void *dtype);
 
 /* (key, type, is_array, count, bytes), and a list of those. */
-PyObject *tsr_py_meta_entry(const char *key, const tsr_value *value);
-PyObject *tsr_py_meta(const tsr_meta *meta);
+PyObject *tsr_binding_meta_entry(const char *key, const tsr_value *value);
+PyObject *tsr_binding_meta(const tsr_meta *meta);
 
 /* ---- watch.c ---- */
 
@@ -80,14 +80,14 @@ typedef struct {
     PyObject *progress; /* A callable that takes (done, total), or None. */
     PyObject *notes;    /* A list for findings, remarks and reports, if the call makes any. */
     int64_t next_report_ms;
-} tsr_py_watch;
+} tsr_binding_watch;
 
-tsr_progress tsr_py_progress(tsr_py_watch *watch);
-tsr_observer tsr_py_observer(tsr_py_watch *watch); /* Notes (kind, collection, message). */
-tsr_remarks tsr_py_remarks(tsr_py_watch *watch);   /* Notes the message. */
+tsr_progress tsr_binding_progress(tsr_binding_watch *watch);
+tsr_observer tsr_binding_observer(tsr_binding_watch *watch); /* Notes (kind, collection, message). */
+tsr_remarks tsr_binding_remarks(tsr_binding_watch *watch);   /* Notes the message. */
 
 /* Notes a value given as to Py_BuildValue. Called without the GIL. */
-void tsr_py_note(tsr_py_watch *watch, const char *format, ...);
+void tsr_binding_note(tsr_binding_watch *watch, const char *format, ...);
 
 /* ---- array.c ---- */
 
@@ -96,57 +96,57 @@ typedef struct {
     int rank;
     int64_t shape[TSR_MAX_RANK];
     int64_t strides[TSR_MAX_RANK]; /* In bytes. */
-} tsr_py_layout;
+} tsr_binding_layout;
 
 /* With `as_bytes` the last axis counts bytes; if rows do not end on a byte, there is only that axis. */
-bool tsr_py_lay_out(const tsr_tensor *tensor, bool as_bytes, tsr_py_layout *out);
+bool tsr_binding_lay_out(const tsr_tensor *tensor, bool as_bytes, tsr_binding_layout *out);
 
-bool tsr_py_import_numpy(void);
+bool tsr_binding_import_numpy(void);
 
 /* A NumPy array over a view's values, which keeps the view alive. */
-PyObject *tsr_py_view_array(PyObject *self, PyObject *unused);
+PyObject *tsr_binding_view_array(PyObject *self, PyObject *unused);
 
 /* A view of a NumPy array, which must outlive it. Succeeds with NULL for an object that needs converting first. */
-bool tsr_py_array_view(PyObject *array, tsr_view **out);
+bool tsr_binding_array_view(PyObject *array, tsr_view **out);
 
 /* The address and dtype of a C-contiguous array of `count` values. */
-bool tsr_py_array_values(PyObject *array, const void **data, tsr_dtype *dtype, uint64_t *count);
+bool tsr_binding_array_values(PyObject *array, const void **data, tsr_dtype *dtype, uint64_t *count);
 
-PyObject *tsr_py_address(PyObject *module, PyObject *array);
+PyObject *tsr_binding_address(PyObject *module, PyObject *array);
 
 /* ---- dlpack.c ---- */
 
-PyObject *tsr_py_view_capsule(PyObject *self, PyObject *args);
+PyObject *tsr_binding_view_capsule(PyObject *self, PyObject *args);
 
 /* ---- view.c ---- */
 
-extern PyType_Spec tsr_py_view_spec;
+extern PyType_Spec tsr_binding_view_spec;
 
 /* Takes over the reference to `view`, even when it fails. */
-PyObject *tsr_py_view_new(tsr_view *view, bool writable);
+PyObject *tsr_binding_view_new(tsr_view *view, bool writable);
 
-PyObject *tsr_py_wrap(PyObject *module, PyObject *args);
+PyObject *tsr_binding_wrap(PyObject *module, PyObject *args);
 
 /* ---- snapshot.c, source.c, store.c and txn.c ---- */
 
 typedef struct {
     PyObject ob_base;
     tsr_snapshot *snap;
-} tsr_py_snapshot;
+} tsr_binding_snapshot;
 
 typedef struct {
     PyObject ob_base;
     tsr_source *source;
-} tsr_py_source;
+} tsr_binding_source;
 
-extern PyType_Spec tsr_py_snapshot_spec, tsr_py_source_spec, tsr_py_store_spec, tsr_py_txn_spec;
+extern PyType_Spec tsr_binding_snapshot_spec, tsr_binding_source_spec, tsr_binding_store_spec, tsr_binding_txn_spec;
 
 /* Takes the outcome of a call that opens a snapshot, and the snapshot with it. */
-PyObject *tsr_py_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err);
+PyObject *tsr_binding_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err);
 
 /* (name, generation, modified, tensors, logical_bytes) */
-PyObject *tsr_py_collection_info(const tsr_collection_info *info);
+PyObject *tsr_binding_collection_info(const tsr_collection_info *info);
 
-PyObject *tsr_py_txn_begin(tsr_store *store, PyObject *progress);
+PyObject *tsr_binding_txn_begin(tsr_store *store, PyObject *progress);
 
 #endif

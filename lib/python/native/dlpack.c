@@ -62,8 +62,8 @@ static void destroy_capsule(PyObject *capsule) {
         end_loan(PyCapsule_GetPointer(capsule, name));
 }
 
-PyObject *tsr_py_view_capsule(PyObject *self, PyObject *args) {
-    const tsr_py_view *view = (tsr_py_view *)self;
+PyObject *tsr_binding_view_capsule(PyObject *self, PyObject *args) {
+    const tsr_binding_view *view = (tsr_binding_view *)self;
     unsigned char code = 0, bits = 0;
     int versioned = 0, copied = 0;
     if (!PyArg_ParseTuple(args, "bb|pp", &code, &bits, &versioned, &copied))
@@ -73,8 +73,8 @@ PyObject *tsr_py_view_capsule(PyObject *self, PyObject *args) {
     bool as_bytes = info->unit_values != 1 || info->unit_bytes * 8 != bits;
     if (!view->writable || (as_bytes && bits != 8))
         return PyErr_Format(PyExc_BufferError, "this view cannot be lent as %d-bit values", bits);
-    tsr_py_layout layout;
-    if (!tsr_py_lay_out(tensor, as_bytes, &layout))
+    tsr_binding_layout layout;
+    if (!tsr_binding_lay_out(tensor, as_bytes, &layout))
         return NULL;
     for (int i = 0; i < layout.rank; i++)
         if (layout.strides[i] < 0 && layout.shape[i] > 1) /* Some versions of torch abort on these. */

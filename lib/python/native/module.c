@@ -22,9 +22,9 @@ static bool import_from(const char *module_name, const char *name, PyObject **ou
 }
 
 static PyMethodDef functions[] = {
-    {"address", tsr_py_address, METH_O, NULL},
+    {"address", tsr_binding_address, METH_O, NULL},
     {"set_threads", set_threads, METH_O, NULL},
-    {"wrap", tsr_py_wrap, METH_VARARGS, NULL},
+    {"wrap", tsr_binding_wrap, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -34,15 +34,15 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    bool ok = module && tsr_py_import_numpy() &&
-              import_from("tsrdb._errors", "from_status", &tsr_py_shared.make_error) &&
-              import_from("tsrdb._dtypes", "TO_NUMPY", &tsr_py_shared.numpy_dtypes) &&
-              import_from("tsrdb._dtypes", "FROM_NUMPY", &tsr_py_shared.numpy_names) &&
-              add_type(module, &tsr_py_view_spec, &tsr_py_shared.view) &&
-              add_type(module, &tsr_py_snapshot_spec, &tsr_py_shared.snapshot) &&
-              add_type(module, &tsr_py_source_spec, &tsr_py_shared.source) &&
-              add_type(module, &tsr_py_store_spec, &tsr_py_shared.store) &&
-              add_type(module, &tsr_py_txn_spec, &tsr_py_shared.txn) &&
+    bool ok = module && tsr_binding_import_numpy() &&
+              import_from("tsrdb._errors", "from_status", &tsr_binding_shared.make_error) &&
+              import_from("tsrdb._dtypes", "TO_NUMPY", &tsr_binding_shared.numpy_dtypes) &&
+              import_from("tsrdb._dtypes", "FROM_NUMPY", &tsr_binding_shared.numpy_names) &&
+              add_type(module, &tsr_binding_view_spec, &tsr_binding_shared.view) &&
+              add_type(module, &tsr_binding_snapshot_spec, &tsr_binding_shared.snapshot) &&
+              add_type(module, &tsr_binding_source_spec, &tsr_binding_shared.source) &&
+              add_type(module, &tsr_binding_store_spec, &tsr_binding_shared.store) &&
+              add_type(module, &tsr_binding_txn_spec, &tsr_binding_shared.txn) &&
               PyModule_AddStringConstant(module, "VERSION", tsr_version()) == 0;
     if (!ok)
         Py_CLEAR(module);

@@ -1,14 +1,14 @@
 /* What all the types share: allocating their objects, and turning statuses into exceptions. */
 #include "binding.h"
 
-tsr_py_globals tsr_py_shared;
+tsr_binding_globals tsr_binding_shared;
 
-bool tsr_py_ok(tsr_status status, const tsr_error *err) {
+bool tsr_binding_ok(tsr_status status, const tsr_error *err) {
     if (PyErr_Occurred())
         return false;
     if (status == TSR_OK)
         return true;
-    PyObject *error = PyObject_CallFunction(tsr_py_shared.make_error, "iiy", (int)status, err->system_error,
+    PyObject *error = PyObject_CallFunction(tsr_binding_shared.make_error, "iiy", (int)status, err->system_error,
                                             (const char *)err->message);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
@@ -17,11 +17,11 @@ bool tsr_py_ok(tsr_status status, const tsr_error *err) {
     return false;
 }
 
-void *tsr_py_new(PyTypeObject *type) {
+void *tsr_binding_new(PyTypeObject *type) {
     return PyType_GenericAlloc(type, 0);
 }
 
-void tsr_py_free(PyObject *self) {
+void tsr_binding_free(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);

@@ -2,11 +2,11 @@
 #include "binding.h"
 
 static tsr_snapshot *snapshot_of(PyObject *self) {
-    return ((tsr_py_snapshot *)self)->snap;
+    return ((tsr_binding_snapshot *)self)->snap;
 }
 
-PyObject *tsr_py_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err) {
-    tsr_py_snapshot *self = tsr_py_ok(status, err) ? tsr_py_new(tsr_py_shared.snapshot) : NULL;
+PyObject *tsr_binding_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err) {
+    tsr_binding_snapshot *self = tsr_binding_ok(status, err) ? tsr_binding_new(tsr_binding_shared.snapshot) : NULL;
     if (self)
         self->snap = snap;
     else
@@ -16,17 +16,17 @@ PyObject *tsr_py_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_e
 
 static void snapshot_dealloc(PyObject *self) {
     tsr_snapshot_close(snapshot_of(self));
-    tsr_py_free(self);
+    tsr_binding_free(self);
 }
 
-PyObject *tsr_py_collection_info(const tsr_collection_info *info) {
-    return Py_BuildValue("NKLKK", tsr_py_text(info->name), (unsigned long long)info->generation,
+PyObject *tsr_binding_collection_info(const tsr_collection_info *info) {
+    return Py_BuildValue("NKLKK", tsr_binding_text(info->name), (unsigned long long)info->generation,
                          (long long)info->modified, (unsigned long long)info->tensors,
                          (unsigned long long)info->logical_bytes);
 }
 
 static PyObject *snapshot_info(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return tsr_py_collection_info(tsr_snapshot_info(snapshot_of(self)));
+    return tsr_binding_collection_info(tsr_snapshot_info(snapshot_of(self)));
 }
 
 static PyObject *snapshot_store_id(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -37,22 +37,22 @@ static PyObject *snapshot_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) 
     tsr_meta meta;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_meta(snapshot_of(self), &meta, &err));
-    return tsr_py_ok(status, &err) ? tsr_py_meta(&meta) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_meta(snapshot_of(self), &meta, &err));
+    return tsr_binding_ok(status, &err) ? tsr_binding_meta(&meta) : NULL;
 }
 
 /* ---- One tensor ---- */
 
 /* As in a dict, a key that could never be a name is simply absent. */
 static const char *lookup_name(PyObject *key) {
-    const char *name = tsr_py_name(key);
+    const char *name = tsr_binding_name(key);
     if (name && strlen(name) <= TSR_MAX_NAME)
         return name;
     PyErr_Clear();
     tsr_error err;
-    tsr_py_ok(TSR_FAIL(&err, TSR_ERR_NOT_FOUND, "no such tensor: a name is a str of at most %d bytes, without NUL",
-                       TSR_MAX_NAME),
-              &err);
+    tsr_binding_ok(TSR_FAIL(&err, TSR_ERR_NOT_FOUND, "no such tensor: a name is a str of at most %d bytes, without NUL",
+                            TSR_MAX_NAME),
+                   &err);
     return NULL;
 }
 
@@ -60,15 +60,15 @@ static PyObject *snapshot_find(PyObject *self, PyObject *key) {
     const char *name = lookup_name(key);
     tsr_view *view = NULL;
     tsr_error err;
-    if (!name || !tsr_py_ok(tsr_snapshot_find(snapshot_of(self), name, &view, &err), &err))
+    if (!name || !tsr_binding_ok(tsr_snapshot_find(snapshot_of(self), name, &view, &err), &err))
         return NULL;
-    return tsr_py_view_new(view, false);
+    return tsr_binding_view_new(view, false);
 }
 
 /* Takes over the reference to `view`. */
 static PyObject *new_array(tsr_view *view) {
-    PyObject *base = tsr_py_view_new(view, false);
-    PyObject *array = base ? tsr_py_view_array(base, NULL) : NULL;
+    PyObject *base = tsr_binding_view_new(view, false);
+    PyObject *array = base ? tsr_binding_view_array(base, NULL) : NULL;
     Py_XDECREF(base);
     return array;
 }
@@ -80,8 +80,8 @@ static PyObject *snapshot_array(PyObject *self, PyObject *key) {
     tsr_view *view = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_get(snapshot_of(self), name, &view, &err));
-    return tsr_py_ok(status, &err) ? new_array(view) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_get(snapshot_of(self), name, &view, &err));
+    return tsr_binding_ok(status, &err) ? new_array(view) : NULL;
 }
 
 /* ---- Every tensor ---- */
@@ -92,10 +92,10 @@ typedef bool (*header_visitor)(PyObject *result, tsr_view *header, void *context
 static PyObject *collect(PyObject *self, PyObject *result, header_visitor visit, void *context) {
     tsr_iter *iter = NULL;
     tsr_error err;
-    bool ok = result && tsr_py_ok(tsr_iter_open(snapshot_of(self), NULL, &iter, &err), &err);
+    bool ok = result && tsr_binding_ok(tsr_iter_open(snapshot_of(self), NULL, &iter, &err), &err);
     for (size_t i = 1; ok; i++) {
         tsr_view *header = NULL;
-        ok = tsr_py_ok(tsr_iter_next(iter, &header, &err), &err);
+        ok = tsr_binding_ok(tsr_iter_next(iter, &header, &err), &err);
         if (!header)
             break;
         ok = ok && visit(result, header, context) && (i % 4096 != 0 || PyErr_CheckSignals() == 0);
@@ -109,7 +109,7 @@ static PyObject *collect(PyObject *self, PyObject *result, header_visitor visit,
 
 /* Drops the reference to `value`, which may be NULL after a failure. */
 static bool set_named(PyObject *dict, const tsr_view *header, PyObject *value) {
-    PyObject *name = value ? tsr_py_text(tsr_view_name(header)) : NULL;
+    PyObject *name = value ? tsr_binding_text(tsr_view_name(header)) : NULL;
     bool ok = name && PyDict_SetItem(dict, name, value) == 0;
     Py_XDECREF(name);
     Py_XDECREF(value);
@@ -117,11 +117,11 @@ static bool set_named(PyObject *dict, const tsr_view *header, PyObject *value) {
 }
 
 static bool add_name(PyObject *names, tsr_view *header, void *Py_UNUSED(context)) {
-    return tsr_py_append(names, tsr_py_text(tsr_view_name(header)));
+    return tsr_binding_append(names, tsr_binding_text(tsr_view_name(header)));
 }
 
 static bool add_header(PyObject *headers, tsr_view *header, void *Py_UNUSED(context)) {
-    return set_named(headers, header, tsr_py_view_new(tsr_view_retain(header), false));
+    return set_named(headers, header, tsr_binding_view_new(tsr_view_retain(header), false));
 }
 
 /* The first array made for a tie group, given any array of it. Takes over the reference to `array`. */
@@ -134,7 +134,7 @@ static PyObject *first_of_group(PyObject *groups, uint64_t group, PyObject *arra
 static bool add_array(PyObject *arrays, tsr_view *header, void *groups) {
     tsr_view *view = NULL;
     tsr_error err;
-    if (!tsr_py_ok(tsr_view_slice(header, NULL, 0, &view, &err), &err))
+    if (!tsr_binding_ok(tsr_view_slice(header, NULL, 0, &view, &err), &err))
         return false;
     PyObject *array = new_array(view);
     uint64_t group = tsr_view_tie_group(header);
@@ -158,18 +158,18 @@ static PyObject *snapshot_arrays(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *snapshot_verify(PyObject *self, PyObject *progress) {
-    tsr_py_watch watch = {.progress = progress};
-    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_binding_watch watch = {.progress = progress};
+    tsr_observer observer = tsr_binding_observer(&watch);
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_verify(snapshot_of(self), &observer, &err));
-    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_verify(snapshot_of(self), &observer, &err));
+    return tsr_binding_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *snapshot_export(PyObject *self, PyObject *args) {
-    tsr_py_watch watch = {0};
+    tsr_binding_watch watch = {0};
     tsr_export_options options =
-        TSR_SIZED(tsr_export_options, .progress = tsr_py_progress(&watch), .remarks = tsr_py_remarks(&watch));
+        TSR_SIZED(tsr_export_options, .progress = tsr_binding_progress(&watch), .remarks = tsr_binding_remarks(&watch));
     const char *path = NULL;
     PyObject *cast = NULL;
     int force = 0, skip_unsupported = 0, dequantize = 0;
@@ -182,12 +182,12 @@ static PyObject *snapshot_export(PyObject *self, PyObject *args) {
     options.dequantize = dequantize;
     options.shard_size = shard_size;
     options.cast = cast != Py_None;
-    if (options.cast && !tsr_py_read_dtype(cast, &options.cast_to))
+    if (options.cast && !tsr_binding_read_dtype(cast, &options.cast_to))
         return NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_export(snapshot_of(self), path, &options, NULL, &err));
-    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_export(snapshot_of(self), path, &options, NULL, &err));
+    return tsr_binding_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
 }
 
 /* ---- Later generations ---- */
@@ -196,29 +196,29 @@ static PyObject *snapshot_changed(PyObject *self, PyObject *Py_UNUSED(unused)) {
     bool changed = false;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_changed(snapshot_of(self), &changed, &err));
-    return tsr_py_ok(status, &err) ? PyBool_FromLong(changed) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_changed(snapshot_of(self), &changed, &err));
+    return tsr_binding_ok(status, &err) ? PyBool_FromLong(changed) : NULL;
 }
 
 static PyObject *snapshot_wait(PyObject *self, PyObject *timeout) {
     int64_t timeout_ms = PyLong_AsLongLong(timeout);
     if (PyErr_Occurred())
         return NULL;
-    tsr_py_watch watch = {.progress = Py_None};
-    tsr_progress progress = tsr_py_progress(&watch);
+    tsr_binding_watch watch = {.progress = Py_None};
+    tsr_progress progress = tsr_binding_progress(&watch);
     bool changed = false;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_wait(snapshot_of(self), timeout_ms, &progress, &changed, &err));
-    return tsr_py_ok(status, &err) ? PyBool_FromLong(changed) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_wait(snapshot_of(self), timeout_ms, &progress, &changed, &err));
+    return tsr_binding_ok(status, &err) ? PyBool_FromLong(changed) : NULL;
 }
 
 static PyObject *snapshot_refresh(PyObject *self, PyObject *Py_UNUSED(unused)) {
     tsr_snapshot *latest = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_refresh(snapshot_of(self), &latest, &err));
-    return tsr_py_snapshot_new(status, latest, &err);
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_refresh(snapshot_of(self), &latest, &err));
+    return tsr_binding_snapshot_new(status, latest, &err);
 }
 
 static PyMethodDef methods[] = {
@@ -240,5 +240,5 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, snapshot_dealloc}, {Py_tp_methods, methods}, {0, NULL}};
 
-PyType_Spec tsr_py_snapshot_spec = {"tsrdb._core.Snapshot", sizeof(tsr_py_snapshot), 0,
-                                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+PyType_Spec tsr_binding_snapshot_spec = {"tsrdb._core.Snapshot", sizeof(tsr_binding_snapshot), 0,
+                                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

@@ -2,41 +2,41 @@
 #include "binding.h"
 
 static tsr_source *source_of(PyObject *self) {
-    return ((tsr_py_source *)self)->source;
+    return ((tsr_binding_source *)self)->source;
 }
 
 static bool open_source(PyObject *tuple, const tsr_source_options *options, tsr_source **out) {
     size_t count = (size_t)PyTuple_Size(tuple);
     char **paths = (char **)calloc(count + 1, sizeof *paths);
     tsr_error err;
-    bool ok = tsr_py_ok(paths ? TSR_OK : tsr_out_of_memory(&err), &err);
+    bool ok = tsr_binding_ok(paths ? TSR_OK : tsr_out_of_memory(&err), &err);
     for (size_t i = 0; ok && i < count; i++)
         ok = PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, (Py_ssize_t)i), paths + i, NULL) == 0;
     tsr_status status = TSR_OK;
     if (ok)
-        TSR_PY_UNLOCKED(status = tsr_source_open((const char *const *)paths, count, options, out, &err));
+        TSR_BINDING_UNLOCKED(status = tsr_source_open((const char *const *)paths, count, options, out, &err));
     free((void *)paths);
-    return tsr_py_ok(status, &err);
+    return tsr_binding_ok(status, &err);
 }
 
 static PyObject *source_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    tsr_py_watch watch = {.progress = Py_None};
-    tsr_source_options options = TSR_SIZED(tsr_source_options, .remarks = tsr_py_remarks(&watch));
+    tsr_binding_watch watch = {.progress = Py_None};
+    tsr_source_options options = TSR_SIZED(tsr_source_options, .remarks = tsr_binding_remarks(&watch));
     PyObject *paths = NULL;
     int skip_unsupported = 0;
     if (!PyArg_ParseTuple(args, "O!zzzpO!", &PyTuple_Type, &paths, &options.format, &options.glob, &options.prefix,
                           &skip_unsupported, &PyList_Type, &watch.notes))
         return NULL;
     options.skip_unsupported = skip_unsupported;
-    PyObject *self = tsr_py_new(type);
-    if (self && !open_source(paths, &options, &((tsr_py_source *)self)->source))
+    PyObject *self = tsr_binding_new(type);
+    if (self && !open_source(paths, &options, &((tsr_binding_source *)self)->source))
         Py_CLEAR(self);
     return self;
 }
 
 static void source_dealloc(PyObject *self) {
     tsr_source_close(source_of(self));
-    tsr_py_free(self);
+    tsr_binding_free(self);
 }
 
 static PyObject *source_names(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -45,8 +45,8 @@ static PyObject *source_names(PyObject *self, PyObject *Py_UNUSED(unused)) {
     for (size_t i = 0; names && i < count; i++) {
         tsr_view *header = NULL;
         tsr_error err;
-        if (!tsr_py_ok(tsr_source_at(source_of(self), i, &header, &err), &err) ||
-            !tsr_py_append(names, tsr_py_text(tsr_view_name(header))))
+        if (!tsr_binding_ok(tsr_source_at(source_of(self), i, &header, &err), &err) ||
+            !tsr_binding_append(names, tsr_binding_text(tsr_view_name(header))))
             Py_CLEAR(names);
         tsr_view_release(header);
     }
@@ -54,12 +54,12 @@ static PyObject *source_names(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *source_find(PyObject *self, PyObject *key) {
-    const char *name = tsr_py_name(key);
+    const char *name = tsr_binding_name(key);
     tsr_view *view = NULL;
     tsr_error err;
-    if (!name || !tsr_py_ok(tsr_source_get(source_of(self), name, &view, &err), &err))
+    if (!name || !tsr_binding_ok(tsr_source_get(source_of(self), name, &view, &err), &err))
         return NULL;
-    return tsr_py_view_new(view, false);
+    return tsr_binding_view_new(view, false);
 }
 
 static PyObject *source_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -67,7 +67,7 @@ static PyObject *source_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const char *key = NULL;
     tsr_value value;
     for (size_t i = 0; entries && tsr_source_meta_at(source_of(self), NULL, i, &key, &value); i++)
-        if (!tsr_py_append(entries, tsr_py_meta_entry(key, &value)))
+        if (!tsr_binding_append(entries, tsr_binding_meta_entry(key, &value)))
             Py_CLEAR(entries);
     return entries;
 }
@@ -86,4 +86,4 @@ static PyType_Slot slots[] = {
     {0, NULL},
 };
 
-PyType_Spec tsr_py_source_spec = {"tsrdb._core.Source", sizeof(tsr_py_source), 0, Py_TPFLAGS_DEFAULT, slots};
+PyType_Spec tsr_binding_source_spec = {"tsrdb._core.Source", sizeof(tsr_binding_source), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -15,22 +15,22 @@ static PyObject *store_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     int create = 0, collect_on_network = 0;
     if (!PyArg_ParseTuple(args, "y|pp", &path, &create, &collect_on_network))
         return NULL;
-    PyObject *self = tsr_py_new(type);
+    PyObject *self = tsr_binding_new(type);
     if (!self)
         return NULL;
     tsr_store_options options =
         TSR_SIZED(tsr_store_options, .create = create, .collect_on_network = collect_on_network);
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_store_open(path, &options, &((store_object *)self)->store, &err));
-    if (!tsr_py_ok(status, &err))
+    TSR_BINDING_UNLOCKED(status = tsr_store_open(path, &options, &((store_object *)self)->store, &err));
+    if (!tsr_binding_ok(status, &err))
         Py_CLEAR(self);
     return self;
 }
 
 static void store_dealloc(PyObject *self) {
     tsr_store_close(store_of(self));
-    tsr_py_free(self);
+    tsr_binding_free(self);
 }
 
 static PyObject *store_path(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -46,62 +46,62 @@ static PyObject *store_snapshot(PyObject *self, PyObject *args) {
     tsr_snapshot *snap = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_open(store_of(self), collection, &options, &snap, &err));
-    return tsr_py_snapshot_new(status, snap, &err);
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_open(store_of(self), collection, &options, &snap, &err));
+    return tsr_binding_snapshot_new(status, snap, &err);
 }
 
 /* Parses (str or None, progress, notes). */
-static bool read_watched(PyObject *args, const char **text, tsr_py_watch *watch) {
-    *watch = (tsr_py_watch){0};
+static bool read_watched(PyObject *args, const char **text, tsr_binding_watch *watch) {
+    *watch = (tsr_binding_watch){0};
     return PyArg_ParseTuple(args, "zOO!", text, &watch->progress, &PyList_Type, &watch->notes);
 }
 
 static PyObject *store_newest(PyObject *self, PyObject *args) {
     const char *pattern = NULL;
-    tsr_py_watch watch;
+    tsr_binding_watch watch;
     if (!read_watched(args, &pattern, &watch))
         return NULL;
-    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_observer observer = tsr_binding_observer(&watch);
     tsr_snapshot *snap = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_snapshot_open_newest(store_of(self), pattern, &observer, &snap, &err));
-    return tsr_py_snapshot_new(status, snap, &err);
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_open_newest(store_of(self), pattern, &observer, &snap, &err));
+    return tsr_binding_snapshot_new(status, snap, &err);
 }
 
 static PyObject *store_verify(PyObject *self, PyObject *args) {
     const char *collection = NULL;
-    tsr_py_watch watch;
+    tsr_binding_watch watch;
     if (!read_watched(args, &collection, &watch))
         return NULL;
-    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_observer observer = tsr_binding_observer(&watch);
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_store_verify(store_of(self), collection, &observer, &err));
-    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_store_verify(store_of(self), collection, &observer, &err));
+    return tsr_binding_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *store_begin(PyObject *self, PyObject *progress) {
-    return tsr_py_txn_begin(store_of(self), progress);
+    return tsr_binding_txn_begin(store_of(self), progress);
 }
 
 static PyObject *build_collection_info(void *info) {
-    return tsr_py_collection_info(info);
+    return tsr_binding_collection_info(info);
 }
 
 static bool note_collection(void *watch, const tsr_collection_info *info) {
-    tsr_py_note(watch, "O&", build_collection_info, info);
+    tsr_binding_note(watch, "O&", build_collection_info, info);
     return true;
 }
 
 static PyObject *store_collections(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    tsr_py_watch watch = {.progress = Py_None, .notes = PyList_New(0)};
+    tsr_binding_watch watch = {.progress = Py_None, .notes = PyList_New(0)};
     if (!watch.notes)
         return NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_store_collections(store_of(self), false, note_collection, &watch, &err));
-    if (!tsr_py_ok(status, &err))
+    TSR_BINDING_UNLOCKED(status = tsr_store_collections(store_of(self), false, note_collection, &watch, &err));
+    if (!tsr_binding_ok(status, &err))
         Py_CLEAR(watch.notes);
     return watch.notes;
 }
@@ -123,16 +123,16 @@ static tsr_status run_upkeep(tsr_store *store, upkeep kind, const char *target, 
 static PyObject *store_upkeep(PyObject *self, PyObject *args, upkeep kind) {
     const char *target = NULL;
     unsigned long long keep_last = 0;
-    tsr_py_watch watch = {.progress = Py_None};
+    tsr_binding_watch watch = {.progress = Py_None};
     if (!PyArg_ParseTuple(args, "O!|sK", &PyList_Type, &watch.notes, &target, &keep_last))
         return NULL;
-    tsr_observer observer = tsr_py_observer(&watch);
+    tsr_observer observer = tsr_binding_observer(&watch);
     tsr_gc_options options = TSR_SIZED(tsr_gc_options, .observer = &observer);
     tsr_gc_result result = {.struct_size = sizeof result};
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = run_upkeep(store_of(self), kind, target, keep_last, &options, &result, &err));
-    return tsr_py_ok(status, &err) ? PyLong_FromUnsignedLongLong(result.freed_bytes) : NULL;
+    TSR_BINDING_UNLOCKED(status = run_upkeep(store_of(self), kind, target, keep_last, &options, &result, &err));
+    return tsr_binding_ok(status, &err) ? PyLong_FromUnsignedLongLong(result.freed_bytes) : NULL;
 }
 
 static PyObject *store_gc(PyObject *self, PyObject *args) {
@@ -151,14 +151,14 @@ static PyObject *store_prune(PyObject *self, PyObject *args) {
 
 static void note_quantized(void *watch, const tsr_quantize_report *report) {
     if (report->quantized)
-        tsr_py_note(watch, "sd", report->name, report->max_error);
+        tsr_binding_note(watch, "sd", report->name, report->max_error);
 }
 
 static PyObject *store_quantize(PyObject *self, PyObject *args) {
-    tsr_py_watch watch = {0};
+    tsr_binding_watch watch = {0};
     tsr_recipe recipe = {.struct_size = sizeof recipe};
     tsr_quantize_options options =
-        TSR_SIZED(tsr_quantize_options, .recipe = &recipe, .progress = tsr_py_progress(&watch),
+        TSR_SIZED(tsr_quantize_options, .recipe = &recipe, .progress = tsr_binding_progress(&watch),
                   .report = note_quantized, .context = &watch);
     const char *from = NULL, *to = NULL;
     int affine = 0, has_axis = 0;
@@ -171,8 +171,8 @@ static PyObject *store_quantize(PyObject *self, PyObject *args) {
     recipe.group = group;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_store_quantize(store_of(self), from, to, &options, &err));
-    return tsr_py_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_store_quantize(store_of(self), from, to, &options, &err));
+    return tsr_binding_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyMethodDef methods[] = {
@@ -196,4 +196,4 @@ static PyType_Slot slots[] = {
     {0, NULL},
 };
 
-PyType_Spec tsr_py_store_spec = {"tsrdb._core.Store", sizeof(store_object), 0, Py_TPFLAGS_DEFAULT, slots};
+PyType_Spec tsr_binding_store_spec = {"tsrdb._core.Store", sizeof(store_object), 0, Py_TPFLAGS_DEFAULT, slots};

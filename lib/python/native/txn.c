@@ -5,23 +5,23 @@
 
 typedef struct {
     PyObject ob_base;
-    tsr_txn *txn;       /* NULL once closed. */
-    tsr_py_watch watch; /* Owns its reference to `progress`. */
+    tsr_txn *txn;            /* NULL once closed. */
+    tsr_binding_watch watch; /* Owns its reference to `progress`. */
     pid_t process;
     bool busy;
 } txn_object;
 
-PyObject *tsr_py_txn_begin(tsr_store *store, PyObject *progress) {
-    txn_object *self = tsr_py_new(tsr_py_shared.txn);
+PyObject *tsr_binding_txn_begin(tsr_store *store, PyObject *progress) {
+    txn_object *self = tsr_binding_new(tsr_binding_shared.txn);
     if (!self)
         return NULL;
     self->watch.progress = Py_NewRef(progress);
     self->process = getpid();
-    tsr_txn_options options = TSR_SIZED(tsr_txn_options, .progress = tsr_py_progress(&self->watch));
+    tsr_txn_options options = TSR_SIZED(tsr_txn_options, .progress = tsr_binding_progress(&self->watch));
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_txn_begin(store, &options, &self->txn, &err));
-    if (tsr_py_ok(status, &err))
+    TSR_BINDING_UNLOCKED(status = tsr_txn_begin(store, &options, &self->txn, &err));
+    if (tsr_binding_ok(status, &err))
         return (PyObject *)self;
     Py_DECREF((PyObject *)self);
     return NULL;
@@ -32,14 +32,14 @@ static void end(txn_object *self) {
     tsr_txn *txn = self->txn;
     self->txn = NULL;
     if (txn && self->process == getpid())
-        TSR_PY_UNLOCKED(tsr_txn_close(txn));
+        TSR_BINDING_UNLOCKED(tsr_txn_close(txn));
 }
 
 static void txn_dealloc(PyObject *object) {
     txn_object *self = (txn_object *)object;
     end(self);
     Py_XDECREF(self->watch.progress);
-    tsr_py_free(object);
+    tsr_binding_free(object);
 }
 
 /* Claims the transaction until `leave`. */
@@ -58,19 +58,19 @@ static tsr_txn *enter(PyObject *object) {
 
 static PyObject *leave(PyObject *self, tsr_status status, const tsr_error *err) {
     ((txn_object *)self)->busy = false;
-    return tsr_py_ok(status, err) ? Py_NewRef(Py_None) : NULL;
+    return tsr_binding_ok(status, err) ? Py_NewRef(Py_None) : NULL;
 }
 
 /* Ends a method with one call, made without the GIL, that may use `txn` and `err`. */
-#define RETURN_CALL(self, call)             \
-    do {                                    \
-        tsr_txn *txn = enter(self);         \
-        if (!txn)                           \
-            return NULL;                    \
-        tsr_error err;                      \
-        tsr_status status = TSR_OK;         \
-        TSR_PY_UNLOCKED(status = (call));   \
-        return leave((self), status, &err); \
+#define RETURN_CALL(self, call)                \
+    do {                                       \
+        tsr_txn *txn = enter(self);            \
+        if (!txn)                              \
+            return NULL;                       \
+        tsr_error err;                         \
+        tsr_status status = TSR_OK;            \
+        TSR_BINDING_UNLOCKED(status = (call)); \
+        return leave((self), status, &err);    \
     } while (0)
 
 static PyObject *txn_close(PyObject *object, PyObject *Py_UNUSED(unused)) {
@@ -100,9 +100,9 @@ typedef struct {
 } batch;
 
 static bool view_of_value(PyObject *value, tsr_view **out) {
-    if (Py_TYPE(value) != tsr_py_shared.view)
-        return tsr_py_array_view(value, out);
-    *out = tsr_view_retain(((tsr_py_view *)value)->view);
+    if (Py_TYPE(value) != tsr_binding_shared.view)
+        return tsr_binding_array_view(value, out);
+    *out = tsr_view_retain(((tsr_binding_view *)value)->view);
     return true;
 }
 
@@ -112,7 +112,7 @@ static bool batch_add(batch *pending, PyObject *pair, PyObject *convert) {
     if (!PyArg_UnpackTuple(pair, "put_all", 2, 2, &key, &value))
         return false;
     pending_put *put = &pending->puts[pending->count++];
-    *put = (pending_put){Py_NewRef(key), Py_NewRef(value), tsr_py_name(key), NULL};
+    *put = (pending_put){Py_NewRef(key), Py_NewRef(value), tsr_binding_name(key), NULL};
     if (!put->name || !view_of_value(value, &put->view))
         return false;
     if (!put->view) {
@@ -176,7 +176,7 @@ static PyObject *txn_put_all(PyObject *self, PyObject *args) {
     for (bool more = true; more && status == TSR_OK && !PyErr_Occurred();) {
         more = batch_fill(&pending, pairs, convert);
         if (!PyErr_Occurred())
-            TSR_PY_UNLOCKED(status = batch_put(&pending, txn, collection, &err));
+            TSR_BINDING_UNLOCKED(status = batch_put(&pending, txn, collection, &err));
         batch_clear(&pending);
     }
     Py_DECREF(pairs);
@@ -185,22 +185,22 @@ static PyObject *txn_put_all(PyObject *self, PyObject *args) {
 
 static PyObject *txn_copy_collection(PyObject *self, PyObject *args) {
     const char *collection = NULL;
-    tsr_py_snapshot *source = NULL;
-    if (!PyArg_ParseTuple(args, "sO!", &collection, tsr_py_shared.snapshot, &source))
+    tsr_binding_snapshot *source = NULL;
+    if (!PyArg_ParseTuple(args, "sO!", &collection, tsr_binding_shared.snapshot, &source))
         return NULL;
     RETURN_CALL(self, tsr_txn_copy_collection(txn, collection, source->snap, &err));
 }
 
 static PyObject *txn_import_source(PyObject *self, PyObject *args) {
     const char *collection = NULL;
-    tsr_py_source *source = NULL;
+    tsr_binding_source *source = NULL;
     PyObject *cast = NULL;
-    tsr_py_watch watch = {0};
-    if (!PyArg_ParseTuple(args, "sO!OO", &collection, tsr_py_shared.source, &source, &cast, &watch.progress))
+    tsr_binding_watch watch = {0};
+    if (!PyArg_ParseTuple(args, "sO!OO", &collection, tsr_binding_shared.source, &source, &cast, &watch.progress))
         return NULL;
     tsr_import_options options =
-        TSR_SIZED(tsr_import_options, .cast = cast != Py_None, .progress = tsr_py_progress(&watch));
-    if (options.cast && !tsr_py_read_dtype(cast, &options.cast_to))
+        TSR_SIZED(tsr_import_options, .cast = cast != Py_None, .progress = tsr_binding_progress(&watch));
+    if (options.cast && !tsr_binding_read_dtype(cast, &options.cast_to))
         return NULL;
     RETURN_CALL(self, tsr_import(txn, collection, source->source, &options, &err));
 }
@@ -208,7 +208,7 @@ static PyObject *txn_import_source(PyObject *self, PyObject *args) {
 /* ---- Edits ---- */
 
 static PyObject *txn_clear(PyObject *self, PyObject *name) {
-    const char *collection = tsr_py_name(name);
+    const char *collection = tsr_binding_name(name);
     if (!collection)
         return NULL;
     RETURN_CALL(self, tsr_txn_clear(txn, collection, &err));
@@ -302,5 +302,5 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, txn_dealloc}, {Py_tp_methods, methods}, {0, NULL}};
 
-PyType_Spec tsr_py_txn_spec = {"tsrdb._core.Txn", sizeof(txn_object), 0,
-                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+PyType_Spec tsr_binding_txn_spec = {"tsrdb._core.Txn", sizeof(txn_object), 0,
+                                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

@@ -1,11 +1,11 @@
 /* Names, shapes and metadata, between C and Python. */
 #include "binding.h"
 
-PyObject *tsr_py_text(const char *text) {
+PyObject *tsr_binding_text(const char *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape");
 }
 
-const char *tsr_py_name(PyObject *text) {
+const char *tsr_binding_name(PyObject *text) {
     if (!PyUnicode_Check(text)) {
         PyErr_Format(PyExc_TypeError, "a name must be a str, found %R", text);
         return NULL;
@@ -19,13 +19,13 @@ const char *tsr_py_name(PyObject *text) {
     return name;
 }
 
-bool tsr_py_append(PyObject *list, PyObject *item) {
+bool tsr_binding_append(PyObject *list, PyObject *item) {
     bool ok = item && PyList_Append(list, item) == 0;
     Py_XDECREF(item);
     return ok;
 }
 
-PyObject *tsr_py_dimensions(const uint64_t *values, uint32_t count) {
+PyObject *tsr_binding_dimensions(const uint64_t *values, uint32_t count) {
     PyObject *tuple = PyTuple_New(count);
     for (uint32_t i = 0; tuple && i < count; i++) {
         PyObject *value = PyLong_FromUnsignedLongLong(values[i]);
@@ -35,7 +35,7 @@ PyObject *tsr_py_dimensions(const uint64_t *values, uint32_t count) {
     return tuple;
 }
 
-bool tsr_py_read_dimensions(PyObject *tuple, int64_t *values, uint32_t *count) {
+bool tsr_binding_read_dimensions(PyObject *tuple, int64_t *values, uint32_t *count) {
     Py_ssize_t size = PyTuple_Size(tuple);
     if (size > TSR_MAX_RANK)
         PyErr_Format(PyExc_ValueError, "a tensor has at most %d axes, found %zd", TSR_MAX_RANK, size);
@@ -45,23 +45,23 @@ bool tsr_py_read_dimensions(PyObject *tuple, int64_t *values, uint32_t *count) {
     return !PyErr_Occurred();
 }
 
-int tsr_py_read_dtype(PyObject *name, void *dtype) {
+int tsr_binding_read_dtype(PyObject *name, void *dtype) {
     tsr_error err;
-    const char *text = tsr_py_name(name);
-    return text && tsr_py_ok(tsr_dtype_parse(text, dtype, &err), &err);
+    const char *text = tsr_binding_name(name);
+    return text && tsr_binding_ok(tsr_dtype_parse(text, dtype, &err), &err);
 }
 
-PyObject *tsr_py_meta_entry(const char *key, const tsr_value *value) {
-    return Py_BuildValue("NiOKy#", tsr_py_text(key), (int)value->type, value->is_array ? Py_True : Py_False,
+PyObject *tsr_binding_meta_entry(const char *key, const tsr_value *value) {
+    return Py_BuildValue("NiOKy#", tsr_binding_text(key), (int)value->type, value->is_array ? Py_True : Py_False,
                          (unsigned long long)value->count, value->size ? value->data : "", (Py_ssize_t)value->size);
 }
 
-PyObject *tsr_py_meta(const tsr_meta *meta) {
+PyObject *tsr_binding_meta(const tsr_meta *meta) {
     PyObject *entries = PyList_New(0);
     const char *key = NULL;
     tsr_value value;
     for (size_t i = 0; entries && tsr_meta_at(meta, i, &key, &value); i++)
-        if (!tsr_py_append(entries, tsr_py_meta_entry(key, &value)))
+        if (!tsr_binding_append(entries, tsr_binding_meta_entry(key, &value)))
             Py_CLEAR(entries);
     return entries;
 }

@@ -2,15 +2,15 @@
 #include "binding.h"
 
 static tsr_view *view_of(PyObject *self) {
-    return ((tsr_py_view *)self)->view;
+    return ((tsr_binding_view *)self)->view;
 }
 
 static const tsr_tensor *tensor_of(PyObject *self) {
     return tsr_view_tensor(view_of(self));
 }
 
-PyObject *tsr_py_view_new(tsr_view *view, bool writable) {
-    tsr_py_view *self = tsr_py_new(tsr_py_shared.view);
+PyObject *tsr_binding_view_new(tsr_view *view, bool writable) {
+    tsr_binding_view *self = tsr_binding_new(tsr_binding_shared.view);
     if (!self) {
         tsr_view_release(view);
         return NULL;
@@ -22,8 +22,8 @@ PyObject *tsr_py_view_new(tsr_view *view, bool writable) {
 
 static void view_dealloc(PyObject *self) {
     tsr_view_release(view_of(self));
-    Py_XDECREF(((tsr_py_view *)self)->owner);
-    tsr_py_free(self);
+    Py_XDECREF(((tsr_binding_view *)self)->owner);
+    tsr_binding_free(self);
 }
 
 /* ---- Wrapping the caller's memory ---- */
@@ -31,7 +31,7 @@ static void view_dealloc(PyObject *self) {
 /* Reads a tuple with one entry for each axis. */
 static bool read_axes(PyObject *tuple, uint32_t rank, int64_t *values) {
     uint32_t count = 0;
-    if (!tsr_py_read_dimensions(tuple, values, &count))
+    if (!tsr_binding_read_dimensions(tuple, values, &count))
         return false;
     if (count != rank)
         PyErr_Format(PyExc_ValueError, "expected one entry for each of %u axes, found %R", rank, tuple);
@@ -43,8 +43,8 @@ static bool read_quant(PyObject *tuple, uint32_t rank, int64_t *block, tsr_quant
     *quant = TSR_SIZED(tsr_quant, .scheme = TSR_SCHEME_AFFINE, .block = (const uint64_t *)block);
     uint64_t zero_count = 0;
     if (!PyArg_ParseTuple(tuple, "OOO", &block_tuple, &scales, &zero_points) || !read_axes(block_tuple, rank, block) ||
-        !tsr_py_array_values(scales, &quant->scales, &quant->scale_dtype, &quant->count) ||
-        !tsr_py_array_values(zero_points, &quant->zero_points, &quant->zero_dtype, &zero_count))
+        !tsr_binding_array_values(scales, &quant->scales, &quant->scale_dtype, &quant->count) ||
+        !tsr_binding_array_values(zero_points, &quant->zero_points, &quant->zero_dtype, &zero_count))
         return false;
     if (zero_count != quant->count)
         PyErr_SetString(PyExc_ValueError, "expected as many zero points as scales");
@@ -57,7 +57,7 @@ static bool read_shard(PyObject *tuple, uint32_t rank, int64_t *global_shape, in
            read_axes(offset_tuple, rank, offset);
 }
 
-PyObject *tsr_py_wrap(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *tsr_binding_wrap(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *name = NULL, *address = NULL, *owner = NULL, *shape_tuple = NULL, *strides_tuple = NULL;
     PyObject *quant_tuple = NULL, *shard_tuple = NULL;
     int64_t shape[TSR_MAX_RANK], strides[TSR_MAX_RANK], block[TSR_MAX_RANK];
@@ -65,9 +65,9 @@ PyObject *tsr_py_wrap(PyObject *Py_UNUSED(module), PyObject *args) {
     tsr_quant quant;
     tsr_shard shard = {(const uint64_t *)global_shape, (const uint64_t *)offset};
     tsr_tensor tensor = TSR_SIZED(tsr_tensor, .shape = (const uint64_t *)shape);
-    if (!PyArg_ParseTuple(args, "OOOO&OOOO", &name, &owner, &address, tsr_py_read_dtype, &tensor.dtype, &shape_tuple,
-                          &strides_tuple, &quant_tuple, &shard_tuple) ||
-        !tsr_py_read_dimensions(shape_tuple, shape, &tensor.rank))
+    if (!PyArg_ParseTuple(args, "OOOO&OOOO", &name, &owner, &address, tsr_binding_read_dtype, &tensor.dtype,
+                          &shape_tuple, &strides_tuple, &quant_tuple, &shard_tuple) ||
+        !tsr_binding_read_dimensions(shape_tuple, shape, &tensor.rank))
         return NULL;
     tensor.strides = strides_tuple == Py_None ? NULL : strides;
     tensor.quant = quant_tuple == Py_None ? NULL : &quant;
@@ -79,15 +79,15 @@ PyObject *tsr_py_wrap(PyObject *Py_UNUSED(module), PyObject *args) {
 
     tsr_error err;
     tsr_view *view = NULL;
-    const char *text = tsr_py_name(name);
-    if (!text || !tsr_py_ok(tsr_payload_size(tensor.dtype, tensor.rank, tensor.shape, &tensor.size, &err), &err))
+    const char *text = tsr_binding_name(name);
+    if (!text || !tsr_binding_ok(tsr_payload_size(tensor.dtype, tensor.rank, tensor.shape, &tensor.size, &err), &err))
         return NULL;
     tensor.data = tensor.size ? PyLong_AsVoidPtr(address) : "";
-    if (PyErr_Occurred() || !tsr_py_ok(tsr_view_wrap(&tensor, text, NULL, NULL, &view, &err), &err))
+    if (PyErr_Occurred() || !tsr_binding_ok(tsr_view_wrap(&tensor, text, NULL, NULL, &view, &err), &err))
         return NULL;
-    PyObject *self = tsr_py_view_new(view, false);
+    PyObject *self = tsr_binding_view_new(view, false);
     if (self) /* The arguments hold the scales as well as the owner. */
-        ((tsr_py_view *)self)->owner = Py_NewRef(args);
+        ((tsr_binding_view *)self)->owner = Py_NewRef(args);
     return self;
 }
 
@@ -119,9 +119,9 @@ static PyObject *view_slice_shape(PyObject *self, PyObject *ranges) {
     uint32_t rank = 0;
     tsr_error err;
     if (!read_selection(ranges, &part) ||
-        !tsr_py_ok(tsr_view_slice_shape(view_of(self), part.ranges, part.count, &rank, shape, &err), &err))
+        !tsr_binding_ok(tsr_view_slice_shape(view_of(self), part.ranges, part.count, &rank, shape, &err), &err))
         return NULL;
-    return tsr_py_dimensions(shape, rank);
+    return tsr_binding_dimensions(shape, rank);
 }
 
 static PyObject *view_slice(PyObject *self, PyObject *ranges) {
@@ -131,16 +131,16 @@ static PyObject *view_slice(PyObject *self, PyObject *ranges) {
     tsr_view *slice = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_view_slice(view_of(self), part.ranges, part.count, &slice, &err));
-    return tsr_py_ok(status, &err) ? tsr_py_view_new(slice, false) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_view_slice(view_of(self), part.ranges, part.count, &slice, &err));
+    return tsr_binding_ok(status, &err) ? tsr_binding_view_new(slice, false) : NULL;
 }
 
 static PyObject *view_copy_on_write(PyObject *self, PyObject *Py_UNUSED(unused)) {
     tsr_view *copy = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_view_copy_on_write(view_of(self), &copy, &err));
-    return tsr_py_ok(status, &err) ? tsr_py_view_new(copy, true) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_view_copy_on_write(view_of(self), &copy, &err));
+    return tsr_binding_ok(status, &err) ? tsr_binding_view_new(copy, true) : NULL;
 }
 
 /* Copies a slice into memory of its own, converted if `to` is not NULL. */
@@ -165,13 +165,13 @@ static tsr_status copy_out(tsr_view *view, const selection *part, const tsr_dtyp
 static PyObject *view_copy(PyObject *self, PyObject *args) {
     selection part;
     tsr_dtype to = TSR_DTYPE_LIMIT;
-    if (!PyArg_ParseTuple(args, "O&|O&", read_selection, &part, tsr_py_read_dtype, &to))
+    if (!PyArg_ParseTuple(args, "O&|O&", read_selection, &part, tsr_binding_read_dtype, &to))
         return NULL;
     tsr_view *copy = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = copy_out(view_of(self), &part, to == TSR_DTYPE_LIMIT ? NULL : &to, &copy, &err));
-    return tsr_py_ok(status, &err) ? tsr_py_view_new(copy, true) : NULL;
+    TSR_BINDING_UNLOCKED(status = copy_out(view_of(self), &part, to == TSR_DTYPE_LIMIT ? NULL : &to, &copy, &err));
+    return tsr_binding_ok(status, &err) ? tsr_binding_view_new(copy, true) : NULL;
 }
 
 /* ---- The header ---- */
@@ -180,8 +180,8 @@ static PyObject *view_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
     tsr_meta meta;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_PY_UNLOCKED(status = tsr_view_meta(view_of(self), &meta, &err));
-    return tsr_py_ok(status, &err) ? tsr_py_meta(&meta) : NULL;
+    TSR_BINDING_UNLOCKED(status = tsr_view_meta(view_of(self), &meta, &err));
+    return tsr_binding_ok(status, &err) ? tsr_binding_meta(&meta) : NULL;
 }
 
 /* (dtype, bytes), or None. */
@@ -198,7 +198,7 @@ static PyObject *view_quant(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const tsr_quant *quant = tensor->quant;
     if (!quant || tensor->whole) /* In a slice, only some of the scales have been verified. */
         Py_RETURN_NONE;
-    return Py_BuildValue("NNN", tsr_py_dimensions(quant->block ? quant->block : whole_axes, tensor->rank),
+    return Py_BuildValue("NNN", tsr_binding_dimensions(quant->block ? quant->block : whole_axes, tensor->rank),
                          parameters(quant->scales, quant->scale_dtype, quant->count),
                          quant->scheme == TSR_SCHEME_AFFINE
                              ? parameters(quant->zero_points, quant->zero_dtype, quant->count)
@@ -206,7 +206,7 @@ static PyObject *view_quant(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *get_name(PyObject *self, void *Py_UNUSED(closure)) {
-    return tsr_py_text(tsr_view_name(view_of(self)));
+    return tsr_binding_text(tsr_view_name(view_of(self)));
 }
 
 static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
@@ -214,7 +214,7 @@ static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
-    return tsr_py_dimensions(tensor_of(self)->shape, tensor_of(self)->rank);
+    return tsr_binding_dimensions(tensor_of(self)->shape, tensor_of(self)->rank);
 }
 
 static PyObject *get_nbytes(PyObject *self, void *Py_UNUSED(closure)) {
@@ -231,20 +231,20 @@ static PyObject *get_quantized(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *get_writable(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyBool_FromLong(((tsr_py_view *)self)->writable);
+    return PyBool_FromLong(((tsr_binding_view *)self)->writable);
 }
 
 static PyObject *get_shard(PyObject *self, void *Py_UNUSED(closure)) {
     const tsr_tensor *tensor = tensor_of(self);
     if (!tensor->shard)
         Py_RETURN_NONE;
-    return Py_BuildValue("NN", tsr_py_dimensions(tensor->shard->global_shape, tensor->rank),
-                         tsr_py_dimensions(tensor->shard->offset, tensor->rank));
+    return Py_BuildValue("NN", tsr_binding_dimensions(tensor->shard->global_shape, tensor->rank),
+                         tsr_binding_dimensions(tensor->shard->offset, tensor->rank));
 }
 
 static PyMethodDef methods[] = {
-    {"array", tsr_py_view_array, METH_NOARGS, NULL},
-    {"capsule", tsr_py_view_capsule, METH_VARARGS, NULL},
+    {"array", tsr_binding_view_array, METH_NOARGS, NULL},
+    {"capsule", tsr_binding_view_capsule, METH_VARARGS, NULL},
     {"copy", view_copy, METH_VARARGS, NULL},
     {"copy_on_write", view_copy_on_write, METH_NOARGS, NULL},
     {"metadata", view_metadata, METH_NOARGS, NULL},
@@ -273,5 +273,5 @@ static PyType_Slot slots[] = {
     {0, NULL},
 };
 
-PyType_Spec tsr_py_view_spec = {"tsrdb._core.View", sizeof(tsr_py_view), 0,
-                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+PyType_Spec tsr_binding_view_spec = {"tsrdb._core.View", sizeof(tsr_binding_view), 0,
+                                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

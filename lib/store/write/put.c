@@ -1,5 +1,6 @@
 /* Putting a tensor from the caller's memory, whole or in pieces. */
 #include "store/write/txn.h"
+#include "tensor/gather.h"
 #include "tensor/tensor.h"
 
 static tsr_purpose purpose_of(const tsr_put *put, tsr_role role) {
