@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/base.h"
+#include "os/cpu_quota.h"
 
 /* A thread that faults on a mapped file has one read in flight, and a disk needs several to reach its speed. */
 enum { THREADS_FOR_DISK = 6 };
@@ -14,15 +15,20 @@ void tsr_set_threads(unsigned count) {
     atomic_store(&chosen_limit, count);
 }
 
+static unsigned count_cpus(void) {
+    cpu_set_t cpus;
+    unsigned allowed = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (unsigned)CPU_COUNT(&cpus) : TSR_MAX_THREADS;
+    return (unsigned)tsr_min(allowed, tsr_cpu_quota());
+}
+
 /* What the application chose, or else one for each CPU but at least `least`. */
 static unsigned limit_or_cpus(unsigned least) {
     unsigned long limit = atomic_load(&chosen_limit);
     const char *from_environment = limit ? NULL : getenv("TSRDB_THREADS");
     if (from_environment)
         limit = strtoul(from_environment, NULL, 10);
-    cpu_set_t cpus;
     if (limit == 0)
-        limit = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? tsr_max(CPU_COUNT(&cpus), least) : TSR_MAX_THREADS;
+        limit = tsr_max(count_cpus(), least);
     return (unsigned)tsr_min(limit, TSR_MAX_THREADS);
 }
 

@@ -43,7 +43,10 @@ def _log_skipped(findings: Findings) -> None:
 
 
 def set_threads(count: int) -> None:
-    """Caps the threads of each hashing or quantizing call. 0 restores the default: TSRDB_THREADS, or every CPU."""
+    """Caps the threads of each hashing or quantizing call.
+
+    0 restores the default: TSRDB_THREADS, or every CPU that the process's affinity and cgroup quota allow.
+    """
     _core.set_threads(check_count("count", count))
 
 
