@@ -7,4 +7,7 @@
 /* Whether readers may be on other hosts, whose kernels do not keep an unlinked file alive. */
 bool tsr_is_on_network(const char *directory);
 
+/* The same, from the type that statfs gives. */
+bool tsr_is_network_type(uint32_t type);
+
 #endif
