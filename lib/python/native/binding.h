@@ -14,6 +14,17 @@
 #include "tsrdb_formats.h"
 #include "tsrdb_quant.h"
 
+/* Since 3.12 these objects are immortal, and its headers return them without a new reference even when asked for the
+ * ABI of 3.11, where they are not. Py_RETURN_RICHCOMPARE is made of these. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+#define Py_RETURN_TRUE return Py_NewRef(Py_True)
+#define Py_RETURN_FALSE return Py_NewRef(Py_False)
+#define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
+
 /* Runs a call into the library without the GIL. */
 #define TSR_BINDING_UNLOCKED(statement)              \
     do {                                             \
