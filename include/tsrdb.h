@@ -15,6 +15,7 @@
  *   Structs    One that starts with `struct_size` may grow in later releases: zero it and set that field to its sizeof,
  *              as TSR_SIZED does. Zero is the default of every option, and NULL options are all defaults.
  *   Names      UTF-8, at most TSR_MAX_NAME bytes. A NULL collection is "main"; a collection's name is never empty.
+ *   Paths      One that starts like a URL, as "s3://" or "s3:/", is a bad argument. "./" in front makes it local.
  */
 #ifndef TSRDB_H
 #define TSRDB_H
@@ -99,8 +100,8 @@ TSR_API tsr_status tsr_fail(tsr_error *err, tsr_status status, const char *forma
     __attribute__((format(printf, 3, 4)));
 
 /** Caps the threads of each hashing or quantizing call, for the whole process. 0 restores the default: TSRDB_THREADS
- *  from the environment, or else the CPUs that the process may run on (a few more while they wait for a disk). Threads
- *  never outlive their call or transaction. */
+ *  from the environment, or else the CPUs that the process may run on, within its cgroup's CPU quota (a few more
+ *  while they wait for a disk). Threads never outlive their call or transaction. */
 TSR_API void tsr_set_threads(unsigned count);
 
 /** Frees memory that a function documents as "freed with tsr_free". */

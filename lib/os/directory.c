@@ -14,6 +14,21 @@ const char *tsr_join(tsr_path *path, const char *directory, const char *name) {
     return path->text;
 }
 
+#define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+
+/* One slash is enough, since path libraries fold "s3://" into "s3:/". Colons inside the scheme are for fsspec's chains,
+ * as in "simplecache::s3://". */
+tsr_status tsr_check_local_path(const char *path, tsr_error *err) {
+    size_t size = strspn(path, LETTERS "0123456789+-._:");
+    if (strspn(path, LETTERS) == 0 || path[size - 1] != ':' || path[size] != '/')
+        return TSR_OK;
+    return TSR_FAIL(
+        err, TSR_ERR_ARGUMENT,
+        "%.200s is a URL, and tsrdb takes only paths: use a local or mounted directory, and copy to or from "
+        "there. If you do mean a local folder called '%.*s', put ./ in front or give its absolute path",
+        path, (int)tsr_min(size, 40), path);
+}
+
 tsr_status tsr_sync_directory(const char *directory, tsr_error *err) {
     int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)

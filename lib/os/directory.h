@@ -13,6 +13,9 @@ typedef struct {
 /* Fills `path` and returns its text. */
 const char *tsr_join(tsr_path *path, const char *directory, const char *name);
 
+/* Refuses a URL, with TSR_ERR_ARGUMENT. Every path from a user passes here before anything makes it absolute. */
+tsr_status tsr_check_local_path(const char *path, tsr_error *err);
+
 /* Makes the directory's entries durable. */
 tsr_status tsr_sync_directory(const char *directory, tsr_error *err);
 

@@ -30,6 +30,7 @@ static const char *directory_of(const tsr_staged_set *set) {
 
 tsr_status tsr_staged_set_open(tsr_staged_set *set, const char *path, bool force, tsr_error *err) {
     *set = (tsr_staged_set){.force = force};
+    TSR_TRY(tsr_check_local_path(path, err));
     set->directory = tsr_arena_copy(&set->arena, path, (size_t)(tsr_base_name(path) - path));
     return set->directory ? TSR_OK : tsr_out_of_memory(err);
 }

@@ -9,6 +9,7 @@
 #include "formats/import/read.h"
 #include "formats/import/source.h"
 #include "formats/syntax/path.h"
+#include "os/directory.h"
 
 static tsr_status read_arguments(tsr_source *source, const char *const *paths, size_t count, tsr_error *err) {
     for (; source->argument < count; source->argument++) {
@@ -42,6 +43,8 @@ tsr_status tsr_source_open(const char *const *paths, size_t count, const tsr_sou
         complete = paths[i] != NULL;
     if (!complete)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_source_open needs an output and one path or more, none NULL");
+    for (size_t i = 0; i < count; i++)
+        TSR_TRY(tsr_check_local_path(paths[i], err));
 
     tsr_source *source = NULL;
     TSR_TRY(tsr_source_new(options, &source, err));

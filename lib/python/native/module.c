@@ -1,6 +1,14 @@
 /* Sets up the module: its functions, its types, and what it needs from the Python package. */
 #include "binding.h"
 
+#include "os/directory.h"
+
+static PyObject *check_local_path(PyObject *Py_UNUSED(module), PyObject *argument) {
+    const char *path = PyBytes_AsString(argument);
+    tsr_error err;
+    return path && tsr_binding_ok(tsr_check_local_path(path, &err), &err) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *argument) {
     size_t count = PyLong_AsSize_t(argument);
     if (PyErr_Occurred())
@@ -23,6 +31,7 @@ static bool import_from(const char *module_name, const char *name, PyObject **ou
 
 static PyMethodDef functions[] = {
     {"address", tsr_binding_address, METH_O, NULL},
+    {"check_local_path", check_local_path, METH_O, NULL},
     {"set_threads", set_threads, METH_O, NULL},
     {"wrap", tsr_binding_wrap, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
-from tsrdb import _core, _store
+from tsrdb import _core, _paths, _store
 from tsrdb._device import Device
 from tsrdb._errors import NotFoundError
 from tsrdb._frameworks import Framework, FrameworkName
@@ -29,7 +29,7 @@ class CheckpointManager:
     def __init__(
         self, path: StrPath, keep_last: int | None = None, *, prefix: str = "step-", collect_on_network: bool = False
     ) -> None:
-        self._path = os.path.abspath(path)
+        self._path = _paths.absolute(path)
         self._keep_last = None if keep_last is None else _store.check_count("keep_last", keep_last, 1)
         self._prefix = prefix
         self._glob = re.sub(r"[*?[\\]", r"\\\g<0>", prefix) + "[0-9]" * _DIGITS

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Any, Literal
 
-from tsrdb import _core, _metadata
+from tsrdb import _core, _metadata, _paths
 from tsrdb._frameworks import Framework
 from tsrdb._progress import Progress, log_remarks, reporting
 from tsrdb._snapshot import StrPath
@@ -124,7 +124,7 @@ def export_file(
 
     It also writes PyTorch files (.pt, .pth, .bin, .ckpt), with the nesting and plain values that load() gives.
     """
-    file = os.fspath(file)
+    file = _paths.local(file)
     if format == _TORCH_FORMAT or (format is None and file.lower().endswith(_TORCH_SUFFIXES)):
         if glob is not None or cast or shard_size or skip_unsupported:
             raise ValueError("glob, cast, shard_size and skip_unsupported do not apply to a PyTorch file")

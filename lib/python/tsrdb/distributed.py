@@ -34,7 +34,7 @@ from torch.distributed.checkpoint.planner import (
 )
 from torch.futures import Future
 
-from tsrdb import _core, _metadata, _tensors, _torch
+from tsrdb import _core, _metadata, _paths, _tensors, _torch
 from tsrdb._errors import ConflictError, UnsupportedError
 from tsrdb._frameworks import Framework
 from tsrdb._snapshot import StrPath
@@ -55,7 +55,7 @@ def _done(value: Any) -> Future[Any]:
 
 class _Location:
     def __init__(self, path: StrPath, collection: str = "main") -> None:
-        self._path = os.fsencode(os.path.abspath(path))
+        self._path = os.fsencode(_paths.absolute(path))
         self._collection = collection
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from tsrdb import _metadata
+from tsrdb import _metadata, _paths
 from tsrdb._errors import NotFoundError
 from tsrdb._files import FloatName, import_files
 from tsrdb._frameworks import Framework
@@ -45,7 +45,8 @@ def import_pretrained(
     progress: Progress = False,
 ) -> int:
     """Replaces a collection with a model from a directory or the Hub. Its configuration goes in the metadata."""
-    directory = Path(model) if os.path.isdir(model) else _download(os.fspath(model), revision)
+    path, model = _paths.local(path), _paths.local(model)
+    directory = Path(model).absolute() if os.path.isdir(model) else _download(model, revision)
     names = [_CONFIG, _GENERATION_CONFIG] if (directory / _GENERATION_CONFIG).exists() else [_CONFIG]
     metadata = {name: (directory / name).read_text(encoding="utf-8") for name in names}
     return import_files(path, directory, collection, replace=True, cast=cast, metadata=metadata, progress=progress)
@@ -86,7 +87,7 @@ def load_pretrained(
     snapshot = open_verified(path, collection, verify)
     metadata = _metadata.public(snapshot.metadata())
     if isinstance(config, str | os.PathLike):
-        config = transformers.AutoConfig.from_pretrained(config)
+        config = transformers.AutoConfig.from_pretrained(_paths.local(config))
     elif config is None:
         if _CONFIG not in metadata:
             raise NotFoundError(f"collection {collection!r} has no {_CONFIG}; pass config=, or use import_pretrained()")

@@ -74,6 +74,7 @@ static tsr_status too_long(const char *path, tsr_error *err) {
 }
 
 static tsr_status find_directory(const char *path, bool create, tsr_path *absolute, tsr_error *err) {
+    TSR_TRY(tsr_check_local_path(path, err));
     if (strlen(path) > TSR_MAX_DIRECTORY)
         return too_long(path, err);
     struct stat facts;

@@ -1,0 +1,16 @@
+"""Paths that Python code handles before the library sees them."""
+
+import os
+
+from tsrdb import _core
+
+
+def local(path: str | os.PathLike[str]) -> str:
+    """The path as it was given. Raises ValueError for a URL."""
+    _core.check_local_path(os.fsencode(path))
+    return os.fspath(path)
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """In place of os.path.abspath, which would turn a URL into a local path."""
+    return os.path.abspath(local(path))
