@@ -99,6 +99,19 @@ static tsr_status start(cli_call *call, const char *path, const char *collection
     return advance(s);
 }
 
+static tsr_status walk(void *context, tsr_error *err) {
+    (void)err;
+    comparison *c = context;
+    while (c->before.header || c->after.header)
+        TSR_TRY(step(c));
+    return TSR_OK;
+}
+
+static tsr_status walk_guarding_after(void *context, tsr_error *err) {
+    (void)err;
+    return tsr_cli_guard(&((comparison *)context)->after.input, walk, context);
+}
+
 static tsr_status compare(comparison *c) {
     cli_call *call = c->call;
     const char *from = call->options[OPT_COLLECTION].text, *to = call->options[OPT_TO].text;
@@ -110,9 +123,7 @@ static tsr_status compare(comparison *c) {
         tsr_cli_remark("comparing a collection with itself: name OTHER_STORE or --to COLLECTION");
     if (call->json)
         tsr_cli_json_array(NULL);
-    while (c->before.header || c->after.header)
-        TSR_TRY(step(c));
-    return TSR_OK;
+    return tsr_cli_guard(&c->before.input, walk_guarding_after, c);
 }
 
 static void finish(side *s) {

@@ -65,13 +65,28 @@ void tsr_cli_close_input(cli_input *in) {
     tsr_source_close(in->source);
 }
 
+tsr_status tsr_cli_guard(cli_input *in, tsr_status (*use)(void *context, tsr_error *err), void *context) {
+    return in->source ? tsr_source_guard(in->source, use, context, in->call->err) : use(context, in->call->err);
+}
+
+typedef struct {
+    tsr_status (*use)(cli_input *in);
+    cli_input *in;
+} input_job;
+
+static tsr_status run_job(void *context, tsr_error *err) {
+    (void)err;
+    const input_job *job = context;
+    return job->use(job->in);
+}
+
 tsr_status tsr_cli_with_input(cli_call *call, tsr_status (*use)(cli_input *in)) {
     cli_input in;
     tsr_status status = tsr_cli_open_input(call, call->operands[0], call->options[OPT_COLLECTION].text, &in);
     if (status == TSR_OK && in.source && cli_given(call, OPT_COLLECTION))
         status = CLI_MISUSE(call, "%s is not a store, so it has no collection to pick", in.path);
     if (status == TSR_OK)
-        status = use(&in);
+        status = tsr_cli_guard(&in, run_job, &(input_job){use, &in});
     tsr_cli_close_input(&in);
     return status;
 }

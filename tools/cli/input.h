@@ -22,7 +22,10 @@ typedef struct cli_input {
 tsr_status tsr_cli_open_input(cli_call *call, const char *path, const char *collection, cli_input *in);
 void tsr_cli_close_input(cli_input *in);
 
-/** Runs `use` on the input that the first operand and -c name. */
+/** Runs `use`, and fails if the input is a foreign file that changed meanwhile. */
+tsr_status tsr_cli_guard(cli_input *in, tsr_status (*use)(void *context, tsr_error *err), void *context);
+
+/** Runs `use`, guarded, on the input that the first operand and -c name. */
 tsr_status tsr_cli_with_input(cli_call *call, tsr_status (*use)(cli_input *in));
 
 /** Walks the headers from the start; NULL marks the end. `prefix` only saves time: other names may still come. */

@@ -172,9 +172,12 @@ static void sniff(file_entry *file) {
     unsigned handicap = MATCHES(file->name, "*.bin", "*.tar") ? 0 : AFTER_ALL_OTHERS;
     tsr_source *scratch = NULL;
     const tsr_file *mapped = NULL;
-    if (!is_training_state(file->name) && tsr_source_new(NULL, &scratch, NULL) == TSR_OK &&
-        tsr_source_map(scratch, file->path, &mapped, NULL) == TSR_OK && (file->format = tsr_format_by_magic(mapped)))
+    if (is_training_state(file->name) || tsr_source_new(NULL, &scratch, NULL) != TSR_OK)
+        return;
+    tsr_guard_raise(&scratch->guard);
+    if (tsr_source_map(scratch, file->path, &mapped, NULL) == TSR_OK && (file->format = tsr_format_by_magic(mapped)))
         file->rank = rank_of(file->format, ROLE_OTHER, file->form) + handicap;
+    tsr_guard_lower(&scratch->guard);
     tsr_source_close(scratch);
 }
 

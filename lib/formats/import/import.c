@@ -2,6 +2,7 @@
 
 #include "formats/cast.h"
 #include "formats/import/contents.h"
+#include "formats/import/guard.h"
 #include "formats/import/values.h"
 #include "os/mapping.h"
 
@@ -65,6 +66,8 @@ static void approach(importer *job, const uint8_t *data) {
 
 static tsr_status report(importer *job, uint64_t done, tsr_error *err) {
     job->reported = done;
+    if (job->record) /* Stop early if the rest would be wasted. */
+        TSR_TRY(tsr_source_judge(job->source, job->record, TSR_OK, err));
     return tsr_report(&job->options.progress, done, job->source->info.logical_bytes, err);
 }
 
@@ -187,7 +190,7 @@ static tsr_status plan(tsr_source *source, step *steps, tsr_error *err) {
     return TSR_OK;
 }
 
-static tsr_status run(importer *job, step *steps, tsr_error *err) {
+static tsr_status put_all(importer *job, step *steps, tsr_error *err) {
     TSR_TRY(report(job, 0, err));
     TSR_TRY(plan(job->source, steps, err));
     TSR_TRY(tsr_txn_create(job->txn, job->collection, err));
@@ -207,6 +210,17 @@ static tsr_status run(importer *job, step *steps, tsr_error *err) {
     return report(job, job->done, err);
 }
 
+static tsr_status run(void *context, tsr_error *err) {
+    importer *job = context;
+    step *steps = calloc(job->source->serials + 1, sizeof *steps);
+    if (!steps)
+        return tsr_out_of_memory(err);
+    tsr_status status = put_all(job, steps, err);
+    close_window(job);
+    free(steps);
+    return status;
+}
+
 tsr_status tsr_import(tsr_txn *txn, const char *collection, tsr_source *source, const tsr_import_options *options,
                       tsr_error *err) {
     if (!txn || !source)
@@ -215,12 +229,6 @@ tsr_status tsr_import(tsr_txn *txn, const char *collection, tsr_source *source, 
     TSR_TRY(TSR_READ_SIZED(tsr_import_options, &job.options, options, err));
     if (job.options.cast)
         TSR_TRY(tsr_check_cast(job.options.cast_to, err));
-    step *steps = calloc(source->serials + 1, sizeof *steps);
-    if (!steps)
-        return tsr_out_of_memory(err);
     tsr_error unheard;
-    tsr_status status = run(&job, steps, err ? err : &unheard);
-    close_window(&job);
-    free(steps);
-    return status;
+    return tsr_source_guard(source, run, &job, err ? err : &unheard);
 }

@@ -75,7 +75,7 @@ static tsr_status drain_pipe(void *context, tsr_sink sink, tsr_error *err) {
 
 /* ---- Inputs ---- */
 
-tsr_status tsr_map_input(tsr_file *file, tsr_error *err) {
+tsr_status tsr_map_input(tsr_file *file, tsr_file_stamp *stamp, tsr_error *err) {
     int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     struct stat facts;
     if (fd < 0) {
@@ -98,6 +98,9 @@ tsr_status tsr_map_input(tsr_file *file, tsr_error *err) {
         status = tsr_map_produced(drain_pipe, &(pipe_input){fd, file->path}, file, err);
     else
         status = TSR_FAIL(err, TSR_ERR_FORMAT, "%s is neither a file nor a pipe", file->path);
-    (void)close(fd);
+    if (status == TSR_OK && file->on_disk)
+        *stamp = tsr_stamp_take(fd, &facts);
+    else
+        (void)close(fd);
     return status;
 }

@@ -6,6 +6,7 @@
 #include "formats/import/builder.h"
 #include "formats/import/contents.h"
 #include "formats/import/directory.h"
+#include "formats/import/guard.h"
 #include "formats/import/read.h"
 #include "formats/import/source.h"
 #include "formats/syntax/path.h"
@@ -24,9 +25,12 @@ static tsr_status read_arguments(tsr_source *source, const char *const *paths, s
     return TSR_OK;
 }
 
+/* Ends the opening, which began by raising the source's guard. */
 static tsr_status hand_over(tsr_status status, tsr_source *source, tsr_source **out, tsr_error *err) {
     if (status == TSR_OK)
         status = tsr_source_finish(source, err);
+    tsr_guard_lower(&source->guard);
+    status = tsr_source_judge(source, NULL, status, err);
     if (status == TSR_OK)
         *out = source;
     else
@@ -48,6 +52,7 @@ tsr_status tsr_source_open(const char *const *paths, size_t count, const tsr_sou
 
     tsr_source *source = NULL;
     TSR_TRY(tsr_source_new(options, &source, err));
+    tsr_guard_raise(&source->guard);
     tsr_error scratch; /* Readers need one even if `err` is NULL, and may fill it and then recover. */
     tsr_status status = hand_over(read_arguments(source, paths, count, &scratch), source, out, &scratch);
     if (status != TSR_OK && err)
@@ -61,6 +66,7 @@ tsr_status tsr_source_open_memory(const char *format, const void *data, size_t s
     err = err ? err : &unheard;
     tsr_source *source = NULL;
     TSR_TRY(tsr_source_new(&TSR_SIZED(tsr_source_options, .format = format, .skip_unsupported = true), &source, err));
+    tsr_guard_raise(&source->guard);
     tsr_mapping *mapping = tsr_source_alloc(source, sizeof *mapping);
     if (!mapping)
         return hand_over(tsr_out_of_memory(err), source, out, err);

@@ -27,8 +27,10 @@ tsr_status tsr_source_new(const tsr_source_options *options, tsr_source **out, t
 void tsr_source_close(tsr_source *source) {
     if (!source || atomic_fetch_sub(&source->references, 1) > 1)
         return;
+    tsr_guard_raise(&source->guard);
     for (const tsr_cleanup *cleanup = source->cleanups; cleanup; cleanup = cleanup->next)
         cleanup->release(cleanup->context);
+    tsr_guard_lower(&source->guard);
     tsr_file_unmap(&source->decoded);
     tsr_source_unmap_all(source);
     tsr_arena_free(&source->arena);

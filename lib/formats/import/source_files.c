@@ -32,7 +32,8 @@ tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file *
     tsr_mapping *mapping = tsr_arena_alloc(&source->arena, sizeof *mapping);
     if (!mapping || !(mapping->file.path = tsr_arena_copy(&source->arena, path, strlen(path))))
         return tsr_out_of_memory(err);
-    TSR_TRY(tsr_map_input(&mapping->file, err));
+    TSR_TRY(tsr_map_input(&mapping->file, &mapping->stamp, err));
+    tsr_guard_add(&source->guard, tsr_bytes_of(mapping->file.data, mapping->file.size), &mapping->range);
     mapping->next = source->mappings;
     source->mappings = mapping;
     source->input_bytes += mapping->file.size;
@@ -43,6 +44,8 @@ tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file *
 void tsr_source_unmap_all(tsr_source *source) {
     for (tsr_mapping *mapping = source->mappings; mapping; mapping = mapping->next) {
         (void)tdelete(mapping, &source->mappings_by_path, compare_paths);
+        tsr_guard_remove(&mapping->range);
+        tsr_stamp_release(&mapping->stamp);
         tsr_file_unmap(&mapping->file);
     }
 }

@@ -5,8 +5,10 @@
 #include <stdatomic.h>
 
 #include "formats/import/entry.h"
+#include "formats/import/file_stamp.h"
 #include "formats/import/shard_index.h"
 #include "formats/syntax/buffer.h"
+#include "os/fault_guard.h"
 
 /* A tensor. There may be millions, so the common kind, packed values in a map, needs nothing more than this. */
 typedef struct {
@@ -38,6 +40,8 @@ typedef struct {
 typedef struct tsr_mapping {
     tsr_file file; /* First, so that a tsr_file * can be cast to its mapping. */
     bool was_read;
+    tsr_file_stamp stamp;
+    tsr_guarded_range range;
     struct tsr_mapping *next;
 } tsr_mapping;
 
@@ -54,6 +58,7 @@ struct tsr_source {
     tsr_cleanup *cleanups;
     tsr_mapping *mappings;
     void *mappings_by_path; /* A tsearch tree. */
+    tsr_fault_guard guard;  /* Raised around every read of the mappings. */
 
     tsr_record *records; /* info.tensors of them; in order of names once open. */
     tsr_input *inputs;   /* info.file_count of them. */

@@ -1,6 +1,7 @@
 #include "formats/import/values.h"
 
 #include "formats/import/contents.h"
+#include "formats/import/guard.h"
 #include "formats/import/mapped_file.h"
 #include "formats/import/producer.h"
 #include "formats/syntax/byte_order.h"
@@ -215,6 +216,21 @@ static tsr_status make_view(tsr_source *source, const tsr_record *record, bool w
     return status;
 }
 
+static tsr_status make_guarded_view(tsr_source *source, const tsr_record *record, bool with_values, tsr_view **out,
+                                    tsr_error *err) {
+    if (!with_values && !(record->entry && record->entry->quant)) /* Of a header, only scales lie in the file. */
+        return make_view(source, record, false, out, err);
+    tsr_guard_raise(&source->guard);
+    tsr_status status = make_view(source, record, with_values, out, err);
+    tsr_guard_lower(&source->guard);
+    status = tsr_source_judge(source, record, status, err);
+    if (status != TSR_OK) {
+        tsr_view_release(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
 tsr_status tsr_source_at(tsr_source *source, size_t index, tsr_view **out, tsr_error *err) {
     if (out)
         *out = NULL;
@@ -222,7 +238,7 @@ tsr_status tsr_source_at(tsr_source *source, size_t index, tsr_view **out, tsr_e
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_source_at needs a source and an output");
     if (index >= source->info.tensors)
         return TSR_FAIL(err, TSR_ERR_RANGE, "there is no tensor %zu among %zu", index, source->info.tensors);
-    return make_view(source, &source->records[index], false, out, err);
+    return make_guarded_view(source, &source->records[index], false, out, err);
 }
 
 tsr_status tsr_source_get(tsr_source *source, const char *name, tsr_view **out, tsr_error *err) {
@@ -235,5 +251,5 @@ tsr_status tsr_source_get(tsr_source *source, const char *name, tsr_view **out, 
         return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "there is no tensor '%s' in %s%s", name, source->info.files[0],
                         source->info.file_count > 1 ? " or the files read with it" : "");
     tsr_error unheard;
-    return make_view(source, record, true, out, err ? err : &unheard);
+    return make_guarded_view(source, record, true, out, err ? err : &unheard);
 }

@@ -72,8 +72,35 @@ static PyObject *source_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return entries;
 }
 
+typedef struct {
+    PyObject *function, *result;
+    PyObject *error[3]; /* Type, value and traceback. */
+} guarded_call;
+
+static tsr_status call_function(void *context, tsr_error *Py_UNUSED(err)) {
+    guarded_call *call = context;
+    call->result = PyObject_CallNoArgs(call->function);
+    if (!call->result && PyErr_ExceptionMatches(PyExc_Exception)) /* A changed file would be its cause. */
+        PyErr_Fetch(&call->error[0], &call->error[1], &call->error[2]);
+    return TSR_OK;
+}
+
+static PyObject *source_guard(PyObject *self, PyObject *function) {
+    guarded_call call = {.function = function};
+    tsr_error err;
+    if (!tsr_binding_ok(tsr_source_guard(source_of(self), call_function, &call, &err), &err)) {
+        Py_CLEAR(call.result);
+        for (size_t i = 0; i < TSR_COUNT_OF(call.error); i++)
+            Py_XDECREF(call.error[i]);
+    } else if (!call.result) {
+        PyErr_Restore(call.error[0], call.error[1], call.error[2]);
+    }
+    return call.result;
+}
+
 static PyMethodDef methods[] = {
     {"find", source_find, METH_O, NULL},
+    {"guard", source_guard, METH_O, NULL},
     {"metadata", source_metadata, METH_NOARGS, NULL},
     {"names", source_names, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

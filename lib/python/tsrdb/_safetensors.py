@@ -20,8 +20,9 @@ _DTYPE_NAMES = {"f8_e4m3fn": "F8_E4M3", "f4_e2m1": "F4"}  # The others are ours 
 class Slice:
     """What safe_open.get_slice() gives. Integers and slices read and verify only that part of the tensor."""
 
-    def __init__(self, view: _core.View, framework: Framework, stored: bool) -> None:
-        self._view, self._framework, self._stored = view, framework, stored
+    def __init__(self, view: _core.View, framework: Framework, source: _core.Snapshot | _core.Source) -> None:
+        self._view, self._framework = view, framework
+        self._file = source if isinstance(source, _core.Source) else None
 
     def get_shape(self) -> list[int]:
         return list(self._view.shape)
@@ -34,7 +35,9 @@ class Slice:
             ranges = ranges_of(index, len(self._view.shape))
         except TypeError:  # Safetensors takes whatever torch does: None, lists, masks. Those need the whole tensor.
             return self[()][index]
-        borrowable = self._stored and all(step >= 0 for _, _, step in ranges)
+        if self._file is not None:
+            return self._framework.adopt(self._file.guard(lambda: self._view.copy(ranges)))
+        borrowable = all(step >= 0 for _, _, step in ranges)
         return self._framework.adopt(
             self._view.slice(ranges).copy_on_write() if borrowable else self._view.copy(ranges)
         )
@@ -73,20 +76,23 @@ class safe_open:
         return text or None
 
     def get_tensor(self, name: str) -> Any:
-        view = self._source.find(name)
-        if isinstance(self._source, _core.Snapshot):
-            return self._framework.borrow(view)
-        return self._framework.adopt(view.copy(()))
+        source = self._source
+        if isinstance(source, _core.Snapshot):
+            return self._framework.borrow(source.find(name))
+        return source.guard(lambda: self._copy(name))
+
+    def _copy(self, name: str) -> Any:
+        return self._framework.adopt(self._source.find(name).copy(()))
 
     def get_tensors(self) -> dict[str, Any]:
         source = self._source
         if isinstance(source, _core.Source):
-            return {name: self.get_tensor(name) for name in source.names()}
+            return dict(source.guard(lambda: {name: self._copy(name) for name in source.names()}))
         source.verify(None)
         return {name: self._framework.borrow(header) for name, header in source.headers().items()}
 
     def get_slice(self, name: str) -> Slice:
-        return Slice(self._source.find(name), self._framework, isinstance(self._source, _core.Snapshot))
+        return Slice(self._source.find(name), self._framework, self._source)
 
     def __enter__(self) -> Self:
         return self
