@@ -1,5 +1,3 @@
-# LMDB 1.0 writes another file format.
-pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb>=0.9 lmdb<0.9.70)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 # tsrdb_library(NAME SOURCES ... LINK ...) compiles once, for the shared NAME and the static NAME_static.
@@ -21,7 +19,7 @@ function(tsrdb_library name)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS base/*.c os/*.c tensor/*.c quant/*.c inspect/*.c store/*/*.c)
-tsrdb_library(tsrdb SOURCES ${sources} LINK PkgConfig::LMDB PkgConfig::XXHASH Threads::Threads m)
+tsrdb_library(tsrdb SOURCES ${sources} LINK LMDB::LMDB PkgConfig::XXHASH Threads::Threads m)
 
 # Not every build of xxHash has the entry points that pick the CPU's widest vectors.
 include(CheckSymbolExists)

@@ -1,7 +1,5 @@
-pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
-
 # Static, so that the memory baseline can use the library's own threads.
 add_executable(tsrdb_bench main.c store.c baseline.c)
 set_target_properties(tsrdb_bench PROPERTIES OUTPUT_NAME tsrdb-bench)
 target_include_directories(tsrdb_bench PRIVATE ${PROJECT_SOURCE_DIR}/lib)
-target_link_libraries(tsrdb_bench PRIVATE tsrdb_static PkgConfig::LMDB)
+target_link_libraries(tsrdb_bench PRIVATE tsrdb_static LMDB::LMDB)
