@@ -1,4 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+# cmocka 2 deprecates assertions whose successors 1.1 lacks. Its 2.0 misspells the switch.
+add_compile_definitions(CMOCKA_DISABLE_DEPRECATION_WARNINGS CMOCKA_DISABLE_DEPRECTATION_WARNINGS)
 
 # A program from one source, linked statically so that it can reach internals. Further arguments are libraries.
 function(add_test_program target source)

@@ -5,7 +5,7 @@
 
 /* The magic, the checksum, the length and the version stay where they are in every version of the format. */
 enum { LENGTH_AT = 16, PREFIX_SIZE = 64, COPY_ALIGNMENT = 4096, MIN_RECORD = 16 };
-static const char magic[8] = "\x89TSRDB\r\n";
+static const char magic[8] = {'\x89', 'T', 'S', 'R', 'D', 'B', '\r', '\n'};
 
 bool tsr_listing_of(tsr_bytes encoded, tsr_listing *out) {
     tsr_decoder in = tsr_decode(encoded);

@@ -3,7 +3,7 @@
 #include "store/write/txn.h"
 
 enum { CREATES = 1, CLEARED = 2, DROPPED = 4, EXPECTS = 8, ALL_FLAGS = 15 };
-static const char magic[8] = "TSRTOKEN";
+static const char magic[8] = {'T', 'S', 'R', 'T', 'O', 'K', 'E', 'N'};
 
 static void put_table(tsr_encoder *out, const tsr_table *table) {
     tsr_put_number(out, table->count);
