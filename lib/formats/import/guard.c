@@ -1,7 +1,7 @@
 #include "formats/import/guard.h"
 
-static tsr_status check_file(const tsr_mapping *mapping, tsr_error *err) {
-    return tsr_stamp_check(&mapping->stamp, mapping->file.path, err);
+static tsr_status check_file(const tsr_file *file, tsr_error *err) {
+    return file->on_disk ? tsr_stamp_check(&((const tsr_mapping *)file)->stamp, file->path, err) : TSR_OK;
 }
 
 tsr_status tsr_source_judge(const tsr_source *source, const tsr_record *record, tsr_status status, tsr_error *err) {
@@ -9,9 +9,9 @@ tsr_status tsr_source_judge(const tsr_source *source, const tsr_record *record, 
     if (status == TSR_ERR_CANCELLED)
         return status;
     if (record && status == TSR_OK && !faulted)
-        return check_file((const tsr_mapping *)source->inputs[record->input].file, err);
+        return check_file(source->inputs[record->input].file, err);
     for (const tsr_mapping *mapping = source->mappings; mapping; mapping = mapping->next) {
-        TSR_TRY(check_file(mapping, err));
+        TSR_TRY(check_file(&mapping->file, err));
         if (faulted == &mapping->range)
             return tsr_fail_system(err, EIO, "read", mapping->file.path);
     }
