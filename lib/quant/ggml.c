@@ -172,11 +172,25 @@ static void tq2_0(const uint8_t *restrict block, tsr_f32 *restrict out) {
     scale_centred(codes, 256, 1, tsr_f16_at(block + 64), out);
 }
 
-/* an e8m0 scale, e2m1 nibbles[16]. ggml doubles the values and halves the scale, and has neither -0 nor NaN. */
+/* ggml doubles the values of e2m1 and halves their scale, and has neither -0 nor NaN. */
+static const int8_t doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
+/* an e8m0 scale, e2m1 nibbles[16] */
 static void mxfp4(const uint8_t *restrict block, tsr_f32 *restrict out) {
-    static const int8_t doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
     uint32_t exponent = block[0];
     scale_levels(block + 1, doubled, tsr_f32_of_bits(exponent < 2 ? 1U << (21 + exponent) : (exponent - 1) << 23), out);
+}
+
+/* an unsigned e4m3 scale for each 16 values[4], e2m1 nibbles[32] in stretches of 8 bytes. A scale of NaN counts as 0.
+ */
+static void nvfp4(const uint8_t *restrict block, tsr_f32 *restrict out) {
+    uint8_t codes[64] = {0};
+    merge_planes(block + 4, 8, 4, 0, 64, codes);
+    for (size_t g = 0; g < 4; g++) {
+        float scale = block[g] == 0x7F ? 0 : tsr_f32_of_bits(tsr_widen_magnitude(block[g] & 0x7F, 3, 7)) / 2;
+        for (size_t i = 16 * g; i < 16 * (g + 1); i++)
+            out[i] = scale * (float)doubled[codes[i]];
+    }
 }
 
 tsr_block_decoder *tsr_ggml_decoder(tsr_dtype dtype) {
@@ -184,7 +198,7 @@ tsr_block_decoder *tsr_ggml_decoder(tsr_dtype dtype) {
         [TSR_DTYPE_Q4_0] = q4_0,   [TSR_DTYPE_Q4_1] = q4_1,   [TSR_DTYPE_Q5_0] = q5_0,     [TSR_DTYPE_Q5_1] = q5_1,
         [TSR_DTYPE_Q8_0] = q8_0,   [TSR_DTYPE_Q2_K] = q2_k,   [TSR_DTYPE_Q3_K] = q3_k,     [TSR_DTYPE_Q4_K] = q4_k,
         [TSR_DTYPE_Q5_K] = q5_k,   [TSR_DTYPE_Q6_K] = q6_k,   [TSR_DTYPE_IQ4_NL] = iq4_nl, [TSR_DTYPE_IQ4_XS] = iq4_xs,
-        [TSR_DTYPE_TQ1_0] = tq1_0, [TSR_DTYPE_TQ2_0] = tq2_0, [TSR_DTYPE_MXFP4] = mxfp4,
+        [TSR_DTYPE_TQ1_0] = tq1_0, [TSR_DTYPE_TQ2_0] = tq2_0, [TSR_DTYPE_MXFP4] = mxfp4,   [TSR_DTYPE_NVFP4] = nvfp4,
     };
     bool listed = (size_t)dtype < sizeof decoders / sizeof decoders[0] && decoders[dtype];
     return listed ? decoders[dtype] : tsr_ggml_codebook_decoder(dtype);

@@ -36,7 +36,7 @@ PACKED = {
     "quint2x4": (ml_dtypes.uint2, 2),
 }
 WIDE = {"i32": np.int32, "qint32": np.int32, "u32": np.uint32, "i64": np.int64, "u64": np.uint64}
-BLOCKS = """q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs tq1_0 tq2_0 mxfp4
+BLOCKS = """q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs tq1_0 tq2_0 mxfp4 nvfp4
             iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s"""
 
 
