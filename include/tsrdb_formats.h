@@ -39,7 +39,7 @@ typedef struct tsr_source tsr_source;
 typedef struct tsr_source_options {
     size_t struct_size;
     const char *format;    /* NULL to tell by content. In a directory, takes only files of this format. */
-    const char *glob;      /* Takes only the names that match this fnmatch pattern, before any prefix. */
+    const char *glob;      /* Takes the names that match this fnmatch pattern, before any prefix, and their scales. */
     const char *prefix;    /* Goes in front of every tensor's name. */
     bool skip_unsupported; /* Leave out, with a remark, what has no tensor form, rather than fail. */
     tsr_remarks remarks;   /* Called only until tsr_source_open returns. */
@@ -88,7 +88,7 @@ TSR_API tsr_status tsr_source_guard(tsr_source *source, tsr_status (*use)(void *
 
 typedef struct tsr_import_options {
     size_t struct_size;
-    bool cast; /* Convert unquantized f64, f32, f16 and bf16 tensors to `cast_to`, which is one of those four. */
+    bool cast; /* Convert f64, f32, f16 and bf16 tensors, but no codes or scales, to `cast_to`: one of those four. */
     tsr_dtype cast_to;
     tsr_progress progress; /* Counts the source's logical bytes. */
 } tsr_import_options;
@@ -107,7 +107,7 @@ typedef struct tsr_export_options {
     const char *glob;      /* Writes only the names that match this fnmatch pattern. */
     bool force;            /* Replace files that exist. */
     bool skip_unsupported; /* Leave out, with a remark, the tensors that the format cannot hold, rather than fail. */
-    bool dequantize;       /* Write quantized tensors and ggml blocks as f32, or as `cast_to`. */
+    bool dequantize;       /* Write quantized tensors as f32, or as `cast_to`, without the tensors of their scales. */
     bool cast;             /* Convert unquantized floats, and real dtypes that the format lacks, to `cast_to`. */
     tsr_dtype cast_to;     /* f64, f32, f16 or bf16. */
     uint64_t shard_size;   /* For safetensors: write shards of at most this many payload bytes, and an index. */

@@ -29,7 +29,9 @@ TSR_API tsr_status tsr_convert(tsr_dtype from, const void *values, size_t count,
 
 /** Converts a slice of any view, packed row-major, and dequantizes it if the tensor has parameters. Reads and verifies
  *  only what the slice touches, which may split bytes and ggml blocks. Returns TSR_ERR_RANGE, TSR_ERR_UNSUPPORTED if
- *  the dtype does not convert, or TSR_ERR_QUANT for a q* tensor without parameters. */
+ *  the dtype does not convert, or TSR_ERR_QUANT for a q* tensor without parameters.
+ *  A stored weight whose scales are other tensors of its snapshot is dequantized too. That fails as
+ *  tsr_view_with_scales does, and with TSR_ERR_QUANT if the weight has another shape than its codes. */
 TSR_API tsr_status tsr_view_convert(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to, void *out,
                                     size_t capacity, tsr_error *err);
 
@@ -37,6 +39,40 @@ TSR_API tsr_status tsr_view_convert(tsr_view *view, const tsr_range *ranges, siz
  *  before the first. */
 TSR_API tsr_status tsr_view_convert_stream(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to,
                                            tsr_sink sink, tsr_error *err);
+
+/* ---- Scales in tensors of their own -------------------------------------------------------------------------- */
+
+/* Many libraries save a quantized weight as several tensors, such as `weight` and `weight_scale`. These calls recognize
+ * them by names, dtypes and shapes, and read no values. docs/quantization.md lists the layouts. */
+
+/** The tensors that came with a view. NULL stands for the snapshot of a stored view, and for none beside any other. */
+typedef struct tsr_siblings {
+    size_t struct_size;
+    /* Gives a reference to the view of a whole tensor, or returns TSR_ERR_NOT_FOUND. */
+    tsr_status (*find)(void *context, const char *name, tsr_view **out, tsr_error *err);
+    /* Or NULL. Gives a value of their metadata, followed by a NUL, or returns false. */
+    bool (*meta)(void *context, const char *key, tsr_value *value);
+    void *context;
+} tsr_siblings;
+
+/** Only values may be cast or quantized. */
+typedef enum tsr_holding {
+    TSR_HOLDS_VALUES = 0,    /* Perhaps quantized, but needing no other tensor. */
+    TSR_HOLDS_CODES = 1,     /* A weight that means nothing without other tensors. */
+    TSR_HOLDS_SCALES = 2,    /* One of those others, which dequantizing uses up. */
+    TSR_HOLDS_PARAMETERS = 3 /* Any other parameter of quantization, such as the scale of an activation. */
+} tsr_holding;
+
+/** Tells what the tensor behind a view holds. `codes`, unless NULL, gets a view of the codes that TSR_HOLDS_SCALES
+ *  belong to, which the caller releases, and otherwise NULL. */
+TSR_API tsr_status tsr_view_holds(const tsr_view *view, const tsr_siblings *siblings, tsr_holding *out,
+                                  tsr_view **codes, tsr_error *err);
+
+/** For codes, makes a header-only view of their whole weight, with its own name and shape and with the scales as its
+ *  parameters, for tsr_view_convert to dequantize. It keeps the views of its parts, has no metadata or tie, and its
+ *  scales may be 0. For any other tensor, gives a new reference to `view` itself. Returns TSR_ERR_UNSUPPORTED, naming
+ *  the layout, for codes that this release does not decode or whose scales do not fit. */
+TSR_API tsr_status tsr_view_with_scales(tsr_view *view, const tsr_siblings *siblings, tsr_view **out, tsr_error *err);
 
 /* ---- Quantization -------------------------------------------------------------------------------------------- */
 
@@ -63,7 +99,8 @@ TSR_API tsr_status tsr_dequantize(const int8_t *values, size_t count, const tsr_
  *
  *  has_axis alone  One scale for each index of `axis`: per channel.
  *  group alone     One scale for each `group` neighbours along the last axis. A row's last group may be short.
- *  both            The groups run along `axis` instead. */
+ *  both            The groups run along `axis` instead.
+ *  blocks          ggml's blocks, which carry their own scales. No other field may be set. */
 typedef struct tsr_recipe {
     size_t struct_size;
     tsr_scheme scheme;
@@ -71,11 +108,12 @@ typedef struct tsr_recipe {
     bool has_axis;
     int32_t axis; /* Negative numbers count from the end. */
     uint64_t group;
+    tsr_dtype blocks; /* TSR_DTYPE_Q8_0, TSR_DTYPE_Q4_0, or 0 for none. */
 } tsr_recipe;
 
 /** Quantizes any view into a new one, in memory of its own, whose tensor carries the parameters and can be put.
- *  tsr_view_convert is the reverse. Returns TSR_ERR_RANGE if the view lacks the axis, or TSR_ERR_QUANT if it has
- *  parameters already. */
+ *  tsr_view_convert is the reverse. Returns TSR_ERR_RANGE if the view lacks the axis, TSR_ERR_SHAPE if its rows are
+ *  not whole blocks, or TSR_ERR_QUANT if it is quantized already. */
 TSR_API tsr_status tsr_view_quantize(tsr_view *view, const tsr_recipe *recipe, tsr_view **out, tsr_error *err);
 
 /** What became of one tensor of a collection. Later releases may add fields. */
@@ -98,9 +136,10 @@ typedef struct tsr_quantize_options {
 } tsr_quantize_options;
 
 /** Replaces the collection `to`, in one commit, with the tensors, metadata and ties of `from`, which may be the same.
- *  Matching f64, f32, f16 and bf16 tensors are quantized, unless empty or quantized already; the rest pass through.
- *  Payloads are streamed: only one tensor's parameters are held in memory. So that one recipe suits a whole model, a
- *  tensor that lacks the axis is treated as if none were given, and so is a vector when there is no group.
+ *  Matching f64, f32, f16 and bf16 tensors are quantized, unless empty, quantized already, or the scales of others;
+ *  the rest pass through. With `blocks`, so do those that llama.cpp needs unquantized or whose rows are not whole
+ * blocks. Payloads are streamed: only one tensor's parameters are held in memory. So that one recipe suits a whole
+ * model, a tensor that lacks the axis is treated as if none were given, and so is a vector when there is no group.
  *  Returns TSR_ERR_NOT_FOUND if `from` is missing or no name matches, TSR_ERR_RANGE if no tensor to be quantized has
  *  the axis, or TSR_ERR_CONFLICT if `from` changes meanwhile. */
 TSR_API tsr_status tsr_store_quantize(tsr_store *store, const char *from, const char *to,

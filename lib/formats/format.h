@@ -59,7 +59,8 @@ typedef struct {
     tsr_status (*accepts)(const char *name, const tsr_tensor *header, tsr_error *err);
     tsr_status (*write)(tsr_export_job *job, tsr_error *err);
     unsigned keeps;
-    bool shards; /* Whether `write` honours the option shard_size. */
+    bool shards;        /* Whether `write` honours the option shard_size. */
+    bool for_llama_cpp; /* Whether a cast must give f32 where llama.cpp needs it. */
 } tsr_format;
 
 #endif

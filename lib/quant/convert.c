@@ -2,6 +2,7 @@
 #include "quant/accelerator.h"
 #include "quant/kernels_choice.h"
 #include "quant/walk.h"
+#include "tensor/shape_text.h"
 #include "tensor/tensor.h"
 #include "tensor/view.h"
 
@@ -181,15 +182,37 @@ static tsr_status check_view(tsr_view *view, const tsr_range *ranges, size_t cou
     return TSR_OK;
 }
 
+/* Loads a slice, with the scales that other tensors hold for it. `*holder` keeps those alive, and is released by the
+ * caller even after a failure. */
+static tsr_status select_scaled(tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
+                                tsr_view **holder, tsr_error *err) {
+    TSR_TRY(tsr_view_with_scales(view, NULL, holder, err));
+    if (*holder == view)
+        return tsr_view_select(view, ranges, count, out, err);
+    const tsr_tensor *weight = tsr_view_tensor(*holder);
+    if (weight->dtype != view->tensor.dtype)
+        return TSR_FAIL(err, TSR_ERR_QUANT,
+                        "cannot dequantize tensor '%s' by its own shape: it packs the codes of '%s', of shape %s",
+                        view->name, tsr_view_name(*holder), tsr_describe_shape(weight->rank, weight->shape).text);
+    tsr_selection codes;
+    TSR_TRY(tsr_view_resolve(view, ranges, count, &codes, err));
+    TSR_TRY(tsr_view_resolve(*holder, NULL, 0, out, err));
+    memcpy(out->axes, codes.axes, weight->rank * sizeof *codes.axes);
+    return (*holder)->class->load(*holder, out, err);
+}
+
 tsr_status tsr_view_convert(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to, void *out,
                             size_t capacity, tsr_error *err) {
     uint64_t values = 0;
     tsr_selection selection;
     TSR_TRY(check_view(view, ranges, count, to, &values, err));
     TSR_TRY(check_output(values, to, out, capacity, err));
-    TSR_TRY(tsr_view_select(view, ranges, count, &selection, err));
-    convert(&selection.whole, selection.axes, to, out);
-    return TSR_OK;
+    tsr_view *holder = NULL;
+    tsr_status status = select_scaled(view, ranges, count, &selection, &holder, err);
+    if (status == TSR_OK)
+        convert(&selection.whole, selection.axes, to, out);
+    tsr_view_release(holder);
+    return status;
 }
 
 /* Narrows `axes` to the largest box that starts at position `begin` and fits in a piece. Returns its size. */
@@ -215,13 +238,13 @@ tsr_status tsr_view_convert_stream(tsr_view *view, const tsr_range *ranges, size
     if (!sink.write)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the sink has no write function");
     TSR_TRY(check_view(view, ranges, count, to, &values, err));
-    TSR_TRY(tsr_view_select(view, ranges, count, &selection, err));
-    if (values == 0)
-        return TSR_OK;
 
     const size_t value_size = tsr_dtype_describe(to)->unit_bytes;
-    void *buffer = malloc(tsr_min(values, STREAM_PIECE_VALUES) * value_size);
-    tsr_status status = buffer ? TSR_OK : tsr_out_of_memory(err);
+    tsr_view *holder = NULL;
+    void *buffer = NULL;
+    tsr_status status = select_scaled(view, ranges, count, &selection, &holder, err);
+    if (status == TSR_OK && values > 0 && !(buffer = malloc(tsr_min(values, STREAM_PIECE_VALUES) * value_size)))
+        status = tsr_out_of_memory(err);
     for (uint64_t done = 0, size = 0; status == TSR_OK && done < values; done += size) {
         tsr_axis piece[TSR_MAX_RANK];
         memcpy(piece, selection.axes, sizeof piece);
@@ -230,5 +253,6 @@ tsr_status tsr_view_convert_stream(tsr_view *view, const tsr_range *ranges, size
         status = sink.write(sink.context, buffer, size * value_size, err);
     }
     free(buffer);
+    tsr_view_release(holder);
     return status;
 }

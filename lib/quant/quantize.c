@@ -1,9 +1,11 @@
 /* The public calls that quantize a buffer or a view. */
 #include "quant/accelerator.h"
-#include "quant/quantizer.h"
+#include "quant/ggml_encode.h"
 #include "tensor/tensor.h"
 
 static tsr_status run_both_passes(tsr_quantizer *quantizer, void *out, tsr_error *err) {
+    if (!quantizer->result.quant)
+        return tsr_quantizer_encode_blocks(quantizer, 0, quantizer->walk.count, out, NULL, err);
     bool taken = false;
     TSR_TRY(tsr_quantizer_find_scales(quantizer, err));
     TSR_TRY(tsr_quantizer_offer(quantizer, out, &taken, err));
@@ -73,6 +75,11 @@ tsr_status tsr_view_quantize(tsr_view *view, const tsr_recipe *recipe, tsr_view 
     tsr_recipe checked;
     tsr_view *loaded = NULL;
     TSR_TRY(tsr_recipe_read(recipe, &checked, err));
+    tsr_holding holds = TSR_HOLDS_VALUES;
+    TSR_TRY(tsr_view_holds(view, NULL, &holds, NULL, err));
+    if (holds == TSR_HOLDS_CODES)
+        return TSR_FAIL(err, TSR_ERR_QUANT, "cannot quantize tensor '%s': it is quantized already",
+                        tsr_view_name(view));
     TSR_TRY(tsr_view_slice(view, NULL, 0, &loaded, err));
 
     tsr_quantizer quantizer;

@@ -5,6 +5,12 @@
 
 tsr_status tsr_recipe_read(const tsr_recipe *given, tsr_recipe *out, tsr_error *err) {
     TSR_TRY(TSR_READ_SIZED(tsr_recipe, out, given, err));
+    if (out->blocks && out->blocks != TSR_DTYPE_Q8_0 && out->blocks != TSR_DTYPE_Q4_0)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "cannot quantize to %s blocks, only to q8_0 or q4_0",
+                        tsr_dtype_name(out->blocks));
+    if (out->blocks && (out->scheme || out->bits || out->has_axis || out->group))
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "%s has a scale for each 32 values of a row, so it takes no %s",
+                        tsr_dtype_name(out->blocks), out->scheme || out->bits ? "scheme or bits" : "axis or group");
     out->scheme = out->scheme ? out->scheme : TSR_SCHEME_SYMMETRIC;
     out->bits = out->bits ? out->bits : 8;
     if (out->scheme != TSR_SCHEME_SYMMETRIC && out->scheme != TSR_SCHEME_AFFINE)
@@ -32,6 +38,8 @@ static tsr_status check_input(const tsr_tensor *input, const tsr_recipe *recipe,
         return TSR_FAIL(err, TSR_ERR_EMPTY, "there are no values");
     if (!tsr_recipe_fits(recipe, input->rank))
         return TSR_FAIL(err, TSR_ERR_RANGE, "there is no axis %" PRId32 " at rank %" PRIu32, recipe->axis, input->rank);
+    if (!tsr_recipe_fills_blocks(recipe, input))
+        return TSR_FAIL(err, TSR_ERR_SHAPE, "its rows are not whole %s blocks", tsr_dtype_name(recipe->blocks));
     return input->data ? TSR_OK : TSR_FAIL(err, TSR_ERR_ARGUMENT, "the input is NULL");
 }
 
@@ -67,6 +75,13 @@ tsr_status tsr_quantizer_open(tsr_quantizer *quantizer, const tsr_tensor *input,
     const bool affine = recipe->scheme == TSR_SCHEME_AFFINE;
     const uint64_t *block = choose_blocks(recipe, input, quantizer->block);
     tsr_walk_init(&quantizer->walk, input, NULL, block);
+    if (recipe->blocks) {
+        tsr_tensor *result = &quantizer->result;
+        *result = TSR_SIZED(tsr_tensor, .dtype = recipe->blocks, .rank = input->rank, .shape = input->shape,
+                            .shard = input->shard);
+        quantizer->quant.scale_dtype = TSR_DTYPE_F16;
+        return tsr_payload_size(result->dtype, result->rank, result->shape, &result->size, err);
+    }
     quantizer->quant =
         TSR_SIZED(tsr_quant, .scheme = recipe->scheme, .block = block,
                   .scale_dtype = input->dtype == TSR_DTYPE_F64 && !affine ? TSR_DTYPE_F64 : TSR_DTYPE_F32,

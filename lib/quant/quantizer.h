@@ -1,5 +1,5 @@
 /* Quantizes one tensor in two passes: the first finds every scale, and the second can then make any stretch of the
- * payload. */
+ * payload. ggml's blocks need only one, which ggml_encode.h has. */
 #ifndef TSR_QUANT_QUANTIZER_H
 #define TSR_QUANT_QUANTIZER_H
 
@@ -26,6 +26,12 @@ static inline bool tsr_recipe_fits(const tsr_recipe *recipe, uint32_t rank) {
     return !recipe->has_axis || (recipe->axis >= -(int64_t)rank && recipe->axis < (int64_t)rank);
 }
 
+/* Whether a tensor's rows are whole blocks, if the recipe asks for blocks. */
+static inline bool tsr_recipe_fills_blocks(const tsr_recipe *recipe, const tsr_tensor *tensor) {
+    return !recipe->blocks ||
+           (tensor->rank > 0 && tensor->shape[tensor->rank - 1] % tsr_dtype_describe(recipe->blocks)->unit_values == 0);
+}
+
 /* Checks the input and describes the result, but reads no values. `input` and `name` are borrowed. Whatever happens,
  * tsr_quantizer_close must follow. */
 tsr_status tsr_quantizer_open(tsr_quantizer *quantizer, const tsr_tensor *input, const char *name,
@@ -33,6 +39,9 @@ tsr_status tsr_quantizer_open(tsr_quantizer *quantizer, const tsr_tensor *input,
 
 /* The first pass. */
 tsr_status tsr_quantizer_find_scales(tsr_quantizer *quantizer, tsr_error *err);
+
+/* Explains why a block has no usable scale: usually a value, somewhere, that is not finite. */
+tsr_status tsr_quantizer_fail_for_scale(const tsr_quantizer *quantizer, double scale, tsr_error *err);
 
 /* The second pass, for values [begin, end), whose codes go to the start of `out`. `begin` is even. */
 void tsr_quantizer_encode(const tsr_quantizer *quantizer, uint64_t begin, uint64_t end, void *out);

@@ -136,8 +136,7 @@ static tsr_status fail_at_value(const tsr_tensor *input, uint64_t index, double 
                                  : "-infinity");
 }
 
-/* Explains why a block has no usable scale: usually a value, somewhere, that is not finite. */
-static tsr_status fail_for_scale(const tsr_quantizer *quantizer, double scale, tsr_error *err) {
+tsr_status tsr_quantizer_fail_for_scale(const tsr_quantizer *quantizer, double scale, tsr_error *err) {
     tsr_f64 buffer[TSR_CHUNK];
     for (uint64_t begin = 0; begin < quantizer->walk.count;) {
         const tsr_run run = tsr_walk_run(&quantizer->walk, begin, quantizer->walk.count);
@@ -197,7 +196,7 @@ tsr_status tsr_quantizer_find_scales(tsr_quantizer *quantizer, tsr_error *err) {
     for (uint64_t entry = 0; status == TSR_OK && entry < count; entry++) {
         double scale = wide ? settle_f64(quantizer, entry) : settle_f32(quantizer, entry, job.found.low[entry]);
         if (!isfinite(scale) || scale <= 0)
-            status = tsr_quantizer_blame(quantizer, fail_for_scale(quantizer, scale, err), err);
+            status = tsr_quantizer_blame(quantizer, tsr_quantizer_fail_for_scale(quantizer, scale, err), err);
     }
     free(job.found.low);
     return status;

@@ -5,11 +5,13 @@
 #include <stdatomic.h>
 
 #include "tensor/selection.h"
+#include "tsrdb_quant.h"
 
 typedef struct {
     /* Verifies what the selection touches, and sets its data, scales and zero points. NULL if the root has them. */
     tsr_status (*load)(const tsr_view *root, tsr_selection *selection, tsr_error *err);
     void (*destroy)(tsr_view *view);
+    tsr_siblings (*siblings)(const tsr_view *root); /* NULL if it stands alone. They last as long as the root. */
 } tsr_view_class;
 
 /* The first member of each kind of view. */

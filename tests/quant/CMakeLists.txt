@@ -1,4 +1,5 @@
 tsrdb_tests()
+tsrdb_fuzzers()
 target_link_options(test_quant_collection PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc)
 set_tests_properties(quant_quantize quant_collection PROPERTIES LABELS threads)
 

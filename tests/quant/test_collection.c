@@ -370,6 +370,73 @@ static void any_allocation_may_fail(void **state) {
     tsr_view_release(source);
 }
 
+static void a_stored_weight_converts_with_the_scales_beside_it(void **state) {
+    fixture *f = *state;
+    put(f, "weight", describe(TSR_DTYPE_I8, 2, (uint64_t[]){2, 2}, (int8_t[]){1, 2, 3, 4}));
+    put(f, "weight_scale", describe(TSR_DTYPE_F32, 1, (uint64_t[]){2}, (float[]){0.5F, -10}));
+    commit(f);
+    tsr_view *weight = get(f, NULL, "weight"), *scale = get(f, NULL, "weight_scale"), *row = NULL, *codes = NULL;
+    float values[2];
+    assert_ok(tsr_view_slice(weight, &(tsr_range){.start = 1}, 1, &row, &err));
+    assert_ok(
+        tsr_view_convert(row, &(tsr_range){TSR_OPEN, TSR_OPEN, -1}, 1, TSR_DTYPE_F32, values, sizeof values, &err));
+    assert_memory_equal(values, ((float[]){-40, -30}), sizeof values);
+
+    tsr_holding holds = TSR_HOLDS_VALUES;
+    assert_ok(tsr_view_holds(scale, NULL, &holds, &codes, &err));
+    assert_int_equal(holds, TSR_HOLDS_SCALES);
+    assert_string_equal(tsr_view_name(codes), "weight");
+    tsr_view_release(codes);
+    tsr_view_release(row);
+    tsr_view_release(scale);
+    tsr_view_release(weight);
+}
+
+static void any_allocation_may_fail_in_joining_scales(void **state) {
+    fixture *f = *state;
+    static const uint8_t pairs[32] = {0x72, [16] = 0x0B}; /* Two rows: 1, 6, 0... and -1.5, 0... */
+    put(f, "w_blocks", describe(TSR_DTYPE_U8, 4, (uint64_t[]){1, 2, 1, 16}, pairs));
+    put(f, "w_scales", describe(TSR_DTYPE_U8, 3, (uint64_t[]){1, 2, 1}, (uint8_t[]){128, 126}));
+    commit(f);
+    tsr_view *codes = get(f, NULL, "w_blocks");
+    float values[64];
+    assert_refused(tsr_view_convert(codes, NULL, 0, TSR_DTYPE_F32, values, sizeof values, &err), TSR_ERR_QUANT,
+                   "'w', of shape [1, 32, 2]");
+    tsr_status status = TSR_ERR_MEMORY;
+    long attempt = 0;
+    while (status == TSR_ERR_MEMORY) {
+        tsr_view *weight = NULL;
+        failing = allocations + ++attempt;
+        status = tsr_view_with_scales(codes, NULL, &weight, &err);
+        if (status == TSR_OK)
+            status = tsr_view_convert(weight, NULL, 0, TSR_DTYPE_F32, values, sizeof values, &err);
+        failing = 0;
+        tsr_view_release(weight);
+    }
+    assert_ok(status);
+    assert_true(attempt > 4);
+    assert_memory_equal(values, ((float[64]){2, -0.75F, 12}), sizeof values);
+    tsr_view_release(codes);
+}
+
+static void a_strided_view_quantizes_to_blocks(void **state) {
+    (void)state;
+    float values[64] = {-16, 99, 14, 99, 1, 99}; /* Every other one counts, so the scale is 2. */
+    tsr_tensor tensor = describe(TSR_DTYPE_F32, 1, (uint64_t[]){32}, values);
+    tensor.strides = (int64_t[]){2 * sizeof(float)};
+    tsr_view *view = wrap(tensor), *odd = wrap(small_matrix()), *blocks = NULL;
+    tsr_recipe recipe = TSR_SIZED(tsr_recipe, .blocks = TSR_DTYPE_Q4_0);
+    assert_refused(tsr_view_quantize(odd, &recipe, &blocks, &err), TSR_ERR_SHAPE, "not whole q4_0 blocks");
+    assert_ok(tsr_view_quantize(view, &recipe, &blocks, &err));
+    assert_int_equal(tsr_view_tensor(blocks)->size, 18);
+    assert_memory_equal(tsr_view_tensor(blocks)->data, "\x00\x40\x80\x8F\x89\x88", 6);
+    tsr_view_release(blocks);
+    recipe.blocks = TSR_DTYPE_Q4_K;
+    assert_refused(tsr_view_quantize(view, &recipe, &blocks, &err), TSR_ERR_ARGUMENT, "only to q8_0 or q4_0");
+    tsr_view_release(odd);
+    tsr_view_release(view);
+}
+
 #define in_store(test) cmocka_unit_test_setup_teardown(test, open_store, remove_store)
 
 int main(void) {
@@ -382,6 +449,9 @@ int main(void) {
         in_store(an_accelerator_is_offered_each_tensor),
         in_store(a_failure_commits_nothing),
         in_store(any_allocation_may_fail),
+        in_store(a_stored_weight_converts_with_the_scales_beside_it),
+        in_store(any_allocation_may_fail_in_joining_scales),
+        cmocka_unit_test(a_strided_view_quantizes_to_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

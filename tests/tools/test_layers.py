@@ -17,7 +17,7 @@ LAYERS = [
     "python/native",
 ]
 BEYOND_THE_CORE = LAYERS.index("formats/syntax")
-INLINE_TENSOR_HEADERS = {"tensor/float_dtypes", "tensor/shape_text", "tensor/value_width"}
+INLINE_TENSOR_HEADERS = {"tensor/float_dtypes", "tensor/llama_cpp", "tensor/shape_text", "tensor/value_width"}
 EXCEPTIONS = {("formats/syntax", "formats/format"), ("formats/pytorch", "formats/numpy/npy")}
 
 LINUX_CALLS = re.compile(

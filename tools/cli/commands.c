@@ -31,7 +31,8 @@ const cli_option tsr_cli_options[OPT_COUNT] = {
     [OPT_QUIET] = {"quiet", 'q', CLI_FLAG, NULL, "Print no remarks, reports or progress bar."},
     [OPT_RAW] = {"raw", 0, CLI_FLAG, NULL, "Show a quantized tensor as it is stored."},
     [OPT_REPLACE] = {"replace", 0, CLI_FLAG, NULL, "Make these tensors the whole collection."},
-    [OPT_SCHEME] = {"scheme", 0, CLI_STRING, "SCHEME", "int8-symmetric, int8-affine, int4-symmetric or int4-affine."},
+    [OPT_SCHEME] = {"scheme", 0, CLI_STRING, "SCHEME",
+                    "int8-symmetric, int8-affine, int4-symmetric, int4-affine, q8_0 or q4_0."},
     [OPT_SET] = {"set", 0, CLI_STRINGS, "KEY=VALUE", "Set a key. May be repeated."},
     [OPT_SHAPE] = {"shape", 0, CLI_STRING, "SHAPE", "Outermost first, as in 2,3; '' for a scalar."},
     [OPT_SHARD_SIZE] = {"shard-size", 0, CLI_BYTES, "SIZE",
@@ -180,8 +181,9 @@ const cli_command tsr_cli_commands[] = {
         .summary = "Shrink a collection to 8 or 4 bits",
         .synonyms = "compress shrink",
         .description = "Replaces the collection --to with every tensor of the source, quantizing the f64, f32, f16 and "
-                       "bf16 ones that match GLOB: per tensor, unless --axis or --group is given. Reports each one's "
-                       "largest error, and the size saved.",
+                       "bf16 ones that match GLOB: per tensor, unless --axis or --group is given. q8_0 and q4_0 are "
+                       "GGUF's blocks, and leave alone what llama.cpp needs unquantized. Reports each tensor's largest "
+                       "error, and the size saved.",
         .options = {NEED(SCHEME), NEED(TO), USE(AXIS), USE(GROUP), USE_AS(COLLECTION, "The source (default: main)."),
                     USE(JSON)},
         .examples = {"tsrdb quantize model.tsr --scheme int8-symmetric --axis 0 --to int8",

@@ -128,6 +128,24 @@ tsr_status tsr_cli_find(cli_input *in, const char *name, tsr_view **out) {
     return status;
 }
 
+static tsr_status find_in_source(void *source, const char *name, tsr_view **out, tsr_error *err) {
+    return tsr_source_get(source, name, out, err);
+}
+
+static bool meta_of_source(void *source, const char *wanted, tsr_value *value) {
+    const char *key = NULL;
+    for (size_t i = 0; tsr_source_meta_at(source, NULL, i, &key, value); i++)
+        if (strcmp(key, wanted) == 0)
+            return true;
+    return false;
+}
+
+tsr_status tsr_cli_with_scales(cli_input *in, tsr_view *view, tsr_view **out, tsr_error *err) {
+    tsr_siblings in_source =
+        TSR_SIZED(tsr_siblings, .find = find_in_source, .meta = meta_of_source, .context = in->source);
+    return tsr_view_with_scales(view, in->source ? &in_source : NULL, out, err);
+}
+
 tsr_status tsr_cli_get_meta(cli_input *in, const tsr_view *view, cli_meta *out) {
     *out = (cli_meta){.source = in->source, .tensor = view ? tsr_view_name(view) : NULL};
     if (!in->snap)

@@ -4,6 +4,7 @@
 
 #include "cli.h"
 #include "tsrdb_formats.h"
+#include "tsrdb_quant.h"
 
 /* ---- Opening and walking (input.c) ---- */
 
@@ -34,6 +35,9 @@ tsr_status tsr_cli_next(cli_input *in, tsr_view **out);
 
 /** A view that can be sliced, copied and compared. */
 tsr_status tsr_cli_find(cli_input *in, const char *name, tsr_view **out);
+
+/** tsr_view_with_scales, among the input's tensors. */
+tsr_status tsr_cli_with_scales(cli_input *in, tsr_view *view, tsr_view **out, tsr_error *err);
 
 tsr_status tsr_cli_open_source(cli_call *call, char *const *paths, size_t count, tsr_source **out);
 tsr_remarks tsr_cli_remarks(void);

@@ -13,10 +13,13 @@ static tsr_status read_recipe(cli_call *call, tsr_recipe *recipe) {
         const char *name;
         tsr_scheme scheme;
         uint32_t bits;
-    } schemes[] = {{"int8-symmetric", TSR_SCHEME_SYMMETRIC, 8},
-                   {"int8-affine", TSR_SCHEME_AFFINE, 8},
-                   {"int4-symmetric", TSR_SCHEME_SYMMETRIC, 4},
-                   {"int4-affine", TSR_SCHEME_AFFINE, 4}};
+        tsr_dtype blocks;
+    } schemes[] = {{"int8-symmetric", TSR_SCHEME_SYMMETRIC, 8, 0},
+                   {"int8-affine", TSR_SCHEME_AFFINE, 8, 0},
+                   {"int4-symmetric", TSR_SCHEME_SYMMETRIC, 4, 0},
+                   {"int4-affine", TSR_SCHEME_AFFINE, 4, 0},
+                   {"q8_0", .blocks = TSR_DTYPE_Q8_0},
+                   {"q4_0", .blocks = TSR_DTYPE_Q4_0}};
     size_t index = 0;
     TSR_TRY(CLI_CHOOSE(call, OPT_SCHEME, schemes, &index));
     int64_t axis = call->options[OPT_AXIS].number, group = call->options[OPT_GROUP].number;
@@ -24,8 +27,12 @@ static tsr_status read_recipe(cli_call *call, tsr_recipe *recipe) {
         return CLI_MISUSE(call, "no tensor has an axis %" PRId64 ": the highest rank is %d", axis, TSR_MAX_RANK);
     if (cli_given(call, OPT_GROUP) && group == 0)
         return CLI_MISUSE(call, "--group takes a number from 1 up, not 0");
-    *recipe = TSR_SIZED(tsr_recipe, .scheme = schemes[index].scheme, .bits = schemes[index].bits,
-                        .has_axis = cli_given(call, OPT_AXIS), .axis = (int32_t)axis, .group = (uint64_t)group);
+    if (schemes[index].blocks && (cli_given(call, OPT_AXIS) || cli_given(call, OPT_GROUP)))
+        return CLI_MISUSE(call, "%s has a scale for each 32 values of a row, so it takes no --axis or --group",
+                          schemes[index].name);
+    *recipe = TSR_SIZED(tsr_recipe, .blocks = schemes[index].blocks, .scheme = schemes[index].scheme,
+                        .bits = schemes[index].bits, .has_axis = cli_given(call, OPT_AXIS), .axis = (int32_t)axis,
+                        .group = (uint64_t)group);
     return TSR_OK;
 }
 

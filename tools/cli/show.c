@@ -31,8 +31,16 @@ static tsr_status parse_slice(cli_call *call, selection *part) {
 /* Runs `use` on the part of a tensor that NAME and --slice pick. */
 static tsr_status with_selection(cli_input *in, tsr_status (*use)(cli_input *in, const selection *part)) {
     selection part = {0};
-    TSR_TRY(tsr_cli_find(in, in->call->operands[1], &part.view));
-    tsr_status status = parse_slice(in->call, &part);
+    tsr_view *found = NULL;
+    TSR_TRY(tsr_cli_find(in, in->call->operands[1], &found));
+    tsr_status status = TSR_OK;
+    if (cli_given(in->call, OPT_AS))
+        status = tsr_cli_with_scales(in, found, &part.view, in->call->err);
+    else
+        part.view = tsr_view_retain(found);
+    tsr_view_release(found);
+    if (status == TSR_OK)
+        status = parse_slice(in->call, &part);
     if (status == TSR_OK)
         status = use(in, &part);
     tsr_view_release(part.view);
@@ -181,19 +189,43 @@ static tsr_status measure(const cli_call *call, const selection *part) {
     return status == TSR_ERR_UNSUPPORTED ? TSR_OK : status;
 }
 
+/* The view whose numbers to show: a weight with its scales applied, where that keeps its shape. Says so if not. */
+static tsr_status find_numbers(cli_input *in, tsr_view *view, tsr_view **out) {
+    tsr_error why;
+    tsr_status status = cli_given(in->call, OPT_RAW) ? TSR_OK : tsr_cli_with_scales(in, view, out, &why);
+    if (status != TSR_OK && status != TSR_ERR_UNSUPPORTED)
+        return tsr_pass(in->call->err, &why);
+    if (*out && tsr_view_tensor(*out)->dtype == tsr_view_tensor(view)->dtype)
+        return TSR_OK;
+    if (*out || status != TSR_OK)
+        tsr_cli_remark("showing the stored codes; %s", *out ? "'tsrdb cat --as f32' gives the weight" : why.message);
+    tsr_view_release(*out);
+    *out = tsr_view_retain(view);
+    return TSR_OK;
+}
+
+static tsr_status show_numbers(cli_input *in, const selection *part) {
+    selection numbers = *part;
+    numbers.view = NULL;
+    TSR_TRY(find_numbers(in, part->view, &numbers.view));
+    tsr_status status = in->call->json ? TSR_OK : print_values(in->call, &numbers);
+    if (status == TSR_OK)
+        status = measure(in->call, &numbers);
+    tsr_view_release(numbers.view);
+    return status;
+}
+
 static tsr_status show_tensor(cli_input *in, const selection *part) {
     const cli_call *call = in->call;
     (call->json ? json_header : print_header)(call, part);
     TSR_TRY(show_ties(in, part->view));
     cli_meta meta;
     TSR_TRY(tsr_cli_get_meta(in, part->view, &meta));
-    if (call->json) {
+    if (call->json)
         tsr_cli_json_meta("metadata", &meta);
-    } else {
+    else
         TSR_TRY(tsr_cli_print_meta(&meta, "metadata  ", call->err));
-        TSR_TRY(print_values(call, part));
-    }
-    return measure(call, part);
+    return show_numbers(in, part);
 }
 
 static tsr_status show_input(cli_input *in) {

@@ -5,6 +5,7 @@
 #include "formats/export/job.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
+#include "formats/syntax/sort.h"
 #include "formats/table.h"
 #include "tsrdb_quant.h"
 
@@ -15,9 +16,13 @@ static tsr_status judge(const tsr_exporter *self, const char **advice, tsr_error
     *advice = "";
     if (status != TSR_ERR_DTYPE && status != TSR_ERR_QUANT)
         return status;
-    if (tsr_is_quantized(header) && tsr_dtype_converts(header->dtype))
+    tsr_holding holds = TSR_HOLDS_VALUES;
+    TSR_TRY(tsr_view_holds(self->view, NULL, &holds, NULL, err));
+    if (holds == TSR_HOLDS_SCALES)
+        *advice = "--dequantize applies it to its weight, and ";
+    else if (holds == TSR_HOLDS_CODES || (tsr_is_quantized(header) && tsr_dtype_converts(header->dtype)))
         *advice = "--dequantize writes it as floats, and ";
-    else if (tsr_is_castable(header))
+    else if (holds == TSR_HOLDS_VALUES && tsr_is_castable(header))
         *advice = "--cast f32 converts it, and ";
     if (status == TSR_ERR_QUANT)
         return TSR_FAIL(err, status, "the format has no place for its quantization parameters");
@@ -26,6 +31,7 @@ static tsr_status judge(const tsr_exporter *self, const char **advice, tsr_error
 
 typedef struct {
     size_t matched, tied, placed, annotated;
+    tsr_name_list scales_left_behind;
 } census;
 
 static tsr_status consider(tsr_exporter *self, census *counts, tsr_error *err) {
@@ -40,8 +46,12 @@ static tsr_status consider(tsr_exporter *self, census *counts, tsr_error *err) {
         tsr_export_remark(&self->job, "left out '%s', which %s cannot hold: %s", name, format, err->message);
         return TSR_OK;
     }
-    TSR_TRY(tsr_reserve((void *)&self->names, &self->capacity, self->job.count + 1, sizeof *self->names, err));
-    if (!(self->names[self->job.count++] = tsr_arena_copy(&self->arena, name, strlen(name))))
+    TSR_TRY(tsr_reserve(&self->names, &self->capacity, self->job.count + 1, sizeof *self->names, err));
+    const char *stored = tsr_view_name(self->view);
+    tsr_export_name *names = &self->names[self->job.count++];
+    names->written = tsr_arena_copy(&self->arena, name, strlen(name));
+    names->stored = strcmp(name, stored) == 0 ? names->written : tsr_arena_copy(&self->arena, stored, strlen(stored));
+    if (!names->written || !names->stored)
         return tsr_out_of_memory(err);
     self->job.payload_bytes += self->header.size;
     counts->tied += self->item.tie != 0;
@@ -50,20 +60,64 @@ static tsr_status consider(tsr_exporter *self, census *counts, tsr_error *err) {
     return TSR_OK;
 }
 
+/* Whether the glob matches a tensor's name, or the one that dequantizing gives it. */
+static bool is_picked(const tsr_exporter *self, tsr_view *view) {
+    const char *glob = self->options.glob;
+    if (!glob || fnmatch(glob, tsr_view_name(view), 0) == 0)
+        return true;
+    tsr_view *weight = NULL;
+    const bool picked = self->options.dequantize && tsr_view_with_scales(view, NULL, &weight, NULL) == TSR_OK &&
+                        fnmatch(glob, tsr_view_name(weight), 0) == 0;
+    tsr_view_release(weight);
+    return picked;
+}
+
+/* Whether a tensor holds the scales of a weight that is picked. */
+static tsr_status scales_a_pick(const tsr_exporter *self, const tsr_view *view, bool *out, tsr_error *err) {
+    tsr_holding holds = TSR_HOLDS_VALUES;
+    tsr_view *codes = NULL;
+    TSR_TRY(tsr_view_holds(view, NULL, &holds, &codes, err));
+    *out = codes && is_picked(self, codes);
+    tsr_view_release(codes);
+    return TSR_OK;
+}
+
+static tsr_status visit(tsr_exporter *self, tsr_view *view, census *counts, tsr_error *err) {
+    const bool picked = is_picked(self, view), dequantize = self->options.dequantize;
+    bool is_scale = false;
+    if (picked == dequantize)
+        TSR_TRY(scales_a_pick(self, view, &is_scale, err));
+    if (is_scale && !picked)
+        tsr_name_list_add(&counts->scales_left_behind, tsr_view_name(view), strlen(tsr_view_name(view)));
+    if (is_scale || !picked) /* Beside its dequantized weight, a scale would be applied twice. */
+        return TSR_OK;
+
+    counts->matched++;
+    tsr_status status = tsr_exporter_adopt(self, tsr_view_retain(view), err);
+    if (status == TSR_ERR_UNSUPPORTED && !self->values) {
+        if (!self->options.skip_unsupported)
+            return TSR_FAIL(err, status, "%s; without --dequantize it is written as it is", err->message);
+        tsr_export_remark(&self->job, "left out a weight and its scales: %s", err->message);
+        return TSR_OK;
+    }
+    TSR_TRY(status);
+    TSR_TRY(tsr_exporter_complete_item(self, err));
+    return consider(self, counts, err);
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(((const tsr_export_name *)left)->written, ((const tsr_export_name *)right)->written);
+}
+
 static tsr_status survey(tsr_exporter *self, tsr_iter *iter, census *counts, tsr_error *err) {
     for (;;) {
         tsr_view *view = NULL;
         TSR_TRY(tsr_iter_next(iter, &view, err));
         if (!view)
             return TSR_OK;
-        if (self->options.glob && fnmatch(self->options.glob, tsr_view_name(view), 0) != 0) {
-            tsr_view_release(view);
-            continue;
-        }
-        counts->matched++;
-        TSR_TRY(tsr_exporter_adopt(self, view, err));
-        TSR_TRY(tsr_exporter_complete_item(self, err));
-        TSR_TRY(consider(self, counts, err));
+        tsr_status status = visit(self, view, counts, err);
+        tsr_view_release(view);
+        TSR_TRY(status);
     }
 }
 
@@ -84,6 +138,18 @@ static void remark_on_losses(tsr_exporter *self, const census *counts) {
                               losses[i].count, losses[i].unit, tsr_plural(losses[i].count));
 }
 
+/* A plain export gives the tensors that were asked for. One with a cast promises numbers, which bare codes are not. */
+static tsr_status report_lost_scales(tsr_exporter *self, tsr_name_list *scales, tsr_error *err) {
+    if (scales->count == 0)
+        return TSR_OK;
+    tsr_fail(err, TSR_ERR_QUANT, "'%s' picks the codes of weights without their scales (%s); --dequantize applies them",
+             self->options.glob, tsr_name_list_finish(scales));
+    if (self->options.cast)
+        return TSR_ERR_QUANT;
+    tsr_export_remark(&self->job, "%s", err->message);
+    return TSR_OK;
+}
+
 static tsr_status plan(tsr_exporter *self, tsr_error *err) {
     TSR_TRY(tsr_snapshot_meta(self->snap, &self->job.meta, err));
     tsr_iter *iter = NULL;
@@ -95,6 +161,8 @@ static tsr_status plan(tsr_exporter *self, tsr_error *err) {
     if (self->options.glob && counts.matched == 0)
         return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor of collection '%s' matches '%s'",
                         tsr_snapshot_info(self->snap)->name, self->options.glob);
+    TSR_TRY(report_lost_scales(self, &counts.scales_left_behind, err));
+    tsr_sort(self->names, self->job.count, sizeof *self->names, compare_names);
     remark_on_losses(self, &counts);
     return TSR_OK;
 }
@@ -145,7 +213,8 @@ tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_opt
         *err = scratch;
     tsr_staged_set_close(&self.outputs);
     tsr_view_release(self.view);
-    free((void *)self.names);
+    tsr_view_release(self.values);
+    free(self.names);
     tsr_arena_free(&self.arena);
     return status;
 }

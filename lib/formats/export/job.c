@@ -1,7 +1,7 @@
 #include "formats/export/job.h"
 
+#include "formats/cast.h"
 #include "formats/syntax/message.h"
-#include "tsrdb_quant.h"
 
 #define STEP (8 * TSR_MIB) /* Between reports. */
 
@@ -31,7 +31,7 @@ bool tsr_is_castable(const tsr_tensor *tensor) {
 static bool wants_conversion(const tsr_exporter *self, const char *name, const tsr_tensor *tensor) {
     if (tsr_is_quantized(tensor))
         return self->options.dequantize && tsr_dtype_converts(tensor->dtype);
-    if (!self->options.cast || !tsr_is_castable(tensor) || tensor->dtype == self->options.cast_to)
+    if (!self->options.cast || !tsr_is_castable(tensor) || self->holds != TSR_HOLDS_VALUES)
         return false;
     tsr_error unheard;
     return tsr_dtype_describe(tensor->dtype)->kind == TSR_KIND_FLOAT ||
@@ -40,13 +40,25 @@ static bool wants_conversion(const tsr_exporter *self, const char *name, const t
 
 tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err) {
     tsr_view_release(self->view);
+    tsr_view_release(self->values);
     self->view = view;
-    self->header = *tsr_view_tensor(view);
-    self->header.data = NULL;
-    self->item = (tsr_item){.name = tsr_view_name(view), .tensor = &self->header, .tie = tsr_view_tie_group(view)};
+    self->values = NULL;
+    if (self->options.cast || self->options.dequantize)
+        TSR_TRY(tsr_view_holds(view, NULL, &self->holds, NULL, err));
+    if (self->options.dequantize && self->holds == TSR_HOLDS_CODES)
+        TSR_TRY(tsr_view_with_scales(view, NULL, &self->values, err));
+    else
+        self->values = tsr_view_retain(view);
+
     tsr_tensor *header = &self->header;
-    if ((self->converts = wants_conversion(self, self->item.name, header))) {
-        header->dtype = self->options.cast ? self->options.cast_to : TSR_DTYPE_F32;
+    *header = *tsr_view_tensor(self->values);
+    header->data = NULL;
+    const char *name = tsr_view_name(self->values);
+    self->item = (tsr_item){.name = name, .tensor = header, .tie = tsr_view_tie_group(self->values)};
+    const tsr_dtype to =
+        self->options.cast ? tsr_cast_for(self->format, name, header, self->options.cast_to) : TSR_DTYPE_F32;
+    if ((self->converts = wants_conversion(self, name, header) && (header->quant || header->dtype != to))) {
+        header->dtype = to;
         header->quant = NULL;
         TSR_TRY(tsr_payload_size(header->dtype, header->rank, header->shape, &header->size, err));
     }
@@ -59,7 +71,7 @@ tsr_status tsr_exporter_complete_item(tsr_exporter *self, tsr_error *err) {
     if (!self->header.quant || self->header.quant->scales)
         return TSR_OK;
     tsr_view *view = NULL;
-    TSR_TRY(tsr_snapshot_get(self->snap, self->item.name, &view, err));
+    TSR_TRY(tsr_snapshot_get(self->snap, tsr_view_name(self->view), &view, err));
     return tsr_exporter_adopt(self, view, err);
 }
 
@@ -67,18 +79,18 @@ tsr_status tsr_export_item(tsr_export_job *job, size_t index, const tsr_item **o
     tsr_exporter *self = (tsr_exporter *)job;
     tsr_view *view = NULL;
     *out = &self->item;
-    TSR_TRY(tsr_snapshot_find(self->snap, self->names[index], &view, err));
+    TSR_TRY(tsr_snapshot_find(self->snap, self->names[index].stored, &view, err));
     TSR_TRY(tsr_exporter_adopt(self, view, err));
     return tsr_exporter_complete_item(self, err);
 }
 
 static int compare_name(const void *name, const void *element) {
-    return strcmp(name, *(const char *const *)element);
+    return strcmp(name, ((const tsr_export_name *)element)->written);
 }
 
 bool tsr_export_has(const tsr_export_job *job, const char *name) {
-    const char **names = ((const tsr_exporter *)job)->names;
-    return names && bsearch(name, (const void *)names, job->count, sizeof *names, compare_name);
+    const tsr_export_name *names = ((const tsr_exporter *)job)->names;
+    return names && bsearch(name, names, job->count, sizeof *names, compare_name);
 }
 
 static tsr_status pass_on(void *context, const void *data, size_t size, tsr_error *err) {
@@ -99,7 +111,7 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
     if (self->header.size == 0)
         return TSR_OK;
     if (self->converts)
-        return tsr_view_convert_stream(self->view, NULL, 0, self->header.dtype, (tsr_sink){pass_on, self}, err);
+        return tsr_view_convert_stream(self->values, NULL, 0, self->header.dtype, (tsr_sink){pass_on, self}, err);
     return tsr_view_stream(self->view, NULL, 0, (tsr_sink){pass_on, self}, err);
 }
 

@@ -4,6 +4,7 @@
 
 #include "formats/export/staged_file.h"
 #include "formats/format.h"
+#include "tsrdb_quant.h"
 
 /* A tensor to write, as it is after any cast or dequantization. */
 typedef struct {
@@ -42,16 +43,22 @@ void tsr_export_remark(tsr_export_job *job, const char *format, ...) __attribute
 /* ---- For planning and running a job; writers need none of this ---- */
 
 typedef struct {
+    const char *written, *stored; /* They differ where packed codes are dequantized. */
+} tsr_export_name;
+
+typedef struct {
     tsr_export_job job; /* First, so that a job can be cast to its exporter. */
     tsr_snapshot *snap;
     const tsr_format *format;
     tsr_export_options options;
     tsr_staged_set outputs;
     tsr_arena arena;
-    const char **names;
+    tsr_export_name *names;
     size_t capacity;
 
-    tsr_view *view; /* The latest item. */
+    tsr_view *view;    /* The latest item... */
+    tsr_view *values;  /* ...and the same, or its weight if it holds codes to dequantize. */
+    tsr_holding holds; /* Known only under a cast or dequantization. */
     tsr_item item;
     tsr_tensor header;
     bool converts;
@@ -63,7 +70,7 @@ typedef struct {
 /* Calls the progress callback. */
 tsr_status tsr_exporter_report(tsr_exporter *self, tsr_error *err);
 
-/* Makes `view` the latest item, and takes ownership of it. */
+/* Makes `view` the latest item, and takes ownership of it. Fails as tsr_view_with_scales does. */
 tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err);
 
 /* Fetches the quantization arrays that a header lacks. */

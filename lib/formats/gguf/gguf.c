@@ -387,4 +387,5 @@ const tsr_format tsr_format_gguf = {
     .accepts = tsr_gguf_accepts,
     .write = tsr_gguf_write,
     .keeps = TSR_KEEPS_META,
+    .for_llama_cpp = true,
 };

@@ -2,6 +2,7 @@
 
 #include "formats/export/job.h"
 #include "formats/gguf/types.h"
+#include "tensor/llama_cpp.h"
 
 #define VERSION 3
 #define MAX_RANK 4
@@ -153,13 +154,18 @@ tsr_status tsr_gguf_write(tsr_export_job *job, tsr_error *err) {
     TSR_TRY(write_u64(output, job->count, err));
     TSR_TRY(write_keys(job, output, err));
     TSR_TRY(write_table(job, output, alignment, err));
+    bool too_narrow = false;
     for (size_t i = 0; i < job->count; i++) {
         const tsr_item *item = NULL;
         TSR_TRY(tsr_export_item(job, i, &item, err));
+        too_narrow |= (item->tensor->dtype == TSR_DTYPE_F16 || item->tensor->dtype == TSR_DTYPE_BF16) &&
+                      tsr_llama_cpp_needs_f32(item->name, item->tensor);
         TSR_TRY(tsr_export_payload(job, tsr_staged_sink(output), err));
         TSR_TRY(tsr_staged_align(output, alignment, err));
     }
     if (!tsr_meta_get(&job->meta, "general.architecture", &(tsr_value){0}))
         tsr_export_remark(job, "the metadata has no general.architecture, so llama.cpp will not run this file");
+    else if (too_narrow)
+        tsr_export_remark(job, "llama.cpp needs norms and biases in f32, and some are not; any --cast widens them");
     return TSR_OK;
 }

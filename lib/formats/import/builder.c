@@ -148,7 +148,7 @@ static tsr_status settle_layout(tsr_entry *entry, uint64_t *size, tsr_error *err
     return TSR_OK;
 }
 
-static tsr_status check_limits(const tsr_source *source, uint64_t size, tsr_error *err) {
+tsr_status tsr_source_check_limits(const tsr_source *source, uint64_t size, tsr_error *err) {
     if (source->info.tensors == TSR_LIMIT_TENSORS)
         return TSR_FAIL(err, TSR_ERR_LIMIT, "there are more than %d tensors, which is the limit", TSR_LIMIT_TENSORS);
     uint64_t most = TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes;
@@ -201,20 +201,16 @@ tsr_status tsr_header_check(const tsr_tensor *header, const char *name, tsr_erro
     return status;
 }
 
-tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error *err) {
-    bool wanted = false;
-    TSR_TRY(admit(source, given->name, given->name_size, &wanted, err));
-    if (!wanted)
-        return TSR_OK;
+static tsr_status add_record(tsr_source *source, const tsr_entry *given, bool wanted, tsr_error *err) {
     const char *reason = objection(&source->name, given);
     if (reason)
-        return refuse_or_skip(source, reason, err);
+        return wanted ? refuse_or_skip(source, reason, err) : TSR_OK;
 
     tsr_entry entry = *given;
     uint64_t size = 0;
     tsr_status status = settle_layout(&entry, &size, err);
     if (status == TSR_OK)
-        status = check_limits(source, size, err);
+        status = tsr_source_check_limits(source, wanted ? size : 0, err);
     TSR_TRY(tsr_in_context(status, err, "tensor '%s'", source->name.data));
 
     size_t shape_size = entry.rank * sizeof(uint64_t);
@@ -232,6 +228,7 @@ tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error 
         .dtype = (uint16_t)entry.dtype,
         .rank = (uint8_t)entry.rank,
         .listed = source->listed,
+        .unasked = !wanted,
     };
     if (!record.data || entry.quant || entry.shard || entry.tie || entry.check)
         TSR_TRY(keep_entry(source, &entry, &record, err));
@@ -241,9 +238,18 @@ tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error 
     }
     TSR_TRY(tsr_reserve(&source->records, &source->record_capacity, record.serial, sizeof record, err));
     source->records[source->info.tensors++] = record;
-    source->info.logical_bytes += size;
-    source->latest = source->serials = record.serial;
+    source->info.logical_bytes += wanted ? size : 0;
+    source->serials = record.serial;
+    source->latest = wanted ? record.serial : 0;
     return TSR_OK;
+}
+
+/* What the glob leaves out is noted too, if it is sound: it may hold the scales of a weight that the glob takes. */
+tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error *err) {
+    bool wanted = false;
+    TSR_TRY(admit(source, given->name, given->name_size, &wanted, err));
+    tsr_status status = add_record(source, given, wanted, err);
+    return wanted || status == TSR_ERR_MEMORY ? status : TSR_OK;
 }
 
 tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const char *key, size_t key_size,

@@ -28,6 +28,9 @@ void *tsr_source_alloc(tsr_source *source, size_t size);
  * this fails. */
 tsr_status tsr_source_defer(tsr_source *source, void (*release)(void *context), void *context, tsr_error *err);
 
+/* Fails if one more tensor, of `size` bytes, would pass a limit. */
+tsr_status tsr_source_check_limits(const tsr_source *source, uint64_t size, tsr_error *err);
+
 /* Fails as tsr_source_add would for a header whose quantization or shard contradicts it. */
 tsr_status tsr_header_check(const tsr_tensor *header, const char *name, tsr_error *err);
 

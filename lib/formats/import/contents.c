@@ -1,6 +1,7 @@
 #include "formats/import/contents.h"
 
 #include "formats/import/builder.h"
+#include "formats/import/scales.h"
 #include "formats/syntax/message.h"
 
 static int compare_records(const void *left, const void *right) {
@@ -33,7 +34,6 @@ static tsr_status choose(const tsr_source *source, const tsr_record *earlier, co
 }
 
 static tsr_status settle_records(tsr_source *source, tsr_error *err) {
-    tsr_sort(source->records, source->info.tensors, sizeof *source->records, compare_records);
     size_t kept = 0, dropped = 0;
     for (size_t i = 0; i < source->info.tensors; i++) {
         tsr_record record = source->records[i];
@@ -83,6 +83,8 @@ static void settle_meta(tsr_source *source) {
 }
 
 tsr_status tsr_source_finish(tsr_source *source, tsr_error *err) {
+    tsr_sort(source->records, source->info.tensors, sizeof *source->records, compare_records);
+    TSR_TRY(tsr_source_drop_unasked(source, err));
     if (source->info.tensors == 0 && source->filtered_out > 0)
         return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "none of the %zu names in %s%s matches '%s'", source->filtered_out,
                         source->inputs[0].file->path, source->info.file_count > 1 ? " and the rest" : "",
@@ -103,16 +105,6 @@ tsr_status tsr_source_finish(tsr_source *source, tsr_error *err) {
 
 const tsr_source_info *tsr_source_describe(const tsr_source *source) {
     return source ? &source->info : NULL;
-}
-
-static int compare_name_to_record(const void *name, const void *record) {
-    return strcmp(name, ((const tsr_record *)record)->name);
-}
-
-const tsr_record *tsr_source_find(const tsr_source *source, const char *name) {
-    if (source->info.tensors == 0)
-        return NULL;
-    return bsearch(name, source->records, source->info.tensors, sizeof *source->records, compare_name_to_record);
 }
 
 /* The index of the first entry whose owner is at least `owner`. */

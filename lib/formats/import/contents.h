@@ -6,7 +6,6 @@
 
 /* Sorts what the readers found, and keeps one of each name or key that came twice. */
 tsr_status tsr_source_finish(tsr_source *source, tsr_error *err);
-const tsr_record *tsr_source_find(const tsr_source *source, const char *name);
 
 /* The metadata of a record, or of the collection for NULL. */
 const tsr_meta_entry *tsr_source_meta(const tsr_source *source, const tsr_record *record, size_t *count);

@@ -3,6 +3,7 @@
 #include "formats/cast.h"
 #include "formats/import/contents.h"
 #include "formats/import/guard.h"
+#include "formats/import/scales.h"
 #include "formats/import/values.h"
 #include "os/mapping.h"
 
@@ -90,8 +91,8 @@ static tsr_status put_piece(void *context, const void *data, size_t size, tsr_er
 
 static tsr_status put(importer *job, const tsr_record *record, tsr_error *err) {
     tsr_tensor header = tsr_record_header(record);
-    if (job->options.cast && !header.quant && tsr_is_wide_float(header.dtype))
-        header.dtype = job->options.cast_to;
+    if (job->options.cast)
+        TSR_TRY(tsr_record_cast(job->source, record, job->options.cast_to, &header.dtype, err));
     job->record = record;
     job->streamed = 0;
     TSR_TRY(tsr_payload_size(header.dtype, header.rank, header.shape, &job->stream_size, err));

@@ -20,7 +20,8 @@ typedef struct {
     uint32_t input;
     uint16_t dtype;
     uint8_t rank;
-    bool listed; /* A shard index says that this file is the one to take it from. */
+    bool listed : 1;  /* A shard index says that this file is the one to take it from. */
+    bool unasked : 1; /* The glob does not match it. Once all is read it goes, unless a match needs it as a scale. */
 } tsr_record;
 
 /* A file that a reader was run on. */
@@ -85,6 +86,17 @@ struct tsr_source {
 
 static inline const uint64_t *tsr_record_shape(const tsr_record *record) {
     return (const uint64_t *)(const void *)record->name - record->rank;
+}
+
+static inline int tsr_compare_name_to_record(const void *name, const void *record) {
+    return strcmp(name, ((const tsr_record *)record)->name);
+}
+
+/* The record of that name, or NULL. The records must be in order. */
+static inline const tsr_record *tsr_source_find(const tsr_source *source, const char *name) {
+    if (source->info.tensors == 0)
+        return NULL;
+    return bsearch(name, source->records, source->info.tensors, sizeof *source->records, tsr_compare_name_to_record);
 }
 
 /* The header of a record, without data. */

@@ -162,14 +162,18 @@ static PyObject *store_quantize(PyObject *self, PyObject *args) {
                   .report = note_quantized, .context = &watch);
     const char *from = NULL, *to = NULL;
     int affine = 0, has_axis = 0;
+    const char *blocks = NULL;
     unsigned long long group = 0;
-    if (!PyArg_ParseTuple(args, "sszpIpiKOO!", &from, &to, &options.pattern, &affine, &recipe.bits, &has_axis,
+    if (!PyArg_ParseTuple(args, "sszzpIpiKOO!", &from, &to, &options.pattern, &blocks, &affine, &recipe.bits, &has_axis,
                           &recipe.axis, &group, &watch.progress, &PyList_Type, &watch.notes))
         return NULL;
-    recipe.scheme = affine ? TSR_SCHEME_AFFINE : TSR_SCHEME_SYMMETRIC;
+    if (!blocks)
+        recipe.scheme = affine ? TSR_SCHEME_AFFINE : TSR_SCHEME_SYMMETRIC;
     recipe.has_axis = has_axis;
     recipe.group = group;
     tsr_error err;
+    if (blocks && !tsr_binding_ok(tsr_dtype_parse(blocks, &recipe.blocks, &err), &err))
+        return NULL;
     tsr_status status = TSR_OK;
     TSR_BINDING_UNLOCKED(status = tsr_store_quantize(store_of(self), from, to, &options, &err));
     return tsr_binding_ok(status, &err) ? Py_NewRef(Py_None) : NULL;

@@ -174,7 +174,26 @@ static PyObject *view_copy(PyObject *self, PyObject *args) {
     return tsr_binding_ok(status, &err) ? tsr_binding_view_new(copy, true) : NULL;
 }
 
+static PyObject *view_with_scales(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    tsr_view *weight = NULL;
+    tsr_error err;
+    if (!tsr_binding_ok(tsr_view_with_scales(view_of(self), NULL, &weight, &err), &err))
+        return NULL;
+    if (weight != view_of(self))
+        return tsr_binding_view_new(weight, false);
+    tsr_view_release(weight);
+    return Py_NewRef(self);
+}
+
 /* ---- The header ---- */
+
+static PyObject *get_holds_scales(PyObject *self, void *Py_UNUSED(closure)) {
+    tsr_holding holds = TSR_HOLDS_VALUES;
+    tsr_error err;
+    if (!tsr_binding_ok(tsr_view_holds(view_of(self), NULL, &holds, NULL, &err), &err))
+        return NULL;
+    return PyBool_FromLong(holds == TSR_HOLDS_SCALES);
+}
 
 static PyObject *view_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
     tsr_meta meta;
@@ -251,6 +270,7 @@ static PyMethodDef methods[] = {
     {"quant", view_quant, METH_NOARGS, NULL},
     {"slice", view_slice, METH_O, NULL},
     {"slice_shape", view_slice_shape, METH_O, NULL},
+    {"with_scales", view_with_scales, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -261,6 +281,7 @@ static PyGetSetDef properties[] = {
     {.name = "nbytes", .get = get_nbytes},
     {.name = "tie_group", .get = get_tie_group},
     {.name = "quantized", .get = get_quantized},
+    {.name = "holds_scales", .get = get_holds_scales},
     {.name = "writable", .get = get_writable},
     {.name = "shard", .get = get_shard},
     {.name = NULL},

@@ -38,6 +38,7 @@ class View:
     nbytes: int
     tie_group: int
     quantized: bool  # It has parameters, or is of a ggml block type.
+    holds_scales: bool  # Those of another tensor.
     writable: bool
     shard: tuple[_Shape, _Shape] | None  # The global shape, and the offset.
     def array(self) -> NDArray[Any]: ...
@@ -49,6 +50,7 @@ class View:
         """The block, scales and zero points of a whole tensor. A header has scales only if they are per tensor."""
 
     def slice(self, ranges: _Ranges, /) -> View: ...
+    def with_scales(self) -> View: ...  # The weight whose codes it holds, or else itself.
     def slice_shape(self, ranges: _Ranges, /) -> _Shape: ...
 
 @final
@@ -114,6 +116,7 @@ class Store:
         source: str,
         to: str,
         glob: str | None,
+        blocks: str | None,
         affine: bool,
         bits: int,
         has_axis: bool,

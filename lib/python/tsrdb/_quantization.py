@@ -1,4 +1,4 @@
-"""A stored tensor's scales and zero points, as NumPy arrays."""
+"""Stored tensors' scales and zero points."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -21,6 +21,12 @@ class Quantization:
     """Shaped like the grid of blocks, so per-tensor and per-axis scales broadcast against the tensor."""
     zero_points: NDArray[Any] | None
     """Shaped like the scales, or None if symmetric."""
+
+
+def with_scales_joined(headers: dict[str, _core.View]) -> dict[str, _core.View]:
+    """Puts one quantized weight in the place of its codes and the tensors that hold their scales."""
+    weights = (header.with_scales() for header in headers.values() if not header.holds_scales)
+    return {weight.name: weight for weight in weights}
 
 
 def quantization_of(whole: _core.View) -> Quantization | None:

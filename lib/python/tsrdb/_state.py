@@ -14,6 +14,7 @@ from tsrdb._device import Device
 from tsrdb._errors import UnsupportedError
 from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Callback, Progress, reporting, with_total
+from tsrdb._quantization import with_scales_joined
 from tsrdb._snapshot import StrPath
 from tsrdb._structure import Decoder, Encoder
 
@@ -101,7 +102,12 @@ def join_shards(headers: list[_core.View], framework: Framework) -> Any:
     return whole
 
 
-def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = False) -> Any:
+def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = False, keep_codes: bool = False) -> Any:
+    """With `keep_codes`, dequantizing spares the weights whose scales are tensors of their own."""
+
+    def headers() -> dict[str, _core.View]:
+        return with_scales_joined(snapshot.headers()) if framework.dequantize and not keep_codes else snapshot.headers()
+
     entries = _metadata.reserved(snapshot)
     if not partial:
         _metadata.refuse_if_incomplete(snapshot, entries)
@@ -109,7 +115,7 @@ def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = F
         use_torch = framework.name == "torch"
         arrays = Framework("numpy", writable=True, dequantize=framework.dequantize) if use_torch else framework
         decoder = Decoder(
-            snapshot.headers(),
+            headers(),
             framework.borrow,
             arrays.borrow,
             lambda shards: join_shards(shards, framework),
@@ -118,7 +124,7 @@ def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = F
         return decoder.state(_metadata.decode(entries[_metadata.STRUCTURE]))
     if not framework.writable and not framework.dequantize:
         return snapshot.arrays()
-    return {name: framework.borrow(header) for name, header in snapshot.headers().items()}
+    return {name: framework.borrow(header) for name, header in headers().items()}
 
 
 def open_verified(path: StrPath, collection: str, verify: bool = True, progress: Progress = False) -> _core.Snapshot:
@@ -144,8 +150,8 @@ def load(
     """Gives back what was saved, with its nesting, key types and plain values. Tensors are borrowed, not copied.
 
     NumPy arrays are read-only. Torch tensors may be written to, which changes neither the store nor any tensor that was
-    not saved as tied. `dequantize` turns quantized tensors into float32. Damage raises CorruptionError, and so does a
-    collection that lost tensors in a repair, unless `partial`.
+    not saved as tied. `dequantize` turns quantized tensors into float32, and uses up any tensors that hold their
+    scales. Damage raises CorruptionError, and so does a collection that lost tensors in a repair, unless `partial`.
     """
     borrower = Framework(framework, device, dequantize=dequantize)
     return rebuild(open_verified(path, collection, verify, progress), borrower, partial=partial)

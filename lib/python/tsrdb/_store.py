@@ -15,7 +15,10 @@ Findings = list[tuple[int, str | None, str]]
 # The numbers are those of tsr_finding_kind.
 _DROPPED, _SKIPPED = 3, 5
 
-_SCHEMES = {f"int{bits}-{kind}": (kind == "affine", bits) for bits in (8, 4) for kind in ("symmetric", "affine")}
+_SCHEMES: dict[str, tuple[str | None, bool, int]] = {
+    **{f"int{bits}-{kind}": (None, kind == "affine", bits) for bits in (8, 4) for kind in ("symmetric", "affine")},
+    **{blocks: (blocks, False, 0) for blocks in ("q8_0", "q4_0")},
+}
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,9 @@ def quantize(
     collection: str = "main",
     *,
     to: str,
-    scheme: Literal["int8-symmetric", "int8-affine", "int4-symmetric", "int4-affine"] = "int8-symmetric",
+    scheme: Literal[
+        "int8-symmetric", "int8-affine", "int4-symmetric", "int4-affine", "q8_0", "q4_0"
+    ] = "int8-symmetric",
     glob: str | None = None,
     axis: int | None = None,
     group: int | None = None,
@@ -95,8 +100,8 @@ def quantize(
 ) -> dict[str, float]:
     """Replaces the collection `to` with a copy in which the float tensors that match `glob` are quantized.
 
-    There is one scale per tensor, or per index of `axis`, or per `group` neighbours. Returns the largest error in each
-    quantized tensor.
+    There is one scale per tensor, or per index of `axis`, or per `group` neighbours. "q8_0" and "q4_0" are GGUF's
+    blocks, and leave alone what llama.cpp needs unquantized. Returns the largest error in each quantized tensor.
     """
     if scheme not in _SCHEMES:
         raise ValueError(f"scheme must be one of {', '.join(_SCHEMES)}, found {scheme!r}")

@@ -111,8 +111,17 @@ class View:
         return tensor
 
     def dequantize(self, dtype: Literal["f64", "f32", "f16", "bf16"] = "f32") -> Any:
-        """A new tensor of floats, in the snapshot's framework. Works for any real dtype and any slice."""
-        return self._framework.adopt(self._base.copy(self._ranges, dtype))
+        """A new tensor of floats, in the snapshot's framework. Works for any real dtype and any slice.
+
+        Scales in other tensors, such as `weight_scale`, are applied. Packed fp4 codes give their weight, in its own
+        shape, and so can be sliced only along the leading axes that the two share.
+        """
+        base, ranges = self._base, self._ranges
+        if base is self._whole and (weight := base.with_scales()).dtype != base.dtype:
+            shared = len(weight.shape) - 1 if len(weight.shape) == len(base.shape) else min(1, len(weight.shape) - 1)
+            if all(part == _range(slice(None)) for part in ranges[shared:]):
+                base, ranges = weight, ranges[:shared]
+        return self._framework.adopt(base.copy(ranges, dtype))
 
     def tobytes(self) -> bytes:
         """A copy of the stored values, packed row-major."""

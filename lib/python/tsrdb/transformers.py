@@ -96,7 +96,9 @@ def load_pretrained(
     if _GENERATION_CONFIG in metadata and "generation_config" not in options:
         options["generation_config"] = transformers.GenerationConfig.from_dict(_parsed(metadata[_GENERATION_CONFIG]))
 
-    weights = rebuild(snapshot, Framework("torch", dequantize=True))
+    # With such a configuration, transformers expects the codes and scales that it saved.
+    quantizes_itself = any(getattr(part, "quantization_config", None) for part in (config, config.get_text_config()))
+    weights = rebuild(snapshot, Framework("torch", dequantize=True), keep_codes=quantizes_itself)
     if options.get("dtype") is None and options.get("torch_dtype") is None:  # The second is the older name.
         # Use the stored dtype. The configuration's would force a copy of weights that were cast on import.
         dtypes = [tensor.dtype for tensor in sorted(weights.values(), key=lambda tensor: -tensor.numel())]

@@ -74,7 +74,21 @@ static void destroy(tsr_view *view) {
     free(view);
 }
 
-static const tsr_view_class stored_class = {.load = load, .destroy = destroy};
+static tsr_status find_sibling(void *snap, const char *name, tsr_view **out, tsr_error *err) {
+    return tsr_snapshot_find(snap, name, out, err);
+}
+
+static bool find_meta(void *snap, const char *key, tsr_value *value) {
+    tsr_meta meta;
+    return tsr_snapshot_meta(snap, &meta, NULL) == TSR_OK && tsr_meta_get(&meta, key, value);
+}
+
+static tsr_siblings siblings(const tsr_view *root) {
+    return TSR_SIZED(tsr_siblings, .find = find_sibling, .meta = find_meta,
+                     .context = ((const tsr_stored_view *)root)->snap);
+}
+
+static const tsr_view_class stored_class = {.load = load, .destroy = destroy, .siblings = siblings};
 
 const tsr_stored_view *tsr_stored(const tsr_view *view) {
     const tsr_view *root = tsr_view_root(view);

@@ -4,7 +4,8 @@
 
 #include "os/mapping.h"
 #include "quant/accelerator.h"
-#include "quant/quantizer.h"
+#include "quant/ggml_encode.h"
+#include "tensor/llama_cpp.h"
 
 #define PIECE_VALUES ((uint64_t)4 << 20)
 
@@ -55,9 +56,16 @@ static bool matches(const job *work, const tsr_view *view) {
     return !work->options.pattern || fnmatch(work->options.pattern, tsr_view_name(view), 0) == 0;
 }
 
-static bool is_chosen(const job *work, const tsr_view *view) {
+static tsr_status choose(const job *work, const tsr_view *view, bool *chosen, tsr_error *err) {
     const tsr_tensor *tensor = tsr_view_tensor(view);
-    return tsr_is_wide_float(tensor->dtype) && tensor->size > 0 && !tensor->quant && matches(work, view);
+    tsr_holding holds = TSR_HOLDS_VALUES;
+    *chosen = tsr_is_wide_float(tensor->dtype) && tensor->size > 0 && !tensor->quant && matches(work, view) &&
+              tsr_recipe_fills_blocks(&work->recipe, tensor) &&
+              (!work->recipe.blocks || tsr_llama_cpp_quantizes(tsr_view_name(view), tensor));
+    if (*chosen)
+        TSR_TRY(tsr_view_holds(view, NULL, &holds, NULL, err));
+    *chosen &= holds == TSR_HOLDS_VALUES;
+    return TSR_OK;
 }
 
 /* A scale for each value of a bias would make it larger, and no model has one rank throughout. */
@@ -111,6 +119,22 @@ static tsr_status put_codes(const job *work, tsr_quantizer *quantizer, uint8_t *
     return tsr_txn_put_end(work->txn, NULL, err);
 }
 
+/* `buffer` has room for a piece. */
+static tsr_status put_blocks(const job *work, const tsr_quantizer *quantizer, uint8_t *buffer, double *max_error,
+                             tsr_error *err) {
+    const tsr_dtype_info *type = tsr_dtype_describe(quantizer->result.dtype);
+    const uint64_t count = quantizer->walk.count;
+    TSR_TRY(tsr_txn_put_begin(work->txn, work->to, quantizer->name, &quantizer->result, err));
+    for (uint64_t begin = 0, end = 0; begin < count; begin = end) {
+        end = tsr_min(begin + PIECE_VALUES / 2, count); /* A block takes less than two bytes for each value. */
+        TSR_TRY(
+            tsr_quantizer_encode_blocks(quantizer, begin, end, buffer, work->options.report ? max_error : NULL, err));
+        TSR_TRY(tsr_txn_put_write(work->txn, buffer, (end - begin) / type->unit_values * type->unit_bytes, err));
+        TSR_TRY(report_progress(work, end * quantizer->walk.type->unit_bytes, err));
+    }
+    return tsr_txn_put_end(work->txn, NULL, err);
+}
+
 /* Takes a stored tensor's pages out of this process, lest the whole model become resident in it. Unlike
  * tsr_view_evict, this leaves them in the page cache for the model's other readers. */
 static void let_go_of(const tsr_tensor *stored) {
@@ -123,7 +147,7 @@ static tsr_status put_quantized(const job *work, tsr_view *header, tsr_quantize_
     tsr_view *view = NULL;
     TSR_TRY(tsr_view_slice(header, NULL, 0, &view, err));
     const tsr_recipe recipe = recipe_for(work, tsr_view_tensor(view)->rank);
-    const bool offer = tsr_current_accelerator().quantize != NULL;
+    const bool offer = !recipe.blocks && tsr_current_accelerator().quantize != NULL;
     uint8_t *buffer = NULL;
     tsr_quantizer quantizer;
     tsr_status status = tsr_quantizer_open(&quantizer, tsr_view_tensor(view), report->name, &recipe, err);
@@ -131,7 +155,12 @@ static tsr_status put_quantized(const job *work, tsr_view *header, tsr_quantize_
         report->dtype_after = quantizer.result.dtype;
         report->bytes_after = bytes_with_parameters(&quantizer.result);
         buffer = malloc(offer ? quantizer.result.size : tsr_min(quantizer.result.size, PIECE_VALUES));
-        status = buffer ? put_codes(work, &quantizer, buffer, offer, &report->max_error, err) : tsr_out_of_memory(err);
+        if (!buffer)
+            status = tsr_out_of_memory(err);
+        else if (recipe.blocks)
+            status = put_blocks(work, &quantizer, buffer, &report->max_error, err);
+        else
+            status = put_codes(work, &quantizer, buffer, offer, &report->max_error, err);
     }
     free(buffer);
     tsr_quantizer_close(&quantizer);
@@ -157,11 +186,11 @@ static tsr_status transfer(job *work, tsr_view *view, tsr_error *err) {
     const char *name = tsr_view_name(view);
     const uint64_t size = bytes_with_parameters(tensor), group = tsr_view_tie_group(view);
     tsr_quantize_report report = {.name = name,
-                                  .quantized = is_chosen(work, view),
                                   .dtype_before = tensor->dtype,
                                   .dtype_after = tensor->dtype,
                                   .bytes_before = size,
                                   .bytes_after = size};
+    TSR_TRY(choose(work, view, &report.quantized, err));
     tie **first = group ? tfind(&(tie){.group = group, .report = report}, &work->ties, compare_ties) : NULL;
     if (first) {
         report = (*first)->report;
@@ -185,9 +214,10 @@ static tsr_status transfer(job *work, tsr_view *view, tsr_error *err) {
 }
 
 static tsr_status survey(job *work, tsr_view *view, tsr_error *err) {
-    (void)err;
+    bool chosen = false;
+    TSR_TRY(choose(work, view, &chosen, err));
     work->matches += matches(work, view);
-    if (is_chosen(work, view)) {
+    if (chosen) {
         work->chosen++;
         work->axis_fits |= tsr_recipe_fits(&work->recipe, tsr_view_tensor(view)->rank);
     }
@@ -206,6 +236,17 @@ static tsr_status for_each_tensor(job *work, tsr_status (*visit)(job *, tsr_view
     return status;
 }
 
+/* GGUF says in two keys how a model is quantized. The numbers are llama.cpp's. */
+static tsr_status update_gguf_keys(const job *work, const tsr_meta *meta, tsr_error *err) {
+    const uint32_t file_type = work->recipe.blocks == TSR_DTYPE_Q8_0 ? 7 : 2, version = 2;
+    tsr_value value = {.type = TSR_VALUE_U32, .data = &file_type, .size = sizeof file_type};
+    if (!work->recipe.blocks || work->chosen == 0 || !tsr_meta_get(meta, "general.architecture", &(tsr_value){0}))
+        return TSR_OK;
+    TSR_TRY(tsr_txn_set_meta(work->txn, work->to, NULL, "general.file_type", &value, err));
+    value.data = &version;
+    return tsr_txn_set_meta(work->txn, work->to, NULL, "general.quantization_version", &value, err);
+}
+
 static tsr_status quantize_and_commit(job *work, tsr_store *store, tsr_error *err) {
     const tsr_collection_info *from = tsr_snapshot_info(work->source);
     TSR_TRY(for_each_tensor(work, survey, err));
@@ -221,6 +262,7 @@ static tsr_status quantize_and_commit(job *work, tsr_store *store, tsr_error *er
     TSR_TRY(tsr_txn_expect(work->txn, from->name, from->generation, err));
     TSR_TRY(tsr_txn_clear(work->txn, work->to, err));
     TSR_TRY(copy_meta(work, &meta, NULL, err));
+    TSR_TRY(update_gguf_keys(work, &meta, err));
     TSR_TRY(for_each_tensor(work, transfer, err));
     return tsr_txn_commit(work->txn, NULL, err);
 }

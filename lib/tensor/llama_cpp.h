@@ -1,0 +1,44 @@
+/* What llama.cpp can do with a tensor, going by its name. Inline, so that code built on the public API may use it. */
+#ifndef TSR_TENSOR_LLAMA_CPP_H
+#define TSR_TENSOR_LLAMA_CPP_H
+
+#include <fnmatch.h>
+
+#include "base/base.h"
+
+static inline bool tsr_matches_any(const char *name, const char *const *patterns) {
+    while (*patterns && fnmatch(*patterns, name, 0) != 0)
+        patterns++;
+    return *patterns != NULL;
+}
+
+/* Whether it must be f32: ggml takes other types only in matrix products and row lookups. */
+static inline bool tsr_llama_cpp_needs_f32(const char *name, const tsr_tensor *tensor) {
+    // clang-format off
+    static const char *const own_names[] = {"blk.*", "*.blk.*", "[av].*", "mm.*", "*.bias", "*.scale", NULL};
+    static const char *const matrices[] = {"*.weight", "*.lora_[ab]", NULL};
+    static const char *const exceptions[] = {
+        "*_norm.weight", "posnet.*.norm[12].weight", "*ffn_gate_inp.weight", "*ffn_gate_inp_shexp.weight",
+        "*position_embd.weight", "token_types.weight", "*patch_embd.weight", "*ssm_conv1d*", "*shortconv.conv.weight",
+        "*time_mix_first.weight", "*time_mix_w[12].weight", "*time_mix_decay_w[12].weight", "*time_mix_lerp_*",
+        "*altup_*_coef.weight", "*indexer.proj.weight", NULL};
+    // clang-format on
+    bool is_vector = true;
+    for (uint32_t axis = 0; axis + 1 < tensor->rank; axis++)
+        is_vector &= tensor->shape[axis] == 1;
+    return is_vector || tsr_matches_any(name, exceptions) ||
+           (tsr_matches_any(name, own_names) && !tsr_matches_any(name, matrices));
+}
+
+/* Whether llama.cpp's own quantizer would put it in blocks. */
+static inline bool tsr_llama_cpp_quantizes(const char *name, const tsr_tensor *tensor) {
+    // clang-format off
+    static const char *const exceptions[] = {
+        "*altup*", "*laurel*", "*per_layer_model_proj*", "*time_mix_[wav][012].weight", "*time_mix_g[12].weight",
+        "*attn_rel_b.weight", "*.position_embd*", "*sam.pos_embd*", "*sam.neck.*", "*sam.net_*", "*.rel_pos*",
+        "*.patch_embd*", "*.patch_merger*", NULL};
+    // clang-format on
+    return !tsr_llama_cpp_needs_f32(name, tensor) && !tsr_matches_any(name, exceptions);
+}
+
+#endif
