@@ -11,6 +11,8 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TSRDB_BUILD") or REPOSITORY / "build").resolve()
 
+collect_ignore = ["llama"]  # It needs llama.cpp, so it runs only when named, as by tools/dev llama.
+
 
 class Command:
     """Runs the tsrdb command. Arguments may be paths or numbers."""
