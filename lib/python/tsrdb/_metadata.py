@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsrdb import _core
+from tsrdb import _core, _seen_types
 from tsrdb._errors import CorruptionError, FormatError
 
 RESERVED = "tsrdb."
@@ -16,6 +17,7 @@ LOST = "tsrdb.lost"
 # The numbers are those of tsr_value_type.
 _NUMBERS = dict(enumerate(map(np.dtype, ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]), start=1))
 _NUMBER_TYPES = {dtype: number for number, dtype in _NUMBERS.items()}
+_PYTHON_TYPES = {"b": (bool,), "i": (int,), "u": (int,), "f": (float, int)}  # What each kind of dtype may take.
 _STRING, _BYTES, _JSON = 12, 13, 14
 
 Entry = tuple[str, int, bool, int, bytes]
@@ -32,7 +34,26 @@ def json_value(value: object) -> Value:
     return Value(_JSON, False, 0, json.dumps(value, separators=(",", ":"), allow_nan=False).encode())
 
 
+def _encode_as(kind: int, value: object) -> Value | None:
+    """A list or a number in the given type, or None unless it would come back as it is."""
+    items: list[Any] = value if isinstance(value, list) else [value]
+    if kind == _STRING and all(type(item) is str for item in items):
+        with suppress(UnicodeEncodeError):
+            texts = [item.encode(errors="surrogateescape") for item in items]
+            ends = np.cumsum([len(text) for text in texts], dtype=np.uint64)
+            return Value(kind, True, len(texts), ends.tobytes() + b"".join(texts))
+    if kind in _NUMBERS and all(type(item) in _PYTHON_TYPES[_NUMBERS[kind].kind] for item in items):
+        with suppress(OverflowError), np.errstate(over="ignore"):
+            numbers = np.array(items, _NUMBERS[kind])
+            if all(new == old or old != old for new, old in zip(numbers.tolist(), items, strict=True)):
+                return Value(kind, isinstance(value, list), len(items), numbers.tobytes())
+    return None
+
+
 def encode(key: str, value: object) -> Value:
+    kind = _seen_types.recall(key, value)
+    if kind and (as_read := _encode_as(kind, value)):
+        return as_read
     if isinstance(value, str):
         return Value(_STRING, False, 0, value.encode(errors="surrogateescape"))
     if isinstance(value, bytes):
@@ -87,7 +108,13 @@ def decode(entry: Entry) -> Any:
 
 
 def public(entries: Iterable[Entry]) -> dict[str, Any]:
-    return {entry[0]: decode(entry) for entry in entries if not entry[0].startswith(RESERVED)}
+    values = {}
+    for entry in entries:
+        key, kind = entry[:2]
+        if not key.startswith(RESERVED):
+            values[key] = decode(entry)
+            _seen_types.note(key, values[key], kind)
+    return values
 
 
 def reserved(snapshot: _core.Snapshot) -> dict[str, Entry]:
