@@ -141,9 +141,43 @@ def test_every_missing_shard_is_named(refused, folder):
     assert "2 of 3 shards are missing: one, three" in refused(index(folder / "i.json", a="one", b="two", c="three"))
 
 
-def test_a_listed_tensor_that_no_shard_holds_is_refused(refused, folder):
+def test_a_listed_tensor_that_no_shard_holds_is_refused_unless_left_out(imported, refused, folder):
     weights(folder / "1", a="x")
-    assert "lists tensor 'b'" in refused(index(folder / "i.json", a="1", b="1"))
+    path = index(folder / "model.safetensors.index.json", a="1", b="1")
+    assert "lists tensor 'b' in 1, but no shard holds that; --skip-unsupported" in refused(path)
+    assert "lists tensor 'b'" in refused(path, "--glob", "[ab]")
+    assert "shards is missing: 2" in refused(index(folder / "i.json", a="1", b="2"), "--skip-unsupported")
+    for arguments in ([path, "--skip-unsupported"], [folder, "--skip-unsupported"], [path, "--glob", "a"]):
+        tensors, remarks = imported(*arguments)
+        assert tensors == {"a": "x"}
+        assert "lists 1 tensor that no shard holds: b" in remarks
+
+
+@pytest.mark.parametrize(
+    "present",
+    [
+        ["model.fp16.safetensors"],
+        ["model.fp16-00001-of-00002.safetensors", "model.fp16-00002-of-00002.safetensors"],
+        ["consolidated.safetensors"],
+        ["pytorch_model.bin"],
+    ],
+)
+def test_an_index_without_any_of_its_shards_yields_to_a_model_that_is_there(cli, imported, refused, folder, present):
+    index(folder / "model.safetensors.index.json", a="first", b="second")
+    index(folder / "model.safetensors.index.bf16.json", a="absent")
+    weights(folder / "adapter_model.safetensors", lora="no model")
+    assert "2 of 2 shards are missing" in refused(folder)
+
+    for name in present:
+        weights(folder / name, **{name: "there"})
+    if len(present) > 1:
+        index(folder / "model.safetensors.index.fp16.json", **{name: name for name in present})
+    tensors, remarks = imported(folder)
+    assert tensors == dict.fromkeys(present, "there")
+    assert "model.safetensors.index.json: none of the shards that it names is there" in remarks
+
+    weights(folder / "first", a="a download that was cut short")
+    assert "1 of 2 shards is missing" in cli("import", folder.with_name("s"), folder, status=1).stderr
 
 
 def test_an_index_never_reaches_outside_its_directory(refused, folder, tmp_path):

@@ -28,7 +28,8 @@ typedef struct {
     const tsr_format *format; /* NULL unless it looks like weights. */
     unsigned rank;            /* Lower is better. */
     form form;
-    const char *set; /* For a shard: its name without its number. */
+    bool is_whole_model; /* By its name, as an adapter or a projector is not. */
+    const char *set;     /* For a shard: its name without its number. */
     unsigned long number, of;
 } file_entry;
 
@@ -125,7 +126,8 @@ static unsigned preference(const tsr_format *format) {
     unsigned place = 0;
     while (place < TSR_COUNT_OF(order) && strcmp(order[place], format->info.name) != 0)
         place++;
-    return place;
+    /* These two usually lie beside a copy in HDF5 under other names, which must not count as their equal. */
+    return place + MATCHES(format->info.name, "keras", "flax") + MATCHES(format->info.name, "flax");
 }
 
 static unsigned rank_of(const tsr_format *format, role kind, form shape) {
@@ -153,14 +155,16 @@ static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
         file->form = FORM_SHARD;
         file->set = plain;
     }
-    bool is_main = MATCHES(plain, "model.*", "pytorch_model.*", "diffusion_pytorch_model.*", "tf_model.*");
+    bool is_main =
+        MATCHES(plain, "model.*", "pytorch_model.*", "diffusion_pytorch_model.*", "tf_model.*", "flax_model.*");
     is_variant |= strchr(plain, '.') != strrchr(plain, '.');
     role kind = !is_main ? ROLE_OTHER : is_variant ? ROLE_VARIANT : ROLE_MAIN;
 
-    /* Anything may be called .bin or .pb, so unless the name is a known one, the content decides. */
-    bool is_vague =
-        MATCHES(plain, "*.bin", "*.pb") && file->form == FORM_WHOLE && !is_main && !MATCHES(plain, "adapter_model.bin");
+    /* Anything may be called .bin, .pb or .msgpack, so unless the name is a known one, the content decides. */
+    bool is_vague = MATCHES(plain, "*.bin", "*.pb", "*.msgpack") && file->form == FORM_WHOLE && !is_main &&
+                    !MATCHES(plain, "adapter_model.bin");
     file->format = is_vague || is_training_state(plain) ? NULL : tsr_format_by_suffix(plain);
+    file->is_whole_model = is_main || MATCHES(plain, "consolidated.safetensors");
     if (file->format)
         file->rank = rank_of(file->format, kind, file->form);
     return TSR_OK;
@@ -169,7 +173,7 @@ static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
 /* For a file whose name does not help. An unusual suffix may mean a backup or half a download, so it goes last. */
 static void sniff(file_entry *file) {
     enum { AFTER_ALL_OTHERS = 1000 };
-    unsigned handicap = MATCHES(file->name, "*.bin", "*.tar") ? 0 : AFTER_ALL_OTHERS;
+    unsigned handicap = MATCHES(file->name, "*.bin", "*.tar", "*.msgpack") ? 0 : AFTER_ALL_OTHERS;
     tsr_source *scratch = NULL;
     const tsr_file *mapped = NULL;
     if (is_training_state(file->name) || tsr_source_new(NULL, &scratch, NULL) != TSR_OK)
@@ -177,6 +181,11 @@ static void sniff(file_entry *file) {
     tsr_guard_raise(&scratch->guard);
     if (tsr_source_map(scratch, file->path, &mapped, NULL) == TSR_OK && (file->format = tsr_format_by_magic(mapped)))
         file->rank = rank_of(file->format, ROLE_OTHER, file->form) + handicap;
+    if (mapped && !file->format && MATCHES(file->name, "*.weights.json") && tsr_is_shard_index(mapped)) { /* Keras's. */
+        file->format = tsr_format_find("hdf5");
+        file->form = FORM_INDEX;
+        file->rank = rank_of(file->format, ROLE_OTHER, file->form);
+    }
     tsr_guard_lower(&scratch->guard);
     tsr_source_close(scratch);
 }
@@ -301,6 +310,30 @@ static bool index_includes(tsr_source *source, const file_entry *index, const fi
            memmem(text->data, text->size, quoted, strlen(quoted));
 }
 
+static bool is_bare_index(const file_entry *file) {
+    return file->form == FORM_INDEX && tsr_index_is_bare(file->path);
+}
+
+/* A download of one variant, or of one format, often brings the others' indexes without their shards. If the best file
+ * is such an index, and a whole model is there, then only whole models count. */
+static void pass_over_bare_indexes(tsr_source *source, folder *dir) {
+    if (!is_bare_index(&dir->files[0]))
+        return;
+    bool found = false;
+    for (size_t i = 0; i < dir->candidates; i++) {
+        file_entry *file = &dir->files[i];
+        file->is_whole_model &= !is_bare_index(file);
+        found |= file->is_whole_model;
+    }
+    if (!found)
+        return;
+    tsr_source_remark(source, "%s: none of the shards that it names is there", dir->files[0].path);
+    for (size_t i = 0; i < dir->candidates; i++)
+        if (!dir->files[i].is_whole_model)
+            dir->files[i].rank = UINT_MAX;
+    tsr_sort(dir->files, dir->candidates, sizeof *dir->files, compare_files);
+}
+
 static tsr_status read_best(tsr_source *source, const folder *dir, tsr_error *err) {
     const file_entry *best = &dir->files[0];
     size_t equals = 1;
@@ -324,6 +357,7 @@ static int compare_for_showing(const void *left, const void *right) {
 }
 
 static tsr_status read_files(tsr_source *source, folder *dir, tsr_error *err) {
+    pass_over_bare_indexes(source, dir);
     TSR_TRY(read_best(source, dir, err));
     tsr_sort(dir->files, dir->candidates, sizeof *dir->files, compare_for_showing);
     tsr_name_list taken = {0}, left = {0};

@@ -1,8 +1,11 @@
 #include "formats/import/read.h"
 
+#include <fnmatch.h>
+
 #include "formats/import/builder.h"
 #include "formats/import/detect.h"
 #include "formats/import/diagnose.h"
+#include "formats/import/source.h"
 #include "formats/import/source_files.h"
 #include "formats/import/source_state.h"
 #include "formats/syntax/json.h"
@@ -15,7 +18,8 @@ static tsr_status explain(tsr_status status, const tsr_file *file, const tsr_for
     const tsr_format *actual = tsr_format_by_magic(file);
     if (actual && actual != format && format->probe && format->probe(file) == TSR_MATCH_NO)
         return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is %s, not %s", file->path, actual->info.name, format->info.name);
-    if (!actual)
+    bool has_user_block = file->size > 0 && file->data[0] == 0 && format->probe && format->probe(file) != TSR_MATCH_NO;
+    if (!actual && !has_user_block)
         TSR_TRY(tsr_diagnose(file, err));
     return tsr_in_context(status, err, "%s: %s", file->path, format->info.name);
 }
@@ -26,6 +30,7 @@ static tsr_status run_reader(tsr_source *source, const tsr_file *file, const tsr
     TSR_TRY(tsr_reserve(&source->inputs, &source->input_capacity, index + 1, sizeof *source->inputs, err));
     source->inputs[source->info.file_count++] = (tsr_input){file, format, source->argument};
     source->latest = 0;
+    source->recognize = tsr_format_by_magic;
     if (file->size == 0) /* Some readers would accept an empty file as an empty model. */
         return tsr_diagnose(file, err);
     return explain(format->read(source, file, err), file, format, err);
@@ -86,13 +91,30 @@ static tsr_status find_shards(tsr_source *source, const tsr_shard_index *index, 
     return TSR_OK;
 }
 
-static tsr_status check_complete(const tsr_shard_index *index, tsr_error *err) {
-    for (size_t i = 0; i < index->count; i++)
-        if (!index->rows[i].seen)
+static bool is_wanted(const tsr_source *source, tsr_text name) {
+    tsr_joined_name full = {0};
+    tsr_name_append(&full, tsr_text_of(source->component));
+    tsr_name_append(&full, name);
+    return !source->options.glob || fnmatch(source->options.glob, full.data, 0) == 0;
+}
+
+static tsr_status check_complete(tsr_source *source, const tsr_shard_index *index, const tsr_file *file,
+                                 tsr_error *err) {
+    tsr_name_list absent = {0};
+    for (size_t i = 0; i < index->count; i++) {
+        const tsr_index_row *row = &index->rows[i];
+        if (row->seen)
+            continue;
+        if (!source->options.skip_unsupported && is_wanted(source, row->name))
             return TSR_FAIL(err, TSR_ERR_FORMAT,
-                            "it lists tensor '%.*s' in %.*s, but no shard holds that; to take what they do hold, name "
-                            "the shards instead",
-                            TSR_SHOW_TEXT(index->rows[i].name), TSR_SHOW_TEXT(index->rows[i].shard));
+                            "it lists tensor '%.*s' in %.*s, but no shard holds that; --skip-unsupported takes what "
+                            "they do hold",
+                            TSR_SHOW_TEXT(row->name), TSR_SHOW_TEXT(row->shard));
+        tsr_name_list_add(&absent, row->name.data, row->name.size);
+    }
+    if (absent.count > 0)
+        tsr_source_remark(source, "%s lists %zu tensor%s that no shard holds: %s", file->path, absent.count,
+                          tsr_plural(absent.count), tsr_name_list_finish(&absent));
     return TSR_OK;
 }
 
@@ -110,7 +132,7 @@ static tsr_status read_shards(tsr_source *source, tsr_shard_index *index, const 
         all_are_new &= !tsr_source_has_read(source, shard->path);
         TSR_TRY(tsr_source_read_file(source, shard, err));
     }
-    status = all_are_new ? check_complete(index, err) : TSR_OK;
+    status = all_are_new ? check_complete(source, index, file, err) : TSR_OK;
     if (status == TSR_OK)
         status = keep_metadata(source, index, err);
     return tsr_in_context(status, err, "%s: shard index", file->path);
@@ -124,6 +146,25 @@ tsr_status tsr_source_read_index(tsr_source *source, const tsr_file *file, tsr_e
     source->index = NULL;
     tsr_shard_index_free(&index);
     return status;
+}
+
+bool tsr_index_is_bare(const char *path) {
+    tsr_source *scratch = NULL;
+    const tsr_file *file = NULL, *shard = NULL;
+    tsr_shard_index index = {0};
+    tsr_error unheard;
+    if (tsr_source_new(NULL, &scratch, NULL) != TSR_OK)
+        return false;
+    tsr_guard_raise(&scratch->guard);
+    bool is_bare =
+        tsr_source_map(scratch, path, &file, NULL) == TSR_OK && tsr_shard_index_parse(&index, file, &unheard) == TSR_OK;
+    for (size_t i = 0; is_bare && i < index.shard_count; i++)
+        is_bare = tsr_source_open_sibling(scratch, file, index.shards[i].data, index.shards[i].size, &shard, NULL) ==
+                  TSR_ERR_NOT_FOUND;
+    tsr_guard_lower(&scratch->guard);
+    tsr_shard_index_free(&index);
+    tsr_source_close(scratch);
+    return is_bare;
 }
 
 tsr_status tsr_source_read_path(tsr_source *source, const char *path, tsr_error *err) {

@@ -15,10 +15,6 @@ bool tsr_is_shard_index(const tsr_file *file) {
            memmem(file->data, tsr_min(file->size, TSR_LIMIT_META), key, sizeof key - 1);
 }
 
-static int compare_shards(const void *a, const void *b) {
-    return tsr_compare_texts(&((const tsr_index_row *)a)->shard, &((const tsr_index_row *)b)->shard);
-}
-
 bool tsr_shard_index_mark(tsr_shard_index *index, const char *name, size_t name_size) {
     tsr_index_row *found =
         bsearch(&(tsr_text){name, name_size}, index->rows, index->count, sizeof *found, tsr_compare_texts);
@@ -27,13 +23,35 @@ bool tsr_shard_index_mark(tsr_shard_index *index, const char *name, size_t name_
     return found && tsr_compare_texts(&found->shard, &index->current) == 0;
 }
 
+static tsr_status parse_shard(tsr_shard_index *index, tsr_reader *reader, tsr_text *out) {
+    TSR_TRY(tsr_json_string(reader, "a file name in weight_map", &index->arena, out));
+    size_t count = index->shard_count;
+    if (count > 0 && tsr_compare_texts(&index->shards[count - 1], out) == 0)
+        return TSR_OK;
+    TSR_TRY(tsr_reserve(&index->shards, &index->shard_capacity, count + 1, sizeof *out, reader->err));
+    index->shards[index->shard_count++] = *out;
+    return TSR_OK;
+}
+
+/* Keras lists groups of tensors, and gives an array of files for one that spans several. `out` is the last. */
+static tsr_status parse_shards(tsr_shard_index *index, tsr_reader *reader, tsr_text *out) {
+    if (!tsr_json_accept(reader, '['))
+        return parse_shard(index, reader, out);
+    do
+        TSR_TRY(parse_shard(index, reader, out));
+    while (tsr_json_accept(reader, ','));
+    return tsr_json_accept(reader, ']') ? TSR_OK
+                                        : TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "an array in weight_map",
+                                                      tsr_reader_offset(reader), "is malformed: expected ',' or ']'");
+}
+
 static tsr_status parse_weight_map(tsr_shard_index *index, tsr_reader *reader) {
     for (size_t members = 0;;) {
         tsr_index_row item = {0};
         TSR_TRY(tsr_json_next_member(reader, "weight_map", &index->arena, &members, &item.name));
         if (!item.name.data)
             return TSR_OK;
-        TSR_TRY(tsr_json_string(reader, "a file name in weight_map", &index->arena, &item.shard));
+        TSR_TRY(parse_shards(index, reader, &item.shard));
         if (index->count == TSR_LIMIT_TENSORS)
             return TSR_FAIL(reader->err, TSR_ERR_LIMIT, "weight_map passes the limit of %d names", TSR_LIMIT_TENSORS);
         TSR_TRY(tsr_reserve(&index->rows, &index->capacity, index->count + 1, sizeof item, reader->err));
@@ -57,12 +75,12 @@ tsr_status tsr_shard_index_parse(tsr_shard_index *index, const tsr_file *file, t
     if (index->count == 0)
         return TSR_FAIL(err, TSR_ERR_FORMAT, "weight_map is missing or empty");
 
-    tsr_sort(index->rows, index->count, sizeof *index->rows, compare_shards);
-    for (size_t i = 0, capacity = 0; i < index->count; i++)
-        if (i == 0 || compare_shards(&index->rows[i - 1], &index->rows[i]) != 0) {
-            TSR_TRY(tsr_reserve(&index->shards, &capacity, index->shard_count + 1, sizeof *index->shards, err));
-            index->shards[index->shard_count++] = index->rows[i].shard;
-        }
+    tsr_sort(index->shards, index->shard_count, sizeof *index->shards, tsr_compare_texts);
+    size_t distinct = 1;
+    for (size_t i = 1; i < index->shard_count; i++)
+        if (tsr_compare_texts(&index->shards[distinct - 1], &index->shards[i]) != 0)
+            index->shards[distinct++] = index->shards[i];
+    index->shard_count = distinct;
     tsr_sort(index->rows, index->count, sizeof *index->rows, tsr_compare_texts);
     for (size_t i = 1; i < index->count; i++)
         if (tsr_compare_texts(&index->rows[i - 1], &index->rows[i]) == 0)

@@ -17,7 +17,7 @@ typedef struct {
     tsr_arena arena;
     tsr_index_row *rows; /* In order of names, once parsed. */
     tsr_text *shards;    /* Each once, in order. */
-    size_t count, capacity, shard_count;
+    size_t count, capacity, shard_count, shard_capacity;
     tsr_text current;    /* The shard being read. */
     tsr_reader metadata; /* At the object of that name, if `base` is set. */
 } tsr_shard_index;

@@ -75,6 +75,7 @@ struct tsr_source {
     /* The rest is for opening. */
     tsr_source_options options;
     const tsr_format *forced;
+    const tsr_format *(*recognize)(const tsr_file *file); /* By magic. Readers cannot call the table that lists them. */
     size_t argument;
     const char *component; /* A prefix for names, such as "unet." in a diffusers pipeline, or "". */
     tsr_shard_index *index;
