@@ -57,6 +57,8 @@ typedef struct {
     /* Whether `write` can hold a tensor, asked of each before any file is made. Returns TSR_ERR_DTYPE or TSR_ERR_QUANT,
      * which the framework puts into words, or TSR_ERR_UNSUPPORTED with a reason such as "its rank is over 4". */
     tsr_status (*accepts)(const char *name, const tsr_tensor *header, tsr_error *err);
+    /* Or NULL. The same, for a limit that depends on the collection's metadata. */
+    tsr_status (*accepts_in_model)(const tsr_meta *meta, const tsr_tensor *header, tsr_error *err);
     tsr_status (*write)(tsr_export_job *job, tsr_error *err);
     unsigned keeps;
     bool shards;        /* Whether `write` honours the option shard_size. */

@@ -167,3 +167,31 @@ def test_a_dtype_that_gguf_lacks_goes_out_only_cast(cli, store, tmp_path):
     cli("export", store, tmp_path / "out.gguf", "--cast", "f16")
     tensors = {t.name: (t.tensor_type, t.data.tolist()) for t in gguf.GGUFReader(tmp_path / "out.gguf").tensors}
     assert tensors == {"mask": (Type.F16, [0, 200]), "ids": (Type.I32, [7])}
+
+
+def write_model(path, architecture, tensors, blocks=None):
+    writer = gguf.GGUFWriter(path, architecture)
+    if blocks:
+        writer.add_block_count(blocks)
+    for name, tensor in tensors.items():
+        writer.add_tensor(name, tensor)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def test_a_diffusion_model_goes_out_again_with_its_long_names_and_five_axes(round_trip, tmp_path):
+    tensors = {"n" * size: np.full(2, size, "f4") for size in (63, 64, 127, 510)}
+    tensors["patch_embedding.weight"] = np.arange(24, dtype="f2").reshape(2, 3, 1, 2, 2)
+    path = write_model(tmp_path / "in.gguf", "wan", tensors)
+    assert round_trip(path) == contents(path)
+
+
+def test_what_llama_cpp_cannot_load_is_said(cli, store, tmp_path):
+    tensors = {"a" * 63: np.ones(2, "f4"), "b" * 64: np.ones(2, "f4"), "c": np.ones([1] * 5, "f4")}
+    cli("import", store, write_model(tmp_path / "in.gguf", "llama", tensors, blocks=1))
+    assert "'c' as gguf: it has 5 axes" in cli("export", store, tmp_path / "out.gguf", status=1).stderr
+    remarks = cli("export", store, tmp_path / "out.gguf", "--skip-unsupported").stderr
+    assert f"llama.cpp will not load this file, as it allows names of 63 bytes and 4 axes: {'b' * 64}\n" in remarks

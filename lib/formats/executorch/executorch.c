@@ -1,5 +1,6 @@
 /* ExecuTorch's .ptd: a FlatBuffer of tables, then segments of data. */
 #include "formats/import/builder.h"
+#include "formats/import/unread.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/reader.h"
 
@@ -278,6 +279,7 @@ static tsr_status read_ptd(tsr_source *source, const tsr_file *file, tsr_error *
     if (old)
         TSR_TRY(add_each(&ptd, &root, OLD_ROOT_TENSORS, "FlatTensor.tensors", add_old_tensor));
     TSR_TRY(add_each(&ptd, &root, old ? OLD_ROOT_NAMED : ROOT_NAMED, "FlatTensor.named_data", add_named_data));
+    TSR_TRY(tsr_source_check_tail(source, file, tsr_max(ptd.tables.size, ptd.data.origin + ptd.data.size), err));
     if (ptd.blobs)
         tsr_source_remark(source, "took %" PRIu64 " blob%s with no tensor layout as u8", ptd.blobs,
                           tsr_plural(ptd.blobs));

@@ -13,6 +13,8 @@
 static tsr_status judge(const tsr_exporter *self, const char **advice, tsr_error *err) {
     const tsr_tensor *header = &self->header;
     tsr_status status = self->format->accepts ? self->format->accepts(self->item.name, header, err) : TSR_OK;
+    if (status == TSR_OK && self->format->accepts_in_model)
+        status = self->format->accepts_in_model(&self->job.meta, header, err);
     *advice = "";
     if (status != TSR_ERR_DTYPE && status != TSR_ERR_QUANT)
         return status;

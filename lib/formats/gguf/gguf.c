@@ -7,6 +7,7 @@
 #include "formats/import/builder.h"
 #include "formats/import/diagnose.h"
 #include "formats/import/source_files.h"
+#include "formats/import/unread.h"
 #include "formats/syntax/byte_order.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
@@ -361,17 +362,36 @@ static tsr_status add_tensor(tsr_source *source, const outline *file, uint64_t s
     return tsr_source_add(source, &entry, err);
 }
 
+/* Adds the tensors, and checks that they account for the file. */
+static tsr_status add_tensors(tsr_source *source, const tsr_file *file, const outline *own, uint64_t start,
+                              tsr_error *err) {
+    tsr_reader reader = own->tensors;
+    uint64_t end = 0, covered = start;
+    bool all_sized = true;
+    for (uint64_t i = 0; i < own->tensor_count; i++) {
+        table_row row = {0};
+        TSR_TRY(read_row(&reader, &row));
+        TSR_TRY(add_tensor(source, own, start, &row));
+        all_sized &= row.dtype != NULL;
+        covered = tsr_min(covered + tsr_align_up(row.size, own->alignment), file->size);
+        end = row.size > 0 ? tsr_max(end, start + row.offset + row.size) : end;
+    }
+    if (!all_sized) /* Then tensors are being left out by request, and where they end is not known. */
+        return TSR_OK;
+    end = tsr_max(end, reader.pos);
+    for (uint64_t padded = tsr_min(tsr_align_up(end, own->alignment), file->size); end < padded && !file->data[end];)
+        end++;
+    TSR_TRY(tsr_source_check_tail(source, file, end, err));
+    return tsr_source_check_share(source, file, end - tsr_min(covered, end), file->size, "in gaps between its tensors",
+                                  err);
+}
+
 static tsr_status read_file(tsr_source *source, const tsr_file *file, tsr_error *err) {
     outline own;
     uint64_t start = 0;
     TSR_TRY(read_outline(file, &own, err));
     TSR_TRY(find_data(source, file, &own, &start, err));
-    tsr_reader reader = own.tensors;
-    for (uint64_t i = 0; i < own.tensor_count; i++) {
-        table_row row = {0};
-        TSR_TRY(read_row(&reader, &row));
-        TSR_TRY(add_tensor(source, &own, start, &row));
-    }
+    TSR_TRY(add_tensors(source, file, &own, start, err));
     tsr_buffer copy = {0}, name = {0};
     tsr_status status = add_keys(source, &own, &copy, &name);
     free(copy.data);
@@ -385,6 +405,7 @@ const tsr_format tsr_format_gguf = {
     .find_part = find_part,
     .read = read_file,
     .accepts = tsr_gguf_accepts,
+    .accepts_in_model = tsr_gguf_accepts_in_model,
     .write = tsr_gguf_write,
     .keeps = TSR_KEEPS_META,
     .for_llama_cpp = true,

@@ -2,11 +2,13 @@
 
 #include "formats/export/job.h"
 #include "formats/gguf/types.h"
+#include "formats/syntax/message.h"
+#include "formats/syntax/text.h"
 #include "tensor/llama_cpp.h"
 
 #define VERSION 3
 #define MAX_RANK 4
-#define MAX_NAME 63
+#define MAX_NAME 63 /* In llama.cpp. The runtimes of diffusion models allow more. */
 
 static uint32_t ggml_type(tsr_dtype dtype) {
     uint32_t type = 0;
@@ -16,15 +18,31 @@ static uint32_t ggml_type(tsr_dtype dtype) {
 }
 
 tsr_status tsr_gguf_accepts(const char *name, const tsr_tensor *header, tsr_error *err) {
+    (void)name;
+    (void)err;
     if (header->quant)
         return TSR_ERR_QUANT;
     if (ggml_type(header->dtype) == TSR_GGML_TYPES)
         return TSR_ERR_DTYPE;
-    if (header->rank > MAX_RANK)
+    return TSR_OK;
+}
+
+/* Whether the metadata names an architecture, but lacks the key that every model for llama.cpp has. */
+static bool is_for_another_runtime(const tsr_meta *meta) {
+    tsr_value architecture;
+    tsr_joined_name key = {0};
+    if (!tsr_meta_get(meta, "general.architecture", &architecture))
+        return false;
+    tsr_name_append(&key, tsr_text_over(architecture.data, architecture.size));
+    tsr_name_append(&key, TSR_TEXT(".block_count"));
+    return !tsr_meta_get(meta, key.data, &(tsr_value){0});
+}
+
+/* Video diffusion models have tensors of five axes, which their loaders read without ggml. */
+tsr_status tsr_gguf_accepts_in_model(const tsr_meta *meta, const tsr_tensor *header, tsr_error *err) {
+    if (header->rank > MAX_RANK && !is_for_another_runtime(meta))
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "it has %" PRIu32 " axes, and ggml allows %d", header->rank,
                         MAX_RANK);
-    if (strlen(name) > MAX_NAME)
-        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "its name has %zu bytes, and ggml allows %d", strlen(name), MAX_NAME);
     return TSR_OK;
 }
 
@@ -130,6 +148,7 @@ static tsr_status find_alignment(const tsr_meta *meta, uint32_t *alignment, tsr_
 
 static tsr_status write_table(tsr_export_job *job, tsr_staged_file *output, uint32_t alignment, tsr_error *err) {
     uint64_t offset = 0;
+    tsr_name_list oversized = {0};
     for (size_t i = 0; i < job->count; i++) {
         const tsr_item *item = NULL;
         TSR_TRY(tsr_export_item(job, i, &item, err));
@@ -140,7 +159,12 @@ static tsr_status write_table(tsr_export_job *job, tsr_staged_file *output, uint
         TSR_TRY(write_u32(output, ggml_type(item->tensor->dtype), err));
         TSR_TRY(write_u64(output, offset, err));
         offset += tsr_align_up(item->tensor->size, alignment);
+        if (strlen(item->name) > MAX_NAME || item->tensor->rank > MAX_RANK)
+            tsr_name_list_add(&oversized, item->name, strlen(item->name));
     }
+    if (oversized.count > 0)
+        tsr_export_remark(job, "llama.cpp will not load this file, as it allows names of %d bytes and %d axes: %s",
+                          MAX_NAME, MAX_RANK, tsr_name_list_finish(&oversized));
     return tsr_staged_align(output, alignment, err);
 }
 

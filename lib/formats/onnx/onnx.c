@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "formats/import/parts.h"
+#include "formats/import/unread.h"
 #include "formats/onnx/dequantize.h"
 #include "formats/onnx/graph.h"
 #include "formats/onnx/meta.h"
@@ -147,9 +148,28 @@ static tsr_status read_bare_tensor(const tsr_onnx_model *model) {
                      &added);
 }
 
+/* Protobuf lets a later field replace an earlier one, and passes over any that it does not know. So a second tensor, or
+ * other bytes that happen to parse, could go unnoticed. */
+static tsr_status check_all_is_used(const tsr_onnx_model *model, bool is_tensor) {
+    tsr_reader message = tsr_reader_over(model->file->data, model->file->size, model->err);
+    uint64_t unknown = 0, types = 0;
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
+        TSR_TRY(tsr_pb_next(&message, is_tensor ? &tsr_onnx_tensor_schema : &tsr_onnx_model_schema, &field));
+        unknown += field.rule ? 0 : message.pos - field.offset;
+        if (is_tensor && field.number == TENSOR_TYPE && ++types > 1)
+            return TSR_FAIL_AT(model->err, TSR_ERR_FORMAT, field.rule->name, field.offset,
+                               "comes a second time: were two files joined?");
+    }
+    return tsr_source_check_share(model->source, model->file, unknown, message.size,
+                                  "in fields that are no part of a model's weights", model->err);
+}
+
 static tsr_status read_onnx(tsr_source *source, const tsr_file *file, tsr_error *err) {
     tsr_onnx_model model = {.source = source, .file = file, .err = err};
-    tsr_status status = is_bare_tensor(file) ? read_bare_tensor(&model) : read_model(&model);
+    bool is_tensor = is_bare_tensor(file);
+    tsr_status status = is_tensor ? read_bare_tensor(&model) : read_model(&model);
+    if (status == TSR_OK)
+        status = check_all_is_used(&model, is_tensor);
     free(model.scopes);
     free(model.stored);
     free(model.links);

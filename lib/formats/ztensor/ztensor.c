@@ -3,6 +3,7 @@
 
 #include "formats/import/parts.h"
 #include "formats/import/source_files.h"
+#include "formats/import/unread.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
 #include "formats/ztensor/attributes.h"
@@ -20,7 +21,8 @@ typedef struct {
     tsr_error *err;
     bool v2;
     uint64_t blobs_end;
-    tsr_zt_blob *shards; /* Whole files, in the order of their names. */
+    uint64_t last_blob_end; /* Of those in this file that the manifest has named so far. */
+    tsr_zt_blob *shards;    /* Whole files, in the order of their names. */
     size_t shard_count;
     uint64_t measurable;      /* How many more bytes may be decoded just to learn a size. */
     uint64_t unknown_digests; /* A count, for a remark. */
@@ -162,6 +164,8 @@ static tsr_status read_part(parser *zt, tsr_reader map, part *out) {
     TSR_TRY(tsr_cbor_optional_text(encoding, &out->encoding));
     TSR_TRY(tsr_zt_parse_digest(digest, &blob->digest));
     TSR_TRY(locate(zt, map, blob));
+    if (!blob->shard && blob->offset <= zt->blobs_end)
+        zt->last_blob_end = tsr_max(zt->last_blob_end, blob->offset + blob->stored_size);
     zt->unknown_digests += digest.at.size && !blob->digest.algorithm;
 
     if (tsr_text_is(out->encoding, "raw"))
@@ -369,12 +373,31 @@ static tsr_status find_manifest(parser *zt, tsr_reader *out) {
     return take_manifest(zt, zt->blobs_end - tsr_min(size, zt->blobs_end - MAGIC_SIZE), size, out);
 }
 
+/* Version 1 finds its manifest from the end of the file, and its blobs from the start. In two files that were joined,
+ * the second's manifest would describe the first's bytes. Only padding may lie between the blobs and their own
+ * manifest. */
+static tsr_status check_not_joined_1(const parser *zt, uint64_t manifest) {
+    uint64_t end = tsr_max(zt->last_blob_end, MAGIC_SIZE);
+    if (manifest <= end + ALIGNMENT_1)
+        return TSR_OK;
+    bool is_padding = manifest % TSR_ZT_ALIGNMENT == 0 && manifest - end < 64 * TSR_KIB;
+    for (uint64_t at = end; is_padding && at < manifest; at++)
+        is_padding = zt->file->data[at] == 0;
+    return is_padding ? TSR_OK
+                      : TSR_FAIL_AT(zt->err, TSR_ERR_FORMAT, "manifest", manifest,
+                                    "describes only the first %" PRIu64 " bytes: were two files joined?", end);
+}
+
 static tsr_status read_ztensor(tsr_source *source, const tsr_file *file, tsr_error *err) {
     parser zt = {.source = source, .file = file, .err = err, .v2 = starts_with(file, TSR_ZT_MAGIC)};
     zt.measurable = TSR_LIMIT_FREE_BYTES + file->size * TSR_LIMIT_EXPANSION;
     tsr_reader manifest;
     TSR_TRY(find_manifest(&zt, &manifest));
-    return read_manifest(&zt, manifest);
+    TSR_TRY(read_manifest(&zt, manifest));
+    if (!zt.v2)
+        return check_not_joined_1(&zt, manifest.origin);
+    uint64_t end = tsr_max(zt.last_blob_end, manifest.origin + manifest.size);
+    return tsr_source_check_gap(source, file, end, zt.blobs_end - end, err);
 }
 
 static tsr_match probe(const tsr_file *file) {
