@@ -87,9 +87,21 @@ def test_what_is_left_out_is_remarked_on(imported, tmp_path):
     assert imported(tmp_path / "a") == {"folder/x": of_array(array), "no suffix": of_array(array)}
     assert "left out member 'notes.txt', which is not an array" in imported.remarks
 
-    (tmp_path / "b.npy").write_bytes(npy.getvalue() * 2)
-    assert imported(tmp_path / "b.npy") == {"b": of_array(array)}
-    assert "ignored 136 bytes after the array" in imported.remarks
+
+def test_names_are_those_that_numpy_reads(cli, imported, tmp_path):
+    names = ["a\x01b", "a\u263ab", "\x1b[0m\x7f\t", "größe", "OLD.1", "OLD..2", "OLD...3"]
+    np.savez(tmp_path / "a.npz", **{name: np.array(number) for number, name in enumerate(names)})
+    data = (tmp_path / "a.npz").read_bytes()
+    for old, new in {b"OLD.1": b"caf\x821", b"OLD..2": "café2".encode(), b"OLD...3": b"\x02\xff\xdb\x7f\x80 3"}.items():
+        data = data.replace(old, new)  # Without the flag that says UTF-8.
+    (tmp_path / "a.npz").write_bytes(data)
+    with np.load(tmp_path / "a.npz") as archive:
+        expected = {name: of_array(archive[name]) for name in archive}
+    assert {"café1", "caf├⌐2", *names[:4]} < expected.keys()
+    assert imported(tmp_path / "a.npz") == expected
+
+    cli("export", imported.store, tmp_path / "out.npz", "--glob", "a*b")
+    assert imported(tmp_path / "out.npz") == {name: expected[name] for name in names[:2]}
 
 
 @pytest.mark.parametrize(

@@ -201,6 +201,24 @@ bool tsr_zip_find(const tsr_zip *zip, const char *name, uint64_t *index) {
     return found >= 0;
 }
 
+tsr_status tsr_zip_decode_name(tsr_zip_member *member, tsr_error *err) {
+    const char *raw = zip_get_name(member->zip->archive, member->index, ZIP_FL_ENC_RAW);
+    const char *strict = zip_get_name(member->zip->archive, member->index, ZIP_FL_ENC_STRICT);
+    if (raw && strict && strcmp(raw, strict) == 0) /* There was nothing to guess. */
+        return TSR_OK;
+    char *name = raw && strict ? tsr_source_alloc(member->zip->source, strlen(strict) + 1) : NULL;
+    if (!name)
+        return tsr_out_of_memory(err);
+    /* `strict` has a character for each byte of `raw`, but with the IBM PC's pictures in place of control characters.
+     */
+    for (member->name = name; *raw; raw++) {
+        size_t size = (uint8_t)*strict < 0x80 ? 1 : (uint8_t)*strict < 0xE0 ? 2 : 3;
+        name = (uint8_t)*raw < 0x80 ? mempcpy(name, raw, 1) : mempcpy(name, strict, size);
+        strict += size;
+    }
+    return TSR_OK;
+}
+
 static tsr_status open_member(const tsr_zip_member *member, zip_file_t **out, tsr_error *err) {
     *out = zip_fopen_index(member->zip->archive, member->index, 0);
     return *out ? TSR_OK : fail_member(member->name, zip_get_error(member->zip->archive), err);

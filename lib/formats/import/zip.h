@@ -32,6 +32,10 @@ bool tsr_zip_find(const tsr_zip *zip, const char *name, uint64_t *index);
 
 tsr_status tsr_zip_member_at(tsr_zip *zip, uint64_t index, tsr_zip_member **out, tsr_error *err);
 
+/* Replaces libzip's guess in member->name with the name as Python reads it: UTF-8 if it is flagged so, or else CP437.
+ */
+tsr_status tsr_zip_decode_name(tsr_zip_member *member, tsr_error *err);
+
 /* Copies the first `size` bytes, which the member must have, without checking its CRC. */
 tsr_status tsr_zip_peek(const tsr_zip_member *member, void *out, size_t size, tsr_error *err);
 

@@ -5,6 +5,8 @@
 
 #include "formats/export/job.h"
 #include "formats/import/builder.h"
+#include "formats/import/unread.h"
+#include "formats/syntax/path.h"
 
 #define HEADER_LIMIT TSR_MIB
 #define DATA_ALIGNMENT 64
@@ -54,7 +56,8 @@ void tsr_npy_parse_descr(const uint8_t *text, size_t size, tsr_npy_array *array)
         text++;
         size--;
     }
-    array->unsupported = why_unsupported(size > 0 ? text[0] : 0);
+    array->kind = size > 0 ? text[0] : 0;
+    array->unsupported = why_unsupported(array->kind);
     for (size_t i = 0; i < TSR_COUNT_OF(types); i++)
         if (equals(text, size, types[i].code) || equals(text, size, types[i].name) ||
             (size == 1 && text[0] == types[i].letter)) {
@@ -185,17 +188,18 @@ static tsr_status read_dict(tsr_reader *text, tsr_npy_array *array) {
 
 tsr_status tsr_npy_read_preamble(tsr_reader *reader, uint64_t *header_size) {
     const uint8_t *magic = NULL, *version = NULL;
+    uint64_t start = tsr_reader_offset(reader);
     TSR_TRY(tsr_read_bytes(reader, "the magic", TSR_NPY_MAGIC_SIZE, &magic));
     if (memcmp(magic, TSR_NPY_MAGIC, TSR_NPY_MAGIC_SIZE) != 0)
-        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "the magic", 0, "is not \\x93NUMPY");
+        return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, "the magic", start, "is not \\x93NUMPY");
     TSR_TRY(tsr_read_bytes(reader, "the version", 2, &version));
     if (version[0] < 1 || version[0] > 3 || version[1] != 0)
-        return TSR_FAIL_AT(reader->err, TSR_ERR_UNSUPPORTED, "the version", 6, "is %u.%u, expected 1.0, 2.0 or 3.0",
-                           version[0], version[1]);
+        return TSR_FAIL_AT(reader->err, TSR_ERR_UNSUPPORTED, "the version", start + 6,
+                           "is %u.%u, expected 1.0, 2.0 or 3.0", version[0], version[1]);
     TSR_TRY(tsr_read_uint(reader, "the header length", version[0] == 1 ? 2 : 4, header_size));
     if (*header_size > HEADER_LIMIT)
-        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "the header length", 8, "is %" PRIu64 ", over the limit of %zu",
-                           *header_size, HEADER_LIMIT);
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "the header length", start + 8,
+                           "is %" PRIu64 ", over the limit of %zu", *header_size, HEADER_LIMIT);
     return TSR_OK;
 }
 
@@ -226,26 +230,54 @@ tsr_status tsr_npy_describe(tsr_npy_array *array, tsr_entry *entry, tsr_error *e
     return TSR_OK;
 }
 
-static tsr_match probe_npy(const tsr_file *file) {
-    bool magic = file->size >= TSR_NPY_MAGIC_SIZE && memcmp(file->data, TSR_NPY_MAGIC, TSR_NPY_MAGIC_SIZE) == 0;
-    return magic ? TSR_MATCH_SURE : TSR_MATCH_NO;
+static bool is_at_array(const tsr_reader *reader) {
+    return tsr_reader_left(reader) >= TSR_NPY_MAGIC_SIZE &&
+           memcmp(reader->base + reader->pos, TSR_NPY_MAGIC, TSR_NPY_MAGIC_SIZE) == 0;
 }
 
+static tsr_match probe_npy(const tsr_file *file) {
+    const tsr_reader reader = tsr_reader_over(file->data, file->size, NULL);
+    return is_at_array(&reader) ? TSR_MATCH_SURE : TSR_MATCH_NO;
+}
+
+/* The size of an unsupported array is not worked out, so neither is the start of the next. */
+static tsr_status skip_array(tsr_source *source, tsr_reader *reader, const char *name, const char *reason) {
+    if (memmem(reader->base + reader->pos, tsr_reader_left(reader), TSR_NPY_MAGIC, TSR_NPY_MAGIC_SIZE))
+        return TSR_FAIL_AT(reader->err, TSR_ERR_UNSUPPORTED, "the array", reader->pos,
+                           "cannot be passed to reach the others after it: %s", reason);
+    reader->pos = reader->size;
+    return tsr_source_unsupported(source, name, 0, reader->err, "%s", reason);
+}
+
+static tsr_status read_array(tsr_source *source, tsr_reader *reader, const char *name) {
+    tsr_npy_array array;
+    TSR_TRY(tsr_npy_read_header(reader, &array));
+    if (array.unsupported)
+        return skip_array(source, reader, name, array.unsupported);
+
+    tsr_entry entry = {.name = name};
+    const uint8_t *data = NULL;
+    TSR_TRY(tsr_npy_describe(&array, &entry, reader->err));
+    TSR_TRY(tsr_read_bytes(reader, "the data", entry.size, &data));
+    entry.data = data;
+    return tsr_source_add(source, &entry, reader->err);
+}
+
+/* Several calls of numpy.save may write to one open file. Those of x.npy are named x, x.1, x.2 and so on. */
 static tsr_status read_npy(tsr_source *source, const tsr_file *file, tsr_error *err) {
     tsr_reader reader = tsr_reader_over(file->data, file->size, err);
-    tsr_npy_array array;
-    TSR_TRY(tsr_npy_read_header(&reader, &array));
-    if (array.unsupported)
-        return tsr_source_unsupported(source, NULL, 0, err, "%s", array.unsupported);
-
-    tsr_entry entry = {0};
-    const uint8_t *data = NULL;
-    TSR_TRY(tsr_npy_describe(&array, &entry, err));
-    TSR_TRY(tsr_read_bytes(&reader, "the data", entry.size, &data));
-    if (tsr_reader_left(&reader) > 0)
-        tsr_source_remark(source, "ignored %zu bytes after the array", tsr_reader_left(&reader));
-    entry.data = data;
-    return tsr_source_add(source, &entry, err);
+    const char *stem = tsr_base_name(file->path), *dot = strrchr(stem, '.');
+    int stem_size = (int)(dot && dot > stem ? (size_t)(dot - stem) : strlen(stem));
+    size_t count = 1;
+    TSR_TRY(read_array(source, &reader, NULL));
+    for (char name[2 * TSR_MAX_NAME]; is_at_array(&reader); count++) {
+        (void)snprintf(name, sizeof name, "%.*s.%zu", stem_size, stem, count);
+        TSR_TRY(read_array(source, &reader, name));
+    }
+    if (count > 1)
+        tsr_source_remark(source, "%s holds %zu arrays; those after the first are numbered from '%.*s.1'", file->path,
+                          count, stem_size, stem);
+    return tsr_source_check_tail(source, file, reader.pos, err);
 }
 
 /* ---- Writing ------------------------------------------------------------------------------------------------- */
@@ -265,15 +297,15 @@ tsr_status tsr_npy_accepts(const char *name, const tsr_tensor *header, tsr_error
     return code_of(header->dtype) ? TSR_OK : TSR_ERR_DTYPE;
 }
 
-size_t tsr_npy_format_header(const tsr_tensor *tensor, char out[static TSR_NPY_HEADER_CAPACITY]) {
+size_t tsr_npy_format_any_header(const char *descr, uint32_t rank, const uint64_t *shape,
+                                 char out[static TSR_NPY_HEADER_CAPACITY]) {
     enum { PREAMBLE = 10, CAPACITY = TSR_NPY_HEADER_CAPACITY };
     _Static_assert(CAPACITY > 2 * DATA_ALIGNMENT + 21 * TSR_MAX_RANK, "any shape fits");
     size_t size = PREAMBLE;
-    size += snprintf(out + size, CAPACITY - size, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                     tsr_dtype_describe(tensor->dtype)->unit_bytes == 1 ? '|' : '<', code_of(tensor->dtype));
-    for (uint32_t axis = 0; axis < tensor->rank; axis++)
-        size += snprintf(out + size, CAPACITY - size, "%s%" PRIu64, axis ? ", " : "", tensor->shape[axis]);
-    size += snprintf(out + size, CAPACITY - size, "%s), }", tensor->rank == 1 ? "," : "");
+    size += snprintf(out + size, CAPACITY - size, "{'descr': '%s', 'fortran_order': False, 'shape': (", descr);
+    for (uint32_t axis = 0; axis < rank; axis++)
+        size += snprintf(out + size, CAPACITY - size, "%s%" PRIu64, axis ? ", " : "", shape[axis]);
+    size += snprintf(out + size, CAPACITY - size, "%s), }", rank == 1 ? "," : "");
 
     size_t padded = tsr_align_up(size + 1, DATA_ALIGNMENT);
     memset(out + size, ' ', padded - size);
@@ -282,6 +314,13 @@ size_t tsr_npy_format_header(const tsr_tensor *tensor, char out[static TSR_NPY_H
     memcpy(out, TSR_NPY_MAGIC, sizeof TSR_NPY_MAGIC);
     memcpy(out + TSR_NPY_MAGIC_SIZE, version_and_length, sizeof version_and_length);
     return padded;
+}
+
+size_t tsr_npy_format_header(const tsr_tensor *tensor, char out[static TSR_NPY_HEADER_CAPACITY]) {
+    char descr[8];
+    (void)snprintf(descr, sizeof descr, "%c%s", tsr_dtype_describe(tensor->dtype)->unit_bytes == 1 ? '|' : '<',
+                   code_of(tensor->dtype));
+    return tsr_npy_format_any_header(descr, tensor->rank, tensor->shape, out);
 }
 
 static tsr_status write_npy(tsr_export_job *job, tsr_error *err) {
