@@ -8,7 +8,7 @@ endif()
 pkg_check_modules(FORMAT_LIBS REQUIRED IMPORTED_TARGET jansson libzip libcbor libzstd libcrypto ${crc_module})
 
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
-list(FILTER sources EXCLUDE REGEX "/hdf5/(datasets|groups|library)\\.c$") # They need libhdf5: see below.
+list(FILTER sources EXCLUDE REGEX "/hdf5/(datasets|elements|groups|library)\\.c$") # They need libhdf5: see below.
 tsrdb_library(tsrdb_formats SOURCES ${sources} ${support_sources}
               LINK PkgConfig::FORMAT_LIBS PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(tsrdb_formats PUBLIC tsrdb)
@@ -29,7 +29,7 @@ if(TSRDB_HDF5 AND HDF5_FOUND)
   get_filename_component(hdf5_library ${hdf5_library} REALPATH)
   get_filename_component(hdf5_directory ${hdf5_library} DIRECTORY)
   string(REGEX MATCH "libhdf5[^/]*\\.so(\\.[0-9]+)?" hdf5_soname ${hdf5_library})
-  target_sources(tsrdb_formats_objects PRIVATE hdf5/datasets.c hdf5/groups.c hdf5/library.c)
+  target_sources(tsrdb_formats_objects PRIVATE hdf5/datasets.c hdf5/elements.c hdf5/groups.c hdf5/library.c)
   target_include_directories(tsrdb_formats_objects SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
   target_compile_definitions(tsrdb_formats_objects PRIVATE TSR_HDF5_SONAME="${hdf5_soname}"
                                                            TSR_HDF5_DIRECTORY="${hdf5_directory}")

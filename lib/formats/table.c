@@ -14,6 +14,8 @@
     X(pytorch) X(npy) X(npz) X(hdf5) \
     /* From runtimes: ONNX, ztensor, ExecuTorch, bytecon. */ \
     X(onnx) X(ztensor) X(executorch) X(bytecon) \
+    /* From other frameworks: Keras, Flax. */ \
+    X(keras) X(flax) \
     /* End. */
 // clang-format on
 

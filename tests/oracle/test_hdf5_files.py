@@ -1,10 +1,13 @@
 """Files that h5py wrote come in equal, and nothing in them reaches another file."""
 
+import re
 import resource
+import shutil
 
 import h5py
 import numpy as np
 import pytest
+from interchange import DTYPES, SAMPLES, described
 from stored_values import NUMPY_DTYPES, Importer, flip_byte, of_array, random_array
 
 
@@ -69,6 +72,63 @@ def test_chunks_come_in_equal_through_every_filter(imported, path):
     assert imported(path) == read_by_h5py(path)
 
 
+def test_the_narrow_floats_of_hdf5_2_keep_every_code(imported, path):
+    shutil.copy(SAMPLES / "hdf5-floats.h5", path)
+    dtypes = {"F8E4M3": "f8_e4m3fn", "F8E5M2": "f8_e5m2", "F6E2M3": "f6_e2m3", "F6E3M2": "f6_e3m2", "F4E2M1": "f4_e2m1"}
+    assert imported(path) == {
+        name + suffix: described(np.arange(2 ** int(name[1]), dtype="u1").view(DTYPES[dtype]))
+        for name, dtype in dtypes.items()
+        for suffix in ("", " compressed")
+    }
+
+
+def add_complex(file, name, kind, parts, **settings):
+    """`parts` has a last axis of the real and the imaginary part. Returns the tensor that is expected."""
+    kind, properties = getattr(h5py.h5t, f"COMPLEX_IEEE_{kind}"), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    for setting, value in settings.items():
+        getattr(properties, f"set_{setting}")(value)
+    dataset = h5py.h5d.create(file.id, name.encode(), kind, h5py.h5s.create_simple(parts.shape[:-1]), properties)
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, parts, kind)
+    return f"c{16 * parts.itemsize}", list(parts.shape[:-1]), of_array(parts)[2]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"libver": "latest"}, {"libver": ("v108", "latest"), "userblock_size": 512, "track_order": True}]
+)
+def test_the_complex_types_of_hdf5_2_come_in_equal_with_any_library(imported, path, options):
+    expected = {}
+    with h5py.File(path, "w", **options) as file:
+        file.create_group("group")
+        for bits in (16, 32, 64):
+            for order, mark in (("LE", "<"), ("BE", ">")):
+                kind, parts = f"F{bits}{order}", random_array(f"{mark}f{bits // 8}", 3, 5, 2)
+                expected[f"group/{kind}"] = add_complex(file, f"group/{kind}", kind, parts, obj_track_times=bits == 16)
+        expected["scalar"] = add_complex(file, "scalar", "F32LE", random_array("f4", 2), attr_creation_order=1)
+        expected["empty"] = add_complex(file, "empty", "F32LE", random_array("f4", 0, 2))
+        expected["compact"] = add_complex(file, "compact", "F64LE", random_array("f8", 4, 2), layout=h5py.h5d.COMPACT)
+        for number in range(7):  # These make the headers continue elsewhere.
+            for name in ("scalar", "group/F32BE"):
+                file[name].attrs[f"note {number}"] = np.ones(50)
+        h5py.h5t.COMPLEX_IEEE_F32LE.copy().commit(file.id, b"a type, which is no dataset")
+        file["tied"], expected["tied"] = file["compact"], expected["compact"]
+    assert imported(path) == expected
+    assert imported.tied_to("tied") == ["compact"]
+
+
+def test_compressed_or_softly_linked_complex_types_come_in_equal_or_name_the_library(cli, imported, path):
+    with h5py.File(path, "w") as file:
+        packed = add_complex(file, "packed", "F32BE", random_array(">f4", 9, 2), chunk=(4,), deflate=1)
+        plain = add_complex(file, "plain", "F32LE", random_array("f4", 9, 2))
+        file["soft"] = h5py.SoftLink("/plain")
+    loaded = cli("ls", path, env={"LD_DEBUG": "files"}, status=None).stderr
+    if int(re.search(r"libhdf5\w*\.so\.(\d+)", loaded)[1]) >= 320:  # Version 2.
+        assert imported(path) == {"packed": packed, "plain": plain, "soft": plain}
+    else:
+        assert "'packed': its complex numbers can be read only with libhdf5 2.0 or later" in imported.refusal(path)
+        assert imported(path, "--skip-unsupported") == {"plain": plain}
+        assert "left out 'soft': its type, such as the complex of HDF5 2, needs a newer libhdf5" in imported.remarks
+
+
 def test_memory_does_not_grow_with_chunks_that_each_read_takes_only_a_part_of(cli, path):
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset("x", (2, 120, 1 << 20), "u1", chunks=(2, 1, 1 << 20), compression="gzip")
@@ -121,7 +181,10 @@ def test_nothing_is_read_from_another_file(imported, path, tmp_path):
     [
         ({"data": "text"}, "it holds strings"),
         ({"data": np.zeros(2, "f4,i4")}, "it holds records"),
-        ({"data": np.zeros(2, np.longdouble)}, "its floats are not f16, bf16, f32 or f64"),
+        (
+            {"data": np.zeros(2, np.longdouble)},
+            "its floats are not f16, bf16, f32 or f64, nor a narrower kind that HDF5 defines",
+        ),
         ({"data": h5py.Empty("f4")}, "it has no shape"),
         ({"shape": 2, "dtype": h5py.vlen_dtype("i4")}, "it holds references, opaque items or items of varying length"),
         ({"data": [1], "compression": 300, "allow_unknown_filter": True}, "it needs the HDF5 filter plugin 300"),

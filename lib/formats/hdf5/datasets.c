@@ -1,6 +1,7 @@
 #include "formats/hdf5/datasets.h"
 
-#include "formats/hdf5/library.h"
+#include "formats/hdf5/elements.h"
+#include "formats/import/array_types.h"
 #include "formats/import/builder.h"
 #include "formats/syntax/message.h"
 
@@ -9,16 +10,6 @@
 #define ELEMENT_LIMIT SLAB_SIZE
 #define CHUNK_LIMIT (1024 * TSR_MIB) /* A chunk is decompressed whole. */
 
-/* How a dataset's elements are read. */
-typedef struct {
-    const char *unsupported; /* Or NULL. */
-    tsr_dtype dtype;
-    hid_t memory_type;
-    bool big_endian, was_enum;
-    uint32_t rank; /* An element may itself be an array. */
-    hsize_t shape[H5S_MAX_RANK];
-} element;
-
 typedef struct {
     const tsr_hdf5_file *file;
     const char *name;
@@ -26,140 +17,6 @@ typedef struct {
     const uint64_t *shape, *chunk; /* `chunk` is NULL unless the dataset has chunks. */
     uint64_t element_size, chunk_size;
 } dataset;
-
-/* ---- Types --------------------------------------------------------------------------------------------------- */
-
-static void choose_integer(hid_t type, element *out) {
-    static const tsr_dtype by_size[2][4] = {{TSR_DTYPE_U8, TSR_DTYPE_U16, TSR_DTYPE_U32, TSR_DTYPE_U64},
-                                            {TSR_DTYPE_I8, TSR_DTYPE_I16, TSR_DTYPE_I32, TSR_DTYPE_I64}};
-    size_t size = tsr_h5.H5Tget_size(type);
-    if (size != 1 && size != 2 && size != 4 && size != 8) {
-        out->unsupported = "its integers are not of 8, 16, 32 or 64 bits";
-        return;
-    }
-    bool is_signed = tsr_h5.H5Tget_class(type) != H5T_BITFIELD && tsr_h5.H5Tget_sign(type) == H5T_SGN_2;
-    out->dtype = by_size[is_signed][__builtin_ctzl(size)];
-}
-
-static void choose_float(hid_t type, element *out) {
-    static const struct {
-        size_t size, exponent_bits;
-        tsr_dtype dtype;
-    } layouts[] = {{2, 5, TSR_DTYPE_F16}, {2, 8, TSR_DTYPE_BF16}, {4, 8, TSR_DTYPE_F32}, {8, 11, TSR_DTYPE_F64}};
-    size_t size = tsr_h5.H5Tget_size(type), sign = 0, exponent = 0, exponent_bits = 0, mantissa = 0, mantissa_bits = 0;
-    (void)tsr_h5.H5Tget_fields(type, &sign, &exponent, &exponent_bits, &mantissa, &mantissa_bits);
-    out->unsupported = "its floats are not f16, bf16, f32 or f64";
-    for (size_t i = 0; i < TSR_COUNT_OF(layouts); i++)
-        if (size == layouts[i].size && exponent_bits == layouts[i].exponent_bits && sign == 8 * size - 1 &&
-            exponent == mantissa_bits && exponent + exponent_bits == sign && mantissa == 0 &&
-            tsr_h5.H5Tget_ebias(type) == ((size_t)1 << (exponent_bits - 1)) - 1) {
-            out->dtype = layouts[i].dtype;
-            out->unsupported = NULL;
-        }
-}
-
-/* A copy of a number type that is little-endian and has no padding bits. */
-static hid_t plain_copy(hid_t type) {
-    hid_t copy = tsr_h5.H5Tcopy(type);
-    if (copy >= 0 && tsr_h5.H5Tset_order(copy, H5T_ORDER_LE) >= 0 && tsr_h5.H5Tset_offset(copy, 0) >= 0 &&
-        tsr_h5.H5Tset_precision(copy, 8 * tsr_h5.H5Tget_size(type)) >= 0)
-        return copy;
-    tsr_hdf5_close(copy);
-    return H5I_INVALID_HID;
-}
-
-/* h5py writes bool as an enum of FALSE and TRUE. */
-static void choose_enum(hid_t type, element *out) {
-    choose_integer(type, out);
-    if (tsr_h5.H5Tget_size(type) == 1 && tsr_h5.H5Tget_nmembers(type) == 2 &&
-        tsr_h5.H5Tget_member_index(type, "FALSE") >= 0 && tsr_h5.H5Tget_member_index(type, "TRUE") >= 0)
-        out->dtype = TSR_DTYPE_BOOL;
-    out->was_enum = out->dtype != TSR_DTYPE_BOOL;
-    out->big_endian = tsr_h5.H5Tget_size(type) > 1 && tsr_h5.H5Tget_order(type) == H5T_ORDER_BE;
-    out->memory_type = tsr_h5.H5Tcopy(type);
-}
-
-static element choose_element(hid_t type);
-
-static element choose_member(hid_t type, const char *name) {
-    int index = tsr_h5.H5Tget_member_index(type, name);
-    hid_t member = index >= 0 ? tsr_h5.H5Tget_member_type(type, index) : H5I_INVALID_HID;
-    element chosen = {.unsupported = "", .memory_type = H5I_INVALID_HID};
-    if (member >= 0 && tsr_h5.H5Tget_class(member) == H5T_FLOAT)
-        chosen = choose_element(member);
-    tsr_hdf5_close(member);
-    return chosen;
-}
-
-/* h5py writes a complex number as a compound of r and i, and MATLAB of real and imag. */
-static void choose_complex(hid_t type, element *out) {
-    bool short_names = tsr_h5.H5Tget_member_index(type, "r") >= 0;
-    const char *real_name = short_names ? "r" : "real", *imaginary_name = short_names ? "i" : "imag";
-    element real = choose_member(type, real_name), imaginary = choose_member(type, imaginary_name);
-    if (tsr_h5.H5Tget_nmembers(type) != 2 || real.unsupported || imaginary.unsupported ||
-        real.dtype != imaginary.dtype || real.dtype == TSR_DTYPE_BF16) {
-        out->unsupported = "it holds records";
-    } else {
-        size_t half = tsr_dtype_describe(real.dtype)->unit_bytes;
-        hid_t pair = tsr_h5.H5Tcreate(H5T_COMPOUND, 2 * half);
-        out->dtype = half == 2 ? TSR_DTYPE_C32 : half == 4 ? TSR_DTYPE_C64 : TSR_DTYPE_C128;
-        if (tsr_h5.H5Tinsert(pair, real_name, 0, real.memory_type) >= 0 &&
-            tsr_h5.H5Tinsert(pair, imaginary_name, half, imaginary.memory_type) >= 0)
-            out->memory_type = pair;
-        else
-            tsr_hdf5_close(pair);
-    }
-    tsr_hdf5_close(real.memory_type);
-    tsr_hdf5_close(imaginary.memory_type);
-}
-
-static void choose_array(hid_t type, element *out) {
-    hid_t item = tsr_h5.H5Tget_super(type);
-    int rank = tsr_h5.H5Tget_array_ndims(type);
-    if (item < 0 || tsr_h5.H5Tget_class(item) == H5T_ARRAY || rank < 1 || rank > H5S_MAX_RANK) {
-        out->unsupported = "it holds arrays of arrays";
-    } else {
-        *out = choose_element(item);
-        out->rank = rank;
-        hid_t item_in_memory = out->memory_type;
-        out->memory_type = tsr_h5.H5Tget_array_dims2(type, out->shape) == rank
-                               ? tsr_h5.H5Tarray_create2(item_in_memory, rank, out->shape)
-                               : H5I_INVALID_HID;
-        tsr_hdf5_close(item_in_memory);
-    }
-    tsr_hdf5_close(item);
-}
-
-/* The caller closes memory_type, which is negative if the library failed. */
-static element choose_element(hid_t type) {
-    element chosen = {.memory_type = H5I_INVALID_HID};
-    switch (tsr_h5.H5Tget_class(type)) {
-    case H5T_INTEGER:
-    case H5T_BITFIELD:
-        choose_integer(type, &chosen);
-        chosen.memory_type = plain_copy(type);
-        break;
-    case H5T_FLOAT:
-        choose_float(type, &chosen);
-        chosen.memory_type = plain_copy(type);
-        break;
-    case H5T_ENUM:
-        choose_enum(type, &chosen);
-        break;
-    case H5T_COMPOUND:
-        choose_complex(type, &chosen);
-        break;
-    case H5T_ARRAY:
-        choose_array(type, &chosen);
-        break;
-    case H5T_STRING:
-        chosen.unsupported = "it holds strings";
-        break;
-    default:
-        chosen.unsupported = "it holds references, opaque items or items of varying length";
-    }
-    return chosen;
-}
 
 /* ---- Values -------------------------------------------------------------------------------------------------- */
 
@@ -232,7 +89,7 @@ static tsr_status read_values(void *context, tsr_error *err) {
     r->id = tsr_h5.H5Dopen2(r->set->file->id, r->set->name, access);
     r->space = tsr_h5.H5Dget_space(r->id);
     hid_t type = tsr_h5.H5Dget_type(r->id);
-    r->memory_type = choose_element(type).memory_type;
+    r->memory_type = tsr_hdf5_choose_element(type).memory_type;
     r->slab = malloc(r->step * r->row_size);
     tsr_status status = r->slab ? read_slabs(r, err) : tsr_out_of_memory(err);
     free(r->slab);
@@ -251,10 +108,10 @@ static tsr_status produce_values(void *set, tsr_sink sink, tsr_error *err) {
 
 /* A dataset being looked at, and the identifiers that must be closed afterwards. */
 typedef struct {
-    const tsr_hdf5_file *file;
+    tsr_hdf5_file *file;
     const char *name;
     hid_t id, properties, type, space;
-    element element;
+    tsr_hdf5_element element;
 } inspection;
 
 static bool find_missing_filter(hid_t properties, H5Z_filter_t *filter, char *name, size_t capacity) {
@@ -308,7 +165,7 @@ static tsr_status prepare_producer(const inspection *in, uint32_t rank, tsr_entr
 }
 
 static tsr_status add_values(const inspection *in, uint64_t tie, tsr_error *err) {
-    const element *item = &in->element;
+    const tsr_hdf5_element *item = &in->element;
     hsize_t lengths[H5S_MAX_RANK];
     int rank = tsr_h5.H5Sget_simple_extent_dims(in->space, lengths, NULL);
     if (rank < 0 || item->memory_type < 0)
@@ -324,11 +181,13 @@ static tsr_status add_values(const inspection *in, uint64_t tie, tsr_error *err)
         return tsr_source_unsupported(in->file->source, in->name, 0, err, "its rank is over 32");
     for (uint32_t axis = 0; axis < entry.rank; axis++)
         shape[axis] = axis < (uint32_t)rank ? lengths[axis] : item->shape[axis - rank];
-    TSR_TRY(tsr_in_context(tsr_payload_size(entry.dtype, entry.rank, shape, &entry.size, err), err, "dataset '%s'",
-                           in->name));
+    tsr_dtype stored = tsr_dtype_describe(entry.dtype)->unit_values > 1 ? TSR_DTYPE_U8 : entry.dtype; /* Not packed. */
+    TSR_TRY(
+        tsr_in_context(tsr_payload_size(stored, entry.rank, shape, &entry.size, err), err, "dataset '%s'", in->name));
     entry.data = entry.size == 0 ? in->file->mapped->data : find_in_place(in, entry.size);
     if (!entry.data)
         TSR_TRY(prepare_producer(in, rank, &entry, err));
+    TSR_TRY(tsr_entry_pack(in->file->source, &entry, err));
     if (item->was_enum)
         tsr_source_remark(in->file->source, "took the enum '%s' as its integers", in->name);
     return tsr_source_add(in->file->source, &entry, err);
@@ -348,7 +207,8 @@ static tsr_status inspect(inspection *in, uint64_t tie, tsr_error *err) {
                                       filter_name[0] ? ", " : "", filter_name);
     if ((in->type = tsr_h5.H5Dget_type(in->id)) < 0 || (in->space = tsr_h5.H5Dget_space(in->id)) < 0)
         return tsr_hdf5_fail("dataset", in->name, err);
-    in->element = choose_element(in->type);
+    in->element = tsr_hdf5_choose_element(in->type);
+    in->file->attributes_used += tsr_hdf5_name_opaque(in->id, in->type, &in->element);
     if (tsr_h5.H5Sget_simple_extent_type(in->space) == H5S_NULL)
         in->element.unsupported = "it has no shape";
     if (in->element.unsupported)
@@ -356,7 +216,7 @@ static tsr_status inspect(inspection *in, uint64_t tie, tsr_error *err) {
     return add_values(in, tie, err);
 }
 
-tsr_status tsr_hdf5_add_dataset(const tsr_hdf5_file *file, hid_t id, const char *name, uint64_t tie, tsr_error *err) {
+tsr_status tsr_hdf5_add_dataset(tsr_hdf5_file *file, hid_t id, const char *name, uint64_t tie, tsr_error *err) {
     const hid_t none = H5I_INVALID_HID;
     inspection in = {file, name, id, none, none, none, {.memory_type = none}};
     tsr_status status = inspect(&in, tie, err);

@@ -11,9 +11,10 @@ typedef struct {
     tsr_source *source;
     const tsr_file *mapped;
     hid_t id;
+    uint64_t attributes_used; /* Those that named a dtype. */
 } tsr_hdf5_file;
 
 /* Adds an open dataset to the source, or reports it as unsupported. */
-tsr_status tsr_hdf5_add_dataset(const tsr_hdf5_file *file, hid_t id, const char *name, uint64_t tie, tsr_error *err);
+tsr_status tsr_hdf5_add_dataset(tsr_hdf5_file *file, hid_t id, const char *name, uint64_t tie, tsr_error *err);
 
 #endif

@@ -5,7 +5,9 @@
 
 #include "formats/hdf5/datasets.h"
 #include "formats/hdf5/library.h"
+#include "formats/hdf5/object_header.h"
 #include "formats/import/builder.h"
+#include "formats/import/unread.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
 #include "formats/syntax/text.h"
@@ -14,6 +16,8 @@
  * that, so only a file that links to the same groups many times over can reach it. */
 #define FREE_LINKS 10000
 #define BYTES_PER_LINK 16
+
+#define TOO_NEW "bad version number for datatype message" /* How libhdf5 words it. */
 
 typedef struct {
     tsr_hdf5_file *file;
@@ -116,6 +120,10 @@ static tsr_status visit_group(walker *w, hid_t group, uint64_t identity) {
         }
     if (w->depth == TSR_LIMIT_DEPTH)
         return TSR_FAIL(w->err, TSR_ERR_LIMIT, "groups nest past the limit of %d levels", TSR_LIMIT_DEPTH);
+    tsr_joined_name absolute = {0}; /* Keras's shard index lists groups, and not datasets. */
+    tsr_name_append(&absolute, TSR_TEXT("/"));
+    tsr_name_append(&absolute, (tsr_text){w->path.data, w->path.size});
+    tsr_source_mention(w->file->source, absolute.data, absolute.size);
     w->ancestors[w->depth++] = identity;
     herr_t result = tsr_h5.H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, NULL, visit_link, w);
     w->depth--;
@@ -134,7 +142,36 @@ static tsr_status visit_object(walker *w, hid_t object) {
                                          : TSR_OK;
 }
 
-static tsr_status follow_link(walker *w, hid_t group, const char *name, H5L_type_t type) {
+/* For an object that libhdf5 has just failed to open. Before version 2, it fails so at every complex type. */
+static tsr_status visit_unopened(walker *w, const H5L_info_t *link) {
+    tsr_status failure = tsr_hdf5_fail("object", w->path.data, w->err);
+    bool too_new = strstr(w->err->message, TOO_NEW) != NULL;
+    if (!too_new && link->type != H5L_TYPE_SOFT)
+        return failure;
+    if (!too_new) {
+        tsr_name_list_add(&w->dead_ends, w->path.data, w->path.size);
+        return TSR_OK;
+    }
+    uint64_t address = 0; /* From 1.12 it is in a token, which starts with it. */
+    memcpy(&address, &link->u, sizeof address);
+    tsr_hdf5_complex found;
+    bool is_complex = link->type == H5L_TYPE_HARD && tsr_hdf5_read_complex(w->file->mapped, address, &found);
+    if (is_complex && !found.is_dataset)
+        return TSR_OK;
+    if (!is_complex || !found.entry.data)
+        return tsr_source_unsupported(w->file->source, w->path.data, 0, w->err,
+                                      "%s, and this tsrdb was built with %d.%d",
+                                      is_complex ? "its complex numbers can be read only with libhdf5 2.0 or later"
+                                                 : "its type, such as the complex of HDF5 2, needs a newer libhdf5",
+                                      H5_VERS_MAJOR, H5_VERS_MINOR);
+    w->attributes += found.attributes;
+    found.entry.name = w->path.data;
+    found.entry.tie = address;
+    return tsr_source_add(w->file->source, &found.entry, w->err);
+}
+
+static tsr_status follow_link(walker *w, hid_t group, const char *name, const H5L_info_t *link) {
+    H5L_type_t type = link->type;
     uint64_t limit = FREE_LINKS + w->file->mapped->size / BYTES_PER_LINK;
     if (++w->links > limit)
         return TSR_FAIL(w->err, TSR_ERR_LIMIT, "groups with several names pass the limit of %" PRIu64 " links", limit);
@@ -142,11 +179,9 @@ static tsr_status follow_link(walker *w, hid_t group, const char *name, H5L_type
     hid_t object = w->met_external_link ? H5I_INVALID_HID : tsr_h5.H5Oopen(group, name, w->link_access);
     if (w->met_external_link)
         return tsr_source_unsupported(w->file->source, w->path.data, 0, w->err, "it is a link to another file");
-    if (object < 0 && type == H5L_TYPE_SOFT) {
-        tsr_name_list_add(&w->dead_ends, w->path.data, w->path.size);
-        return TSR_OK;
-    }
-    tsr_status status = object < 0 ? tsr_hdf5_fail("object", w->path.data, w->err) : visit_object(w, object);
+    if (object < 0)
+        return visit_unopened(w, link);
+    tsr_status status = visit_object(w, object);
     tsr_hdf5_close(object);
     return status;
 }
@@ -157,17 +192,27 @@ static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, 
     if (w->depth > 1)
         tsr_name_append(&w->path, TSR_TEXT("/"));
     tsr_name_append(&w->path, tsr_text_of(name));
-    w->status = follow_link(w, group, name, link->type);
+    w->status = follow_link(w, group, name, link);
     w->path.data[w->path.size = size] = '\0';
     return w->status != TSR_OK; /* A positive result ends the iteration. */
+}
+
+/* The superblock says where the file ends, and the library ignores all after that. */
+static tsr_status check_end(const tsr_hdf5_file *file, tsr_error *err) {
+    ssize_t size = tsr_h5.H5Fget_file_image(file->id, NULL, 0);
+    if (size < 0)
+        return tsr_hdf5_fail("the size of", tsr_base_name(file->mapped->path), err);
+    uint64_t end = tsr_hdf5_address_space(file->mapped).origin + (uint64_t)size;
+    return tsr_source_check_tail(file->source, file->mapped, end, err);
 }
 
 static tsr_status walk(void *context, tsr_error *err) {
     walker *w = context;
     TSR_TRY(open_file(w->file, err));
+    TSR_TRY(check_end(w->file, err));
     w->link_access = tsr_h5.H5Pcreate(*tsr_h5.H5P_CLS_DATASET_ACCESS_ID_g);
     tsr_status status = w->link_access >= 0 && tsr_h5.H5Pset_elink_cb(w->link_access, refuse_external_link, w) >= 0
-                            ? follow_link(w, w->file->id, "/", H5L_TYPE_HARD)
+                            ? follow_link(w, w->file->id, "/", &(H5L_info_t){.type = H5L_TYPE_HARD})
                             : tsr_out_of_memory(err);
     tsr_hdf5_close(w->link_access);
     return status;
@@ -179,6 +224,7 @@ tsr_status tsr_hdf5_read(tsr_source *source, const tsr_file *file, tsr_error *er
         return tsr_out_of_memory(err);
     *w.file = (tsr_hdf5_file){.source = source, .mapped = file};
     TSR_TRY(tsr_hdf5_run(walk, &w, err));
+    w.attributes -= w.file->attributes_used;
     if (w.attributes > 0)
         tsr_source_remark(source, "left out %" PRIu64 " HDF5 attribute%s", w.attributes, tsr_plural(w.attributes));
     if (w.dead_ends.count > 0)

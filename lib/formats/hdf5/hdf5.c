@@ -1,15 +1,10 @@
 /* HDF5: recognized in every build, and read where the build has libhdf5. */
 #include "formats/hdf5/groups.h"
+#include "formats/hdf5/object_header.h"
 
-#define SIGNATURE "\x89HDF\r\n\x1a\n"
-#define SIGNATURE_SIZE (sizeof SIGNATURE - 1)
-
-/* The signature follows a user block, such as MATLAB's, of no bytes or a power of two from 512. */
 static tsr_match probe_hdf5(const tsr_file *file) {
-    for (size_t at = 0; at + SIGNATURE_SIZE <= file->size && at <= 16 * TSR_MIB; at = tsr_max(2 * at, 512))
-        if (memcmp(file->data + at, SIGNATURE, SIGNATURE_SIZE) == 0)
-            return at == 0 ? TSR_MATCH_SURE : TSR_MATCH_PERHAPS;
-    return TSR_MATCH_NO;
+    tsr_reader space = tsr_hdf5_address_space(file);
+    return space.size == 0 ? TSR_MATCH_NO : space.origin == 0 ? TSR_MATCH_SURE : TSR_MATCH_PERHAPS;
 }
 
 #ifndef TSR_HDF5_SONAME

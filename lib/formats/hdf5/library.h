@@ -27,7 +27,8 @@
     X(H5Tget_class) X(H5Tget_size) X(H5Tget_sign) X(H5Tget_super) X(H5Tget_fields) X(H5Tget_ebias) X(H5Tget_order) \
     X(H5Tget_nmembers) X(H5Tget_member_index) X(H5Tget_member_type) X(H5Tget_array_ndims) X(H5Tget_array_dims2) \
     X(H5Tcopy) X(H5Tcreate) X(H5Tinsert) X(H5Tarray_create2) X(H5Tset_order) X(H5Tset_offset) X(H5Tset_precision) \
-    X(H5Tequal)
+    X(H5Tequal) X(H5Tis_variable_str) X(H5Sget_simple_extent_npoints) X(H5Fget_file_image) \
+    X(H5Aopen) X(H5Aget_type) X(H5Aget_space) X(H5Aread)
 // clang-format on
 
 #define TSR_AS_MEMBER(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses): it is a declarator.

@@ -1,0 +1,3 @@
+#include "formats/fuzz.h"
+
+FUZZ_FORMAT("flax")
