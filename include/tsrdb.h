@@ -613,6 +613,11 @@ TSR_API tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char 
 TSR_API tsr_status tsr_txn_set_meta(tsr_txn *txn, const char *collection, const char *tensor, const char *key,
                                     const tsr_value *value, tsr_error *err);
 
+/** A key of the collection as it was when the transaction began, or as set since. The value may be misaligned, and is
+ *  borrowed until the next call with `txn`. Returns TSR_ERR_NOT_FOUND, and then leaves `value` alone. */
+TSR_API tsr_status tsr_txn_get_meta(tsr_txn *txn, const char *collection, const char *key, tsr_value *value,
+                                    tsr_error *err);
+
 /** Makes sure that a collection exists, even if nothing is put in it. */
 TSR_API tsr_status tsr_txn_create(tsr_txn *txn, const char *collection, tsr_error *err);
 

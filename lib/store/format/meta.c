@@ -50,7 +50,7 @@ tsr_status tsr_value_encode(tsr_encoder *out, const char *key, const tsr_value *
     return TSR_OK;
 }
 
-static tsr_value decode_value(tsr_bytes encoded) {
+tsr_value tsr_value_decode(tsr_bytes encoded) {
     uint64_t type = tsr_load_word(encoded.data);
     return (tsr_value){.type = (tsr_value_type)(type & 0xFF),
                        .is_array = (type & IS_ARRAY) != 0,
@@ -62,7 +62,7 @@ static tsr_value decode_value(tsr_bytes encoded) {
 bool tsr_value_is_sound(tsr_bytes encoded) {
     if (encoded.size < VALUE_PREFIX)
         return false;
-    tsr_value value = decode_value(encoded);
+    tsr_value value = tsr_value_decode(encoded);
     return size_fits_type(&value);
 }
 
@@ -161,7 +161,7 @@ bool tsr_meta_at(const tsr_meta *meta, size_t index, const char **key, tsr_value
     if (key)
         *key = (const char *)entry.key.data;
     if (value)
-        *value = decode_value(entry.value);
+        *value = tsr_value_decode(entry.value);
     return true;
 }
 

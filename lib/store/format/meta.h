@@ -9,6 +9,9 @@ tsr_status tsr_value_encode(tsr_encoder *out, const char *key, const tsr_value *
 
 bool tsr_value_is_sound(tsr_bytes encoded);
 
+/* Borrows from a sound value. */
+tsr_value tsr_value_decode(tsr_bytes encoded);
+
 /* Checks encoded metadata, which is 8-byte aligned or empty, and borrows it. Returns false if it is malformed. */
 bool tsr_meta_open(tsr_bytes encoded, tsr_meta *out);
 
