@@ -31,8 +31,8 @@ if(TSR_HAVE_XXH_DISPATCH)
 endif()
 
 # libtsrdb exports only its public API, so a library on top of it compiles in the plumbing that it uses. Left out is
-# what defines a public function, and what needs xxHash's dispatch.
+# what defines a public function, and the threads.
 file(GLOB support_sources CONFIGURE_DEPENDS base/*.c os/*.c)
-list(FILTER support_sources EXCLUDE REGEX "/(library|parallel|threads|table)\\.c$")
+list(FILTER support_sources EXCLUDE REGEX "/(library|parallel|threads)\\.c$")
 
 add_subdirectory(formats)

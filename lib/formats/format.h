@@ -20,6 +20,10 @@
 /* The metadata key that describes a checkpoint's nested dicts and lists. It refers to tensors by name. */
 #define TSR_STRUCTURE_KEY "tsrdb.structure"
 
+/* The files of torch.distributed.checkpoint: the one that lists the tensors, and those of the ranks. */
+#define TSR_DISTCP_INDEX ".metadata"
+#define TSR_DISTCP_SUFFIX ".distcp"
+
 /* An input, mapped read-only until its source is freed. */
 typedef struct {
     const char *path; /* As the user gave it, for messages. */

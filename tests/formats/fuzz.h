@@ -13,16 +13,9 @@ static inline tsr_status fuzz_touch(void *context, const void *data, size_t size
     return TSR_OK;
 }
 
-/* Parses the input, then reads the values of its tensors up to a budget. */
-static inline void fuzz_format(const char *format, const uint8_t *data, size_t size) {
-    const tsr_file file = {.path = "input", .data = data, .size = size};
-    if (tsr_format_find(format)->probe)
-        (void)tsr_format_find(format)->probe(&file);
-
+/* Reads the values of a source's tensors up to a budget, and closes it. */
+static inline void fuzz_source(tsr_source *source) {
     tsr_error err;
-    tsr_source *source = NULL;
-    if (tsr_source_open_memory(format, data, size, &source, &err) != TSR_OK)
-        return;
     uint64_t budget = TSR_MIB;
     uint8_t sum = 0;
     tsr_view *header = NULL, *values = NULL;
@@ -36,6 +29,17 @@ static inline void fuzz_format(const char *format, const uint8_t *data, size_t s
         tsr_view_release(header);
     }
     tsr_source_close(source);
+}
+
+static inline void fuzz_format(const char *format, const uint8_t *data, size_t size) {
+    const tsr_file file = {.path = "input", .data = data, .size = size};
+    if (tsr_format_find(format)->probe)
+        (void)tsr_format_find(format)->probe(&file);
+
+    tsr_error err;
+    tsr_source *source = NULL;
+    if (tsr_source_open_memory(format, data, size, &source, &err) == TSR_OK)
+        fuzz_source(source);
 }
 
 #define FUZZ_FORMAT(format)                                        \

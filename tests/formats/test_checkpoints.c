@@ -15,11 +15,11 @@ static const struct {
     const char *format, *name;
     size_t tensors;
 } seeds[] = {
-    {"npy", "fortran.npy", 1},        {"npz", "stored.npz", 1},      {"npz", "deflated.npz", 2},
-    {"pytorch", "arrays-2.pt", 2},    {"pytorch", "arrays-5.pt", 2}, {"pytorch", "objects-2.pt", 2},
-    {"pytorch", "quantized-2.pt", 2}, {"pytorch", "sparse-2.pt", 5}, {"pytorch", "values-2.pt", 0},
-    {"pytorch", "values-5.pt", 0},    {"pytorch", "views-2.pt", 4},  {"pytorch", "stored.pt", 4},
-    {"pytorch", "deflated.pt", 4},
+    {"npy", "fortran.npy", 1},        {"npz", "stored.npz", 1},       {"npz", "deflated.npz", 2},
+    {"pytorch", "arrays-2.pt", 2},    {"pytorch", "arrays-5.pt", 2},  {"pytorch", "objects-2.pt", 2},
+    {"pytorch", "quantized-2.pt", 2}, {"pytorch", "sparse-2.pt", 5},  {"pytorch", "values-2.pt", 0},
+    {"pytorch", "values-5.pt", 0},    {"pytorch", "views-2.pt", 4},   {"pytorch", "stored.pt", 4},
+    {"pytorch", "deflated.pt", 4},    {"pytorch", "dtensor-2.pt", 1}, {"pytorch", "sharded-2.pt", 1},
 };
 
 typedef struct {

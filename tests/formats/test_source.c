@@ -158,7 +158,7 @@ static void start_reading(workshop *w) {
     tsr_source_close(w->source);
     ASSERT_OK(w, tsr_source_new(NULL, &w->source, &w->err));
     ASSERT_OK(w, tsr_reserve(&w->source->inputs, &w->source->input_capacity, 1, sizeof(tsr_input), &w->err));
-    w->source->inputs[w->source->info.file_count++] = (tsr_input){&file, tsr_format_find("gguf"), 0};
+    w->source->inputs[w->source->info.file_count++] = (tsr_input){.file = &file, .format = tsr_format_find("gguf")};
 }
 
 static const uint8_t big_endian[] = {0, 9, 0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6};

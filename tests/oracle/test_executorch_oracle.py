@@ -57,7 +57,10 @@ BAD_FILES = [
     (CURRENT[:20], "flatbuffer_offset at byte 16 is truncated: it needs 8 bytes, and 4 remain"),
     (patched(4, b"ET12"), "magic at byte 4 is not FT01FH01"),
     (patched(12, b"\x20"), "header length at byte 12 is 32, expected at least 40"),
-    (patched(24, b"\xff" * 8), "flatbuffer_size at byte 24 passes the limit of 1073741824 bytes"),
+    (
+        patched(24, b"\xff" * 8),
+        "flatbuffer_size at byte 24 passes the limit of 1073741824 bytes; save the tensors in several files",
+    ),
     (patched(0, struct.pack("<I", 12)), "FlatTensor at byte 12 has no valid vtable"),
     (patched(SIZES_AT, b"\xff" * 4), f"sizes at byte {SIZES_AT} holds -1, expected 0 or more"),
     (patched(SIZES_AT, b"\xff\xff\xff\x7f" * 4), f"sizes at byte {SIZES_AT} overflow"),

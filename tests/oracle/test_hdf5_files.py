@@ -218,11 +218,11 @@ def test_small_files_that_stand_for_too_much_are_refused(imported, path):
             group["b"] = group.create_group("a")
             group = group["a"]
     limit = 10_000 + path.stat().st_size // 16
-    assert imported.refusal(path) == f"hdf5: groups with several names pass the limit of {limit} links"
+    assert imported.refusal(path).startswith(f"hdf5: groups with several names pass the limit of {limit} links; copy")
 
     with h5py.File(path, "w") as file:
         file.create_group("/".join("a" * 200))
-    assert imported.refusal(path) == "hdf5: groups nest past the limit of 128 levels"
+    assert imported.refusal(path).startswith("hdf5: groups nest past the limit of 128 levels; copy")
 
 
 def test_the_library_is_loaded_only_for_an_hdf5_file(cli, path, tmp_path):

@@ -136,7 +136,11 @@ def with_shape(shape):
         (with_shape("(2,)")[:30], "the header at byte 10 is truncated: it needs 55 bytes, and 20 remain"),
         (npy_with_header("{'descr': '<f4', 'shape': ()}"), "the header at byte 10 lacks the key fortran_order"),
         (b"\x93NUMPY\4\0\0\0", "the version at byte 6 is 4.0, expected 1.0, 2.0 or 3.0"),
-        (b"\x93NUMPY\2\0\0\0\0\x80", "the header length at byte 8 is 2147483648, over the limit of 1048576"),
+        (
+            b"\x93NUMPY\2\0\0\0\0\x80",
+            "the header length at byte 8 is 2147483648, over the limit of 1048576; "
+            "the file may be damaged, so get it again",
+        ),
     ],
 )
 def test_bad_npy_is_refused_with_the_field_and_its_offset(imported, tmp_path, data, message):
@@ -223,3 +227,15 @@ def test_exports_that_numpy_cannot_hold_say_what_to_do(cli, tmp_path):
     cli("export", store, tmp_path / "a.npz", "--cast", "f32")
     with np.load(tmp_path / "a.npz") as archive:
         assert of_array(archive["b"]) == of_array(np.array([1.5], "f4"))
+
+
+@pytest.mark.parametrize("sizes", [(9, 9), (1, 999), (999, 1), (1, 99_999), (99_999, 1)])
+def test_archives_written_one_after_another_are_refused(imported, tmp_path, sizes):
+    parts = [tmp_path / "a.npz", tmp_path / "b.npz"]
+    with open(tmp_path / "stream.npz", "wb") as stream:
+        for part, size in zip(parts, sizes, strict=True):
+            np.savez(stream, **{part.stem: np.ones(size)})
+            np.savez(part, **{part.stem: np.ones(size)})
+    (tmp_path / "joined.npz").write_bytes(b"".join(part.read_bytes() for part in parts))
+    for name in ("stream.npz", "joined.npz"):
+        assert "written to one stream" in imported.refusal(tmp_path / name)

@@ -310,7 +310,11 @@ BAD_FILES = [
     (b"\x08" + b"\xff" * 11, "ModelProto.ir_version at byte 1 is a varint of more than 10 bytes"),
     (field(7, b"\x28\x01"), "GraphProto.initializer at byte 2 has wire type 0, expected 2"),
     (field(7, b"\x0f"), "GraphProto at byte 2 has no valid tag: field 1, wire type 7"),
-    (TOO_DEEP, f"GraphProto at byte {len(TOO_DEEP)} is nested more than 128 deep"),
+    (
+        TOO_DEEP,
+        f"GraphProto at byte {len(TOO_DEEP)} is nested more than 128 deep; "
+        "save the model with fewer subgraphs inside each other",
+    ),
     (in_model(raw_data=bytes(7)), "tensor 'w': TensorProto.raw_data at byte 11 has 7 bytes, expected 8"),
     (
         in_model(float_data=[1]),

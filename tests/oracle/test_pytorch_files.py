@@ -46,12 +46,13 @@ def save(tmp_path):
 
 @pytest.fixture
 def with_pickle(tmp_path):
-    """A checkpoint with this pickle, and with storage 0 of four floats."""
+    """A checkpoint with this pickle, and if it needs one, with storage 0 of four floats."""
 
     def with_pickle(data, compression=zipfile.ZIP_STORED):
         with zipfile.ZipFile(tmp_path / "made.pt", "w", compression) as archive:
             archive.writestr("m/data.pkl", data)
-            archive.writestr("m/data/0", np.arange(4, dtype="f4").tobytes())
+            if b"storage" in data:
+                archive.writestr("m/data/0", np.arange(4, dtype="f4").tobytes())
         return tmp_path / "made.pt"
 
     return with_pickle
@@ -76,8 +77,8 @@ def encoded(data):
     return base64.b64encode(data).decode()
 
 
-def inert(name, *args, state=None):
-    return {"object": {"class": name, "args": list(args), "state": state}}
+def inert(name, *args, state=None, **form):
+    return {"object": {"class": name, **form, "args": list(args), "state": state}}
 
 
 class Call:
@@ -109,13 +110,19 @@ def view_of_storage(offset, size, stride):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_dtype_comes_in_equal_and_a_flat_dict_has_no_structure(imported, save, form):
+def test_every_dtype_comes_in_equal(imported, save, form):
     state = {name: random_tensor(dtype, 3, 5) for dtype, name in DTYPES.items()}
     state |= {"scalar": torch.tensor(2.5), "empty": torch.zeros(2, 0, 3), "": torch.ones(1), '层 "x"/:0': torch.ones(2)}
     pairs = random_tensor(torch.uint8, 3, 4)
     path = save(state | {"fp4": pairs.view(torch.float4_e2m1fn_x2)[:, ::2]}, form)
     assert imported(path) == of_tensors(state) | {"fp4": ("f4_e2m1", [3, 4], of_tensor(pairs[:, ::2])[2])}
+
+
+def test_a_flat_dict_has_a_structure_only_if_its_keys_are_out_of_order(imported, save):
+    imported(save(dict.fromkeys("ab", torch.ones(1))))
     assert imported.structure() is None
+    imported(save(dict.fromkeys("ba", torch.ones(1))))
+    assert imported.structure() == {"dict": [["b", {"tensor": "b"}], ["a", {"tensor": "a"}]]}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -221,7 +228,7 @@ def test_a_scale_of_zero_fails_by_name_unless_skipped(imported, save):
 # ---- Structure ----
 
 
-@pytest.mark.parametrize(("form", "protocol"), [(form, protocol) for form in FORMS[:2] for protocol in (2, 3, 4, 5)])
+@pytest.mark.parametrize(("form", "protocol"), [(form, protocol) for form in FORMS[:2] for protocol in (1, 2, 3, 4, 5)])
 def test_plain_values_keep_their_types_in_every_protocol(imported, save, form, protocol):
     tensor, every_byte = torch.ones(2), bytes(range(256))
     numbers = [0, -1, 255, 65535, -(2**31), 2**31, 2**63 - 1, -(2**63), 0.1, 1 / 3, -0.0, 3.0, 1e300, 5e-324]
@@ -287,10 +294,11 @@ def test_a_training_checkpoint_keeps_its_nesting_and_module_versions(imported, s
     assert ["1", {"dict": [["version", 2]]}] in saved["metadata"]["ordered_dict"]
 
 
+@pytest.mark.parametrize("protocol", [1, 2])
 @pytest.mark.parametrize("form", FORMS[:2])
-def test_a_whole_pickled_module_gives_its_state_dict(imported, save, form):
+def test_a_whole_pickled_module_gives_its_state_dict(imported, save, form, protocol):
     model = small_model()
-    assert imported(save(model, form)) == of_tensors(model.state_dict())
+    assert imported(save(model, form, protocol)) == of_tensors(model.state_dict())
     assert imported.structure()["object"]["class"] == "torch.nn.modules.container.Sequential"
     assert "kept as inert data, with nothing imported or run: " in imported.remarks
 
@@ -324,8 +332,13 @@ def test_tensors_inside_unknown_classes_are_found(imported, save):
     assert imported.structure()["list"][:5] == [
         inert("argparse.Namespace", state={"dict": [["x", {"tensor": "0.x"}]]}),
         inert(f"{__name__}.Pair", 1, {"tensor": "1.1"}),
-        {"tensor": "2"},
-        inert("torch.nn.parameter.Parameter", {"tensor": "3"}, state={"dict": [["scale", {"tensor": "3.scale"}]]}),
+        inert(f"{__name__}.Tagged", {"tensor": "2"}, state={"dict": [["note", "hello"]]}, form="tensor"),
+        inert(
+            "torch.nn.parameter.Parameter",
+            {"tensor": "3"},
+            state={"dict": [["scale", {"tensor": "3.scale"}]]},
+            form="tensor",
+        ),
         {"dict": [["x", {"tensor": "4.x"}]]},
     ]
     assert "argparse.Namespace" in imported.remarks
@@ -383,6 +396,7 @@ def doubling(leaf):
 
 
 IN_PICKLE = "member 'm/data.pkl': "
+TOO_MANY_VALUES = "passes the limit of 160 MiB of values; save it in several files, and long lists as tensors"
 BAD_PICKLES = {
     IN_PICKLE + "a pickle opcode at byte 3 is truncated: it needs 1 bytes, and 0 remain": b"\x80\2N",
     IN_PICKLE + "a pickled string at byte 7 is truncated: it needs 255 bytes, and 1 remain": b"\x80\2X\xff\0\0\0.",
@@ -393,10 +407,15 @@ BAD_PICKLES = {
     IN_PICKLE + "pickle opcode 0x68 at byte 3 refers to a value that was never stored": b"Nq\5h\4.",
     IN_PICKLE + "pickle opcode 0x75 at byte 3 has a key with no value": b"}(Nu.",
     IN_PICKLE + "pickle opcode 0x61 at byte 2 adds items to the wrong kind of value": b"}Na.",
-    IN_PICKLE + "pickle opcode 0x72 at byte 1 takes the pickle's values past the limit of 160 MiB": b"Nr\0\0\0\xff.",
-    "the pickle nests past the limit of 128 levels": b"N" + b"\x85" * 100_000 + b".",
-    "the checkpoint's structure and plain values pass the limit of 8 MiB": pickled(doubling("x" * 100)),
-    "an integer passes the limit of 512 bytes": pickled(1 << 5000),
+    IN_PICKLE + "pickle opcode 0x64 at byte 1 is of protocol 0, whose tensors PyTorch cannot load either": b"(d.",
+    IN_PICKLE + "pickle opcode 0x4c at byte 0 has no decimal integer": b"L1xL\n.",
+    IN_PICKLE + "the pickle at byte 1 " + TOO_MANY_VALUES: b"Nr\0\0\0\xff.",
+    "the pickle nests past the limit of 128 levels; save a flatter state, such as a state_dict()": (
+        b"N" + b"\x85" * 100_000 + b"."
+    ),
+    "the checkpoint's structure and plain values pass the limit of 8 MiB; "
+    "save long lists and large values as tensors": pickled(doubling("x" * 100)),
+    "an integer passes the limit of 512 bytes; save it as a string": pickled(1 << 5000),
     "two tensors are named 'a.b'": pickled({"a.b": "STORAGE", "a": {"b": "STORAGE"}}),
     "tensor 'x' needs 8 bytes from byte 12 of storage '0', which has 16": pickled(
         {"x": view_of_storage(3, (2,), (1,))}
@@ -431,7 +450,55 @@ def test_an_impossible_view_is_refused(imported, with_pickle, layout, complaint)
 def test_small_files_that_stand_for_too_much_are_refused(imported, save, with_pickle):
     assert "would expand to 4398046511104, over the limit" in imported.refusal(save(torch.ones(1).expand(2**20, 2**20)))
     bomb = with_pickle(b"N" * (12 << 20), zipfile.ZIP_DEFLATED)
-    assert imported.refusal(bomb).endswith("takes the pickle's values past the limit of 160 MiB")
+    assert imported.refusal(bomb).endswith(TOO_MANY_VALUES)
+
+
+def test_a_pickle_may_hold_a_million_tensors_and_no_more(cli, imported, with_pickle):
+    """PyTorch takes minutes to write so many, so the pickle of one is repeated."""
+    one = pickled(view_of_storage(3, (1,), (1,)))[2:-1]
+    path = with_pickle(b"\x80\2](" + one * 300_000 + b"e.")
+    assert cli("cat", path, "299999").stdout == np.float32(3).tobytes()
+
+    start, again = b"\x80\2](" + one, b"h\0h%cR" % one[-4]  # The same function and arguments, from the memo.
+    path = with_pickle(start + again * 999_999 + b"e.")
+    assert cli("cat", path, "999999").stdout == np.float32(3).tobytes()
+    message = "pytorch: the pickle passes the limit of 1000000 tensors; save it in several files"
+    assert imported.refusal(with_pickle(start + again * 1_000_000 + b"e."), "--glob", "0") == message
+
+
+@pytest.mark.parametrize("sizes", [(9, 9), (1, 999), (999, 1), (1, 99_999), (99_999, 1)])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_checkpoints_written_one_after_another_are_refused(imported, tmp_path, sizes, zipped):
+    with open(tmp_path / "two.pt", "wb") as stream:
+        for name, size in zip("ab", sizes, strict=True):
+            torch.save({name: torch.ones(size)}, stream, _use_new_zipfile_serialization=zipped)
+    assert ("written to one stream" if zipped else "a second file") in imported.refusal(tmp_path / "two.pt")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_padding_is_ignored_and_other_data_only_on_request(imported, save, form):
+    state = {"x": torch.ones(2)}
+    path = save(state, form)
+    whole = path.read_bytes()
+    path.write_bytes(whole + bytes(4000))
+    assert imported(path) == of_tensors(state)
+    path.write_bytes(whole + b"data" * 1000)
+    assert "; --skip-unsupported " in imported.refusal(path)
+    assert imported(path, "--skip-unsupported") == of_tensors(state)
+
+
+def test_members_that_the_pickle_does_not_refer_to_are_accounted_for(imported, save):
+    def with_member(name, size):
+        path = save({"x": torch.ones(2)})
+        rewrite_zip(path)
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(name, b"x" * size)
+        return path
+
+    assert list(imported(with_member("model/notes.txt", 10))) == ["x"]
+    assert "left out members that the pickle does not refer to: model/notes.txt" in imported.remarks
+    assert "most of the file is in members that give no tensor" in imported.refusal(with_member("model/data/1", 9999))
+    assert "'other/data.pkl' is of a second checkpoint" in imported.refusal(with_member("other/data.pkl", 10))
 
 
 def test_damage_to_the_zip_form_is_found(imported, save):

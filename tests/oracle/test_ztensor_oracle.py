@@ -274,7 +274,10 @@ BAD_FILES = [
     (container({}), "the map at byte 8192 lacks the key 'objects'"),
     (container([]), "manifest at byte 8192 is an array, expected a map"),
     (container(b"\xa1\x61a\x7b" + b"\xff" * 8), "manifest at byte 8195 runs past the end of the manifest"),
-    (container(b"\xa1\x61a" + b"\x81" * 200), "manifest at byte 8324 is nested more than 128 deep"),
+    (
+        container(b"\xa1\x61a" + b"\x81" * 200),
+        "manifest at byte 8324 is nested more than 128 deep; save the file with flatter values",
+    ),
     (NEGATIVE, f"shape at byte {NEGATIVE.index(b'shape') + 6} is negative, expected a number"),
     (container(one_object([9])), "part at byte 8217 has 8 bytes, but the shape of 'w' needs 9"),
     (

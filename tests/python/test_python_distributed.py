@@ -1,7 +1,5 @@
 """torch.distributed.checkpoint, with real gloo processes on loopback."""
 
-import datetime
-import multiprocessing
 import os
 
 import numpy as np
@@ -12,6 +10,7 @@ import torch.distributed.checkpoint as dcp
 from data_files import damage
 from exact_comparison import assert_same
 from random_arrays import noise
+from rank_processes import run_ranks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
@@ -44,33 +43,10 @@ def sharded(state):
     return {**state, "model": model}
 
 
-def rank_main(rank, size, rendezvous, work, args):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    timeout = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=size, timeout=timeout)
-    work(*args)
-    dist.destroy_process_group()
-
-
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     """ranks(size, work, *args) runs `work` on that many ranks, and returns their exit codes."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "tsrdb.distributed", "torch.distributed.tensor", "torch._dynamo"])
-
-    def run(size, work, *args):
-        rendezvous = tmp_path_factory.mktemp("ranks") / "rendezvous"
-        processes = [
-            context.Process(target=rank_main, args=(rank, size, rendezvous, work, args)) for rank in range(size)
-        ]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join()
-        return [process.exitcode for process in processes]
-
-    return run
+    return lambda *args: run_ranks(tmp_path_factory.mktemp("ranks") / "rendezvous", *args)
 
 
 def save(store, seed):

@@ -116,6 +116,28 @@ static void metadata_keeps_its_types(void **state) {
     tsr_snapshot_close(snap);
 }
 
+static void a_transaction_reads_metadata_as_it_would_commit_it(void **state) {
+    fixture *f = *state;
+    tsr_value old = text("old"), fresh = text("fresh"), found;
+    tsr_txn *txn = begin(f->store);
+    FAILS(tsr_txn_get_meta(txn, NULL, "a", &found, &err), TSR_ERR_NOT_FOUND, "no metadata key 'a'");
+    OK(tsr_txn_set_meta(txn, NULL, NULL, "a", &old, &err));
+    OK(tsr_txn_set_meta(txn, NULL, NULL, "b", &old, &err));
+    commit(txn);
+
+    txn = begin(f->store);
+    OK(tsr_txn_get_meta(txn, NULL, "a", &found, &err));
+    assert_true(found.type == TSR_VALUE_STRING && found.size == 3 && memcmp(found.data, "old", 3) == 0);
+    OK(tsr_txn_set_meta(txn, NULL, NULL, "a", &fresh, &err));
+    OK(tsr_txn_get_meta(txn, NULL, "a", &found, &err));
+    assert_true(found.size == 5 && memcmp(found.data, "fresh", 5) == 0);
+    OK(tsr_txn_set_meta(txn, NULL, NULL, "a", NULL, &err));
+    FAILS(tsr_txn_get_meta(txn, NULL, "a", &found, &err), TSR_ERR_NOT_FOUND, "'a'");
+    OK(tsr_txn_clear(txn, NULL, &err));
+    FAILS(tsr_txn_get_meta(txn, NULL, "b", &found, &err), TSR_ERR_NOT_FOUND, "'b'");
+    tsr_txn_close(txn);
+}
+
 static size_t keys_of(tsr_store *store, const char *name) {
     tsr_snapshot *snap = snapshot(store, NULL);
     tsr_view *view;
@@ -195,6 +217,7 @@ int main(void) {
         STORE_TEST(remove_and_rename_see_the_transactions_own_work),
         STORE_TEST(only_tied_names_share_a_group),
         STORE_TEST(metadata_keeps_its_types),
+        STORE_TEST(a_transaction_reads_metadata_as_it_would_commit_it),
         STORE_TEST(a_tensors_metadata_follows_it_until_it_is_put_again),
         STORE_TEST(one_commit_changes_many_collections),
         STORE_TEST(diff_names_each_kind_of_change),

@@ -255,7 +255,8 @@ static tsr_status read_header(parser *ptd, const tsr_file *file) {
     TSR_TRY(tsr_read_u64(&header, "segment_data_size", &data_size));
 
     if (__builtin_add_overflow(tables_size, padded_length, &tables_size) || tables_size > TSR_LIMIT_HEADER)
-        return TSR_FAIL_AT(ptd->err, TSR_ERR_LIMIT, "flatbuffer_size", 24, "passes the limit of %" PRIu64 " bytes",
+        return TSR_FAIL_AT(ptd->err, TSR_ERR_LIMIT, "flatbuffer_size", 24,
+                           "passes the limit of %" PRIu64 " bytes; save the tensors in several files",
                            TSR_LIMIT_HEADER);
     TSR_TRY(tsr_read_part(&whole, "flatbuffer", tables_size, &ptd->tables));
     TSR_TRY(tsr_reader_seek(&whole, "segment data", data_size ? base : 0));

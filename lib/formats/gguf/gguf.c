@@ -51,7 +51,8 @@ static tsr_status read_type(tsr_reader *reader, uint32_t *type) {
 static tsr_status keep(const tsr_reader *reader, tsr_buffer *copy, const void *data, size_t size) {
     if (copy && size > TSR_LIMIT_META - copy->size)
         return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "its value", tsr_reader_offset(reader),
-                           "passes the limit of %" PRIu64 " bytes of metadata", TSR_LIMIT_META);
+                           "passes the limit of %" PRIu64 " bytes of metadata; save the model with less",
+                           TSR_LIMIT_META);
     return copy ? tsr_buffer_append(copy, data, size, reader->err) : TSR_OK;
 }
 
@@ -70,7 +71,8 @@ static tsr_status walk_values(tsr_reader *reader, uint32_t type, uint64_t count,
     }
     if (depth > TSR_LIMIT_DEPTH)
         return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "its value", tsr_reader_offset(reader),
-                           "nests arrays deeper than the limit of %d", TSR_LIMIT_DEPTH);
+                           "nests arrays deeper than the limit of %d; the file may be damaged, so get it again",
+                           TSR_LIMIT_DEPTH);
     for (uint64_t i = 0; i < count; i++) {
         tsr_text text;
         uint32_t item_type = 0;
@@ -152,7 +154,9 @@ static tsr_status read_counts(tsr_reader *reader, outline *out) {
     TSR_TRY(tsr_read_u64(reader, "the tensor count", &out->tensor_count));
     TSR_TRY(tsr_read_u64(reader, "the key count", &out->key_count));
     if (out->tensor_count > TSR_LIMIT_TENSORS)
-        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "the tensor count", 8, "is %" PRIu64 ", over the limit of %d",
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "the tensor count", 8,
+                           "is %" PRIu64
+                           ", over the limit of %d; the file may be damaged, or else split it with llama-gguf-split",
                            out->tensor_count, TSR_LIMIT_TENSORS);
     if (out->key_count > tsr_reader_left(reader) / SMALLEST_KEY)
         return TSR_FAIL_AT(reader->err, TSR_ERR_TRUNCATED, "the key count", 16,
@@ -193,7 +197,9 @@ static tsr_status read_outline(const tsr_file *file, outline *out, tsr_error *er
         TSR_TRY(read_string(&reader, "a key", &key));
         TSR_TRY(tsr_in_context(outline_value(&reader, key, out), err, "key '%.*s'", TSR_SHOW_TEXT(key)));
         if (reader.pos > TSR_LIMIT_HEADER)
-            return TSR_FAIL(err, TSR_ERR_LIMIT, "the keys pass the limit of %" PRIu64 " bytes", TSR_LIMIT_HEADER);
+            return TSR_FAIL(err, TSR_ERR_LIMIT,
+                            "the keys pass the limit of %" PRIu64 " bytes; save the model with less metadata",
+                            TSR_LIMIT_HEADER);
     }
     out->tensors = reader;
     if (out->parts > 1 && (out->part >= out->parts || out->parts > UINT16_MAX))

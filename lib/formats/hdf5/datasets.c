@@ -157,7 +157,9 @@ static tsr_status prepare_producer(const inspection *in, uint32_t rank, tsr_entr
     if (set->element_size == 0 || (set->chunk && set->chunk_size == 0))
         return TSR_FAIL(err, TSR_ERR_FORMAT, "dataset '%s' has elements or chunks of no size", in->name);
     if (set->element_size > ELEMENT_LIMIT || set->chunk_size > CHUNK_LIMIT)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "dataset '%s' passes the limit of 64 MiB an element or 1 GiB a chunk",
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "dataset '%s' passes the limit of 64 MiB an element or 1 GiB a chunk; save it in smaller ones, "
+                        "as h5repack can",
                         in->name);
     entry->produce = produce_values;
     entry->context = set;

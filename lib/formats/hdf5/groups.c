@@ -119,7 +119,10 @@ static tsr_status visit_group(walker *w, hid_t group, uint64_t identity) {
             return TSR_OK;
         }
     if (w->depth == TSR_LIMIT_DEPTH)
-        return TSR_FAIL(w->err, TSR_ERR_LIMIT, "groups nest past the limit of %d levels", TSR_LIMIT_DEPTH);
+        return TSR_FAIL(
+            w->err, TSR_ERR_LIMIT,
+            "groups nest past the limit of %d levels; copy the group that you need to a file of its own, as h5copy can",
+            TSR_LIMIT_DEPTH);
     tsr_joined_name absolute = {0}; /* Keras's shard index lists groups, and not datasets. */
     tsr_name_append(&absolute, TSR_TEXT("/"));
     tsr_name_append(&absolute, (tsr_text){w->path.data, w->path.size});
@@ -174,7 +177,10 @@ static tsr_status follow_link(walker *w, hid_t group, const char *name, const H5
     H5L_type_t type = link->type;
     uint64_t limit = FREE_LINKS + w->file->mapped->size / BYTES_PER_LINK;
     if (++w->links > limit)
-        return TSR_FAIL(w->err, TSR_ERR_LIMIT, "groups with several names pass the limit of %" PRIu64 " links", limit);
+        return TSR_FAIL(w->err, TSR_ERR_LIMIT,
+                        "groups with several names pass the limit of %" PRIu64
+                        " links; copy the group that you need to a file of its own, as h5copy can",
+                        limit);
     w->met_external_link = type != H5L_TYPE_HARD && type != H5L_TYPE_SOFT;
     hid_t object = w->met_external_link ? H5I_INVALID_HID : tsr_h5.H5Oopen(group, name, w->link_access);
     if (w->met_external_link)

@@ -82,6 +82,10 @@ tsr_status tsr_source_unsupported(tsr_source *source, const char *name, size_t n
     return wanted ? refuse_or_skip(source, text, err) : TSR_OK;
 }
 
+bool tsr_source_is_prefixed(const tsr_source *source) {
+    return *source->options.prefix || *source->component;
+}
+
 #define AS_TEXT(number) #number
 #define NUMBER_TEXT(macro) AS_TEXT(macro)
 
@@ -150,12 +154,16 @@ static tsr_status settle_layout(tsr_entry *entry, uint64_t *size, tsr_error *err
 
 tsr_status tsr_source_check_limits(const tsr_source *source, uint64_t size, tsr_error *err) {
     if (source->info.tensors == TSR_LIMIT_TENSORS)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "there are more than %d tensors, which is the limit", TSR_LIMIT_TENSORS);
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "there are more than %d tensors, which is the limit; import fewer files at a time",
+                        TSR_LIMIT_TENSORS);
     uint64_t most = TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes;
     if (size > most - source->info.logical_bytes)
-        return TSR_FAIL(err, TSR_ERR_LIMIT,
-                        "%" PRIu64 " bytes of input would expand to %" PRIu64 ", over the limit of %" PRIu64,
-                        source->input_bytes, source->info.logical_bytes + size, most);
+        return TSR_FAIL(
+            err, TSR_ERR_LIMIT,
+            "%" PRIu64 " bytes of input would expand to %" PRIu64 ", over the limit of %" PRIu64
+            "; import a part at a time, with --glob, or save the tensors contiguous and without compression",
+            source->input_bytes, source->info.logical_bytes + size, most);
     return TSR_OK;
 }
 
@@ -208,7 +216,7 @@ static tsr_status add_record(tsr_source *source, const tsr_entry *given, bool wa
 
     tsr_entry entry = *given;
     uint64_t size = 0;
-    tsr_status status = settle_layout(&entry, &size, err);
+    tsr_status status = entry.is_partial ? TSR_OK : settle_layout(&entry, &size, err);
     if (status == TSR_OK)
         status = tsr_source_check_limits(source, wanted ? size : 0, err);
     TSR_TRY(tsr_in_context(status, err, "tensor '%s'", source->name.data));
@@ -246,10 +254,18 @@ static tsr_status add_record(tsr_source *source, const tsr_entry *given, bool wa
 
 /* What the glob leaves out is noted too, if it is sound: it may hold the scales of a weight that the glob takes. */
 tsr_status tsr_source_add(tsr_source *source, const tsr_entry *given, tsr_error *err) {
+    source->inputs[source->info.file_count - 1].is_one_rank |= given->is_partial;
     bool wanted = false;
     TSR_TRY(admit(source, given->name, given->name_size, &wanted, err));
     tsr_status status = add_record(source, given, wanted, err);
     return wanted || status == TSR_ERR_MEMORY ? status : TSR_OK;
+}
+
+/* Every shard or rank of a model may bring the same structure. */
+static bool repeats_structure(const tsr_source *source, const char *key, size_t key_size, const tsr_value *value) {
+    const tsr_meta_entry *last = source->latest_structure ? &source->meta[source->latest_structure - 1] : NULL;
+    return last && tsr_text_is((tsr_text){key, key_size}, last->key) && last->value.type == value->type &&
+           last->value.size == value->size && memcmp(last->value.data, value->data, value->size) == 0;
 }
 
 tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const char *key, size_t key_size,
@@ -262,8 +278,8 @@ tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const c
         TSR_TRY(tsr_buffer_append(&source->name, key, tsr_min(key_size, TSR_MAX_NAME), err));
         return refuse_or_skip(source, "this metadata key is not UTF-8, or holds a NUL", err);
     }
-    if ((*source->options.prefix || *source->component) && key_size == strlen(TSR_STRUCTURE_KEY) &&
-        memcmp(key, TSR_STRUCTURE_KEY, key_size) == 0) {
+    bool is_structure = owner == TSR_META_COLLECTION && tsr_text_is((tsr_text){key, key_size}, TSR_STRUCTURE_KEY);
+    if (is_structure && tsr_source_is_prefixed(source)) {
         if (!(key = tsr_arena_printf(&source->arena, "%s%s" TSR_STRUCTURE_KEY, source->options.prefix,
                                      source->component)))
             return tsr_out_of_memory(err);
@@ -272,19 +288,30 @@ tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const c
                           "%s: with a prefix the names load flat; the nesting and plain values are in the key '%s'",
                           current_path(source), key);
     }
-    source->meta_bytes += sizeof(tsr_meta_entry) + key_size + value->size;
+    if (is_structure && value->size > 0 && repeats_structure(source, key, key_size, value))
+        return TSR_OK;
+    *(is_structure ? &source->structure_bytes : &source->meta_bytes) += sizeof(tsr_meta_entry) + key_size + value->size;
+    if (source->structure_bytes > TSR_LIMIT_HEADER)
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "the nesting and plain values pass the limit of %" PRIu64
+                        " bytes; import fewer files at a time",
+                        TSR_LIMIT_HEADER);
     if (source->meta_bytes > TSR_LIMIT_META)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "at key '%.*s', the metadata passes the limit of %" PRIu64 " bytes",
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "at key '%.*s', the metadata passes the limit of %" PRIu64
+                        " bytes; import fewer files at a time, or save them with less metadata",
                         (int)tsr_min(key_size, TSR_MAX_NAME), key, TSR_LIMIT_META);
 
     tsr_meta_entry entry = {.key = tsr_arena_copy(&source->arena, key, key_size),
                             .value = *value,
                             .owner = owner == TSR_META_LAST_TENSOR ? source->latest : 0,
-                            .order = (uint32_t)source->meta_count};
+                            .order = (uint32_t)source->meta_count,
+                            .input = (uint32_t)source->info.file_count - 1};
     entry.value.data = tsr_arena_copy(&source->arena, value->data, value->size);
     if (!entry.key || !entry.value.data)
         return tsr_out_of_memory(err);
     TSR_TRY(tsr_reserve(&source->meta, &source->meta_capacity, source->meta_count + 1, sizeof entry, err));
     source->meta[source->meta_count++] = entry;
+    source->latest_structure = is_structure ? source->meta_count : source->latest_structure;
     return TSR_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "formats/import/builder.h"
 #include "formats/import/scales.h"
+#include "formats/import/structures.h"
 #include "formats/syntax/message.h"
 
 static int compare_records(const void *left, const void *right) {
@@ -58,11 +59,11 @@ static tsr_status settle_records(tsr_source *source, tsr_error *err) {
 }
 
 static bool values_are_equal(const tsr_value *a, const tsr_value *b) {
-    return a->type == b->type && a->is_array == b->is_array && a->size == b->size && !memcmp(a->data, b->data, a->size);
+    return a->type == b->type && a->is_array == b->is_array && a->size == b->size &&
+           (a->data == b->data || !memcmp(a->data, b->data, a->size));
 }
 
 static void settle_meta(tsr_source *source) {
-    tsr_sort(source->meta, source->meta_count, sizeof *source->meta, compare_meta);
     tsr_name_list replaced = {0};
     const char *last_replaced = NULL;
     size_t kept = 0;
@@ -90,6 +91,8 @@ tsr_status tsr_source_finish(tsr_source *source, tsr_error *err) {
                         source->inputs[0].file->path, source->info.file_count > 1 ? " and the rest" : "",
                         source->options.glob);
     TSR_TRY(settle_records(source, err));
+    tsr_sort(source->meta, source->meta_count, sizeof *source->meta, compare_meta);
+    TSR_TRY(tsr_source_merge_structures(source, err));
     settle_meta(source);
 
     const char **files = tsr_source_alloc(source, source->info.file_count * sizeof *files);

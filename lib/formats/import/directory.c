@@ -60,7 +60,7 @@ static void close_folder(folder *dir) {
 
 static tsr_status add_entry(void *context, const char *name, tsr_error *err) {
     folder *dir = context;
-    if (name[0] == '.')
+    if (name[0] == '.' && strcmp(name, TSR_DISTCP_INDEX) != 0)
         return TSR_OK;
     const char *path = tsr_arena_printf(&dir->arena, "%s%s", dir->path, name);
     if (!path)
@@ -98,6 +98,12 @@ static const file_entry *find_file(const folder *dir, const char *name) {
 static bool is_training_state(const char *name) {
     return MATCHES(name, "training_args.*", "optimizer.*", "optimizer_*.bin", "scheduler.*", "scheduler_*.bin",
                    "scaler.pt", "rng_state*", "random_states*", "tokenizer*");
+}
+
+/* Of any set of ranks, 0 and 1 will do: "lora_rank16" is something else. */
+static bool is_named_for_a_rank(const char *name) {
+    return MATCHES(name, "consolidated.[0-9]*", "mp_rank_[0-9]*", "shard-[0-9]*-model-[0-9]*", "*rank[01][!0-9]*",
+                   "*rank[_-][01][!0-9]*", "*rank0[01]*", "*rank[_-]0[01]*");
 }
 
 /* Removes `size` bytes from the middle of a string. */
@@ -187,6 +193,9 @@ static void sniff(file_entry *file) {
         file->rank = rank_of(file->format, ROLE_OTHER, file->form);
     }
     tsr_guard_lower(&scratch->guard);
+    /* A distributed checkpoint goes before the odd files beside it. Its parts count so that they can be refused. */
+    if (file->format && MATCHES(file->name, TSR_DISTCP_INDEX, "*" TSR_DISTCP_SUFFIX))
+        file->rank = rank_of(file->format, ROLE_VARIANT, file->name[0] == '.' ? FORM_INDEX : FORM_SHARD);
     tsr_source_close(scratch);
 }
 
@@ -272,10 +281,13 @@ static tsr_status claim_names(const folder *dir, const file_entry *file, json_t 
     TSR_TRY(tsr_source_new(&TSR_SIZED(tsr_source_options, .skip_unsupported = true), &trial, err));
     tsr_status status = read_candidate(trial, dir, file, err);
     *is_part = status == TSR_OK;
-    for (size_t i = 0; *is_part && i < trial->info.tensors; i++)
-        *is_part = !json_object_get(taken, trial->records[i].name);
+    json_t *claim = json_boolean(*is_part && trial->inputs[0].is_one_rank); /* Ranks may share their names. */
+    for (size_t i = 0; *is_part && i < trial->info.tensors; i++) {
+        const json_t *earlier = json_object_get(taken, trial->records[i].name);
+        *is_part = !earlier || (json_is_true(earlier) && json_is_true(claim));
+    }
     for (size_t i = 0; *is_part && status == TSR_OK && i < trial->info.tensors; i++)
-        if (json_object_set_new_nocheck(taken, trial->records[i].name, json_true()) != 0)
+        if (json_object_set_new_nocheck(taken, trial->records[i].name, claim) != 0)
             status = tsr_out_of_memory(err);
     tsr_source_close(trial);
     return status;
@@ -291,7 +303,7 @@ static tsr_status read_equals(tsr_source *source, const folder *dir, size_t coun
         TSR_TRY(claim_names(dir, file, taken, &is_part, err));
         if (is_part)
             TSR_TRY(read_candidate(source, dir, file, err));
-        else if (MATCHES(file->name, "consolidated.[0-9]*", "mp_rank_[0-9]*"))
+        else if (is_named_for_a_rank(file->name))
             return TSR_FAIL(err, TSR_ERR_UNSUPPORTED,
                             "%s is one rank's slice of a model, under the same names as the other ranks; import each "
                             "with its own --prefix",

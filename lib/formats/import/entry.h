@@ -7,6 +7,20 @@
 /* What the framework does to values on their way in. */
 enum { TSR_ADJUST_SWAP = 1 /* They are big-endian. */, TSR_ADJUST_CONJUGATE = 2, TSR_ADJUST_NEGATE = 4 };
 
+/* A box, not empty, of a tensor that was saved in parts. Its shape and offset count the dtype's units, and all that it
+ * points to lasts as long as the source. */
+typedef struct {
+    const uint64_t *offset, *shape;
+    const uint64_t *strides; /* In bytes, from `data`, and inside its `extent` bytes. */
+    const uint8_t *data;
+    uint64_t extent;
+    tsr_status (*check)(void *context, tsr_error *err); /* As in an entry. */
+    void *context;
+    const char *path; /* Of its file, for messages. */
+    unsigned adjust;
+    bool mapped; /* `data` lies in a file on disk. */
+} tsr_piece;
+
 /* A tensor that a reader found. Its values lie in `size` raw bytes, which are either at `data` or come from `produce`.
  * tsr_source_add copies the description; `data`, `context` and quantization arrays must last as long as the source. */
 typedef struct {
@@ -31,6 +45,13 @@ typedef struct {
     const int64_t *strides;
     uint64_t offset;
     unsigned adjust;
+
+    /* One rank's file has only these pieces of the tensor, perhaps none, in place of raw bytes. Once all files are read
+     * they are joined with the other ranks'. The array must last as long as the source. A joined entry
+     * lists its pieces too. */
+    bool is_partial;
+    const tsr_piece *pieces;
+    size_t piece_count;
 } tsr_entry;
 
 #endif

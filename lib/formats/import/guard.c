@@ -8,7 +8,8 @@ tsr_status tsr_source_judge(const tsr_source *source, const tsr_record *record, 
     const tsr_guarded_range *faulted = atomic_load(&source->guard.faulted);
     if (status == TSR_ERR_CANCELLED)
         return status;
-    if (record && status == TSR_OK && !faulted)
+    bool in_one_file = record && !(record->entry && record->entry->piece_count > 0);
+    if (in_one_file && status == TSR_OK && !faulted)
         return check_file(source->inputs[record->input].file, err);
     for (const tsr_mapping *mapping = source->mappings; mapping; mapping = mapping->next) {
         TSR_TRY(check_file(&mapping->file, err));

@@ -4,6 +4,7 @@
 #include "formats/import/contents.h"
 #include "formats/import/guard.h"
 #include "formats/import/scales.h"
+#include "formats/import/structures.h"
 #include "formats/import/values.h"
 #include "os/mapping.h"
 
@@ -110,8 +111,9 @@ static tsr_status put_meta(const importer *job, const tsr_record *record, tsr_er
     size_t count = 0;
     const tsr_meta_entry *entries = tsr_source_meta(job->source, record, &count);
     for (size_t i = 0; i < count; i++)
-        TSR_TRY(tsr_txn_set_meta(job->txn, job->collection, record ? record->name : NULL, entries[i].key,
-                                 &entries[i].value, err));
+        TSR_TRY(record
+                    ? tsr_txn_set_meta(job->txn, job->collection, record->name, entries[i].key, &entries[i].value, err)
+                    : tsr_put_collection_meta(job->txn, job->collection, &entries[i], err));
     return TSR_OK;
 }
 
@@ -195,6 +197,7 @@ static tsr_status put_all(importer *job, step *steps, tsr_error *err) {
     TSR_TRY(report(job, 0, err));
     TSR_TRY(plan(job->source, steps, err));
     TSR_TRY(tsr_txn_create(job->txn, job->collection, err));
+    TSR_TRY(put_meta(job, NULL, err));
     for (size_t i = 0; i < job->source->info.tensors; i++) {
         const tsr_record *record = steps[i].record;
         if (steps[i].tied_to)
@@ -207,7 +210,6 @@ static tsr_status put_all(importer *job, step *steps, tsr_error *err) {
     }
     for (size_t i = 0; i < job->source->info.tensors; i++)
         TSR_TRY(put_meta(job, steps[i].record, err));
-    TSR_TRY(put_meta(job, NULL, err));
     return report(job, job->done, err);
 }
 

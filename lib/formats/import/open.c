@@ -7,6 +7,7 @@
 #include "formats/import/contents.h"
 #include "formats/import/directory.h"
 #include "formats/import/guard.h"
+#include "formats/import/ranks.h"
 #include "formats/import/read.h"
 #include "formats/import/source.h"
 #include "formats/syntax/path.h"
@@ -27,6 +28,8 @@ static tsr_status read_arguments(tsr_source *source, const char *const *paths, s
 
 /* Ends the opening, which began by raising the source's guard. */
 static tsr_status hand_over(tsr_status status, tsr_source *source, tsr_source **out, tsr_error *err) {
+    if (status == TSR_OK)
+        status = tsr_source_join_ranks(source, err);
     if (status == TSR_OK)
         status = tsr_source_finish(source, err);
     tsr_guard_lower(&source->guard);

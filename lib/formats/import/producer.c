@@ -43,7 +43,9 @@ tsr_status tsr_source_materialize(tsr_source *source, tsr_producer produce, void
                                   const uint8_t **out, tsr_error *err) {
     tsr_checked_producer stream = {.produce = produce, .context = context, .size = size};
     if (size > TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes - source->materialized_bytes)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "%" PRIu64 " more bytes would pass the limit on expansion", size);
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "%" PRIu64 " more bytes would pass the limit on expansion; save the file without compression",
+                        size);
     source->materialized_bytes += size;
     if (size <= TSR_MOST_IN_MEMORY && source->materialized_bytes <= MOST_PER_SOURCE) {
         uint8_t *next = tsr_source_alloc(source, size);

@@ -28,7 +28,8 @@ static tsr_status run_reader(tsr_source *source, const tsr_file *file, const tsr
     ((tsr_mapping *)file)->was_read = true;
     size_t index = source->info.file_count;
     TSR_TRY(tsr_reserve(&source->inputs, &source->input_capacity, index + 1, sizeof *source->inputs, err));
-    source->inputs[source->info.file_count++] = (tsr_input){file, format, source->argument};
+    source->inputs[source->info.file_count++] =
+        (tsr_input){.file = file, .format = format, .argument = source->argument};
     source->latest = 0;
     source->recognize = tsr_format_by_magic;
     if (file->size == 0) /* Some readers would accept an empty file as an empty model. */

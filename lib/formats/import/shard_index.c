@@ -53,7 +53,9 @@ static tsr_status parse_weight_map(tsr_shard_index *index, tsr_reader *reader) {
             return TSR_OK;
         TSR_TRY(parse_shards(index, reader, &item.shard));
         if (index->count == TSR_LIMIT_TENSORS)
-            return TSR_FAIL(reader->err, TSR_ERR_LIMIT, "weight_map passes the limit of %d names", TSR_LIMIT_TENSORS);
+            return TSR_FAIL(reader->err, TSR_ERR_LIMIT,
+                            "weight_map passes the limit of %d names; name the shards instead, some at a time",
+                            TSR_LIMIT_TENSORS);
         TSR_TRY(tsr_reserve(&index->rows, &index->capacity, index->count + 1, sizeof item, reader->err));
         index->rows[index->count++] = item;
     }

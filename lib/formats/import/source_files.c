@@ -23,6 +23,10 @@ bool tsr_source_has_read(const tsr_source *source, const char *path) {
     return mapping && mapping->was_read;
 }
 
+void tsr_source_mark_read(const tsr_file *file) {
+    ((tsr_mapping *)file)->was_read = true;
+}
+
 tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file **out, tsr_error *err) {
     const tsr_mapping *known = find_mapping(source, path);
     if (known) {

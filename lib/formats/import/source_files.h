@@ -7,6 +7,9 @@
 /* Maps a file, or copies a pipe to a temporary one, once for each path. */
 tsr_status tsr_source_map(tsr_source *source, const char *path, const tsr_file **out, tsr_error *err);
 bool tsr_source_has_read(const tsr_source *source, const char *path);
+
+/* Says that a reader has taken the tensors of this sibling, so that it is not read again or reported as left out. */
+void tsr_source_mark_read(const tsr_file *file);
 void tsr_source_unmap_all(tsr_source *source);
 
 /* Maps a file that `file` names, once however often it is asked for. The name is untrusted: it must be relative and

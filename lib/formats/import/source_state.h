@@ -28,14 +28,15 @@ typedef struct {
 typedef struct {
     const tsr_file *file;
     const tsr_format *format;
-    size_t argument; /* Which of the caller's paths led to it. */
+    size_t argument;  /* Which of the caller's paths led to it. */
+    bool is_one_rank; /* It holds one rank's part of some tensor. */
 } tsr_input;
 
 typedef struct {
     const char *key;
     tsr_value value;
     uint32_t owner; /* A record's serial, or 0 for the collection. */
-    uint32_t order;
+    uint32_t order, input;
 } tsr_meta_entry;
 
 typedef struct tsr_mapping {
@@ -81,6 +82,8 @@ struct tsr_source {
     tsr_shard_index *index;
     uint32_t latest; /* The serial of what tsr_source_add was last given, or 0 if that was left out. */
     size_t filtered_out;
+    size_t latest_structure; /* Its place in `meta`, plus 1. */
+    uint64_t structure_bytes;
     tsr_buffer name; /* The full name of the latest item... */
     bool listed;     /* ...and whether the shard index lists it in this file. */
 };

@@ -61,3 +61,15 @@ tsr_status tsr_source_check_share(tsr_source *source, const tsr_file *file, uint
     (void)snprintf(complaint, sizeof complaint, "%" PRIu64 " of its %" PRIu64 " bytes are %s", unread, total, where);
     return refuse_or_skip(source, file, complaint, err);
 }
+
+tsr_status tsr_source_pass_over(tsr_source *source, tsr_error *err, const char *what, ...) {
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, what);
+    (void)vsnprintf(text, sizeof text, what, arguments);
+    va_end(arguments);
+    if (!source->options.skip_unsupported)
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "%s; --skip-unsupported takes the rest", text);
+    tsr_source_remark(source, "%s: left unread: %s", source->inputs[source->info.file_count - 1].file->path, text);
+    return TSR_OK;
+}

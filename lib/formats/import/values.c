@@ -94,7 +94,9 @@ static tsr_status materialize_raw_bytes(tsr_source *source, const tsr_entry *ent
     source->decoded_entry = NULL;
     tsr_file_unmap(&source->decoded);
     if (entry->size > TSR_LIMIT_FREE_BYTES + TSR_LIMIT_EXPANSION * source->input_bytes)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "its storage of %" PRIu64 " bytes passes the limit on expansion",
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "its storage of %" PRIu64
+                        " bytes passes the limit on expansion; save the file without compression",
                         entry->size);
     tsr_checked_producer stream = {.produce = entry->produce, .context = entry->context, .size = entry->size};
     TSR_TRY(tsr_map_produced(tsr_produce_checked, &stream, &source->decoded, err));

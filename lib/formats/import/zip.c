@@ -9,15 +9,21 @@
 
 #include "formats/import/builder.h"
 #include "formats/import/producer.h"
+#include "formats/import/unread.h"
+#include "formats/import/zip_layout.h"
 #include "formats/syntax/reader.h"
 
-#define DIRECTORY_LIMIT (64 * TSR_MIB) /* libzip holds all of the directory in memory. */
+#define DIRECTORY_LIMIT (256 * TSR_MIB) /* libzip holds all of the directory in memory. */
 #define DEFLATE_BEST_RATIO 1032
+#define MOST_STRAY_BYTES 64 /* Too few to be an archive or an array. */
+#define SEVERAL_ARCHIVES "as when several were written to one stream; save each to a file of its own"
 #define PIECE_SIZE (256 * TSR_KIB)
 
 struct tsr_zip {
     tsr_source *source;
     zip_t *archive;
+    bool inflates_later;
+    uint64_t passed_over; /* Bytes. */
 
     /* The mapped file, as libzip reads it. */
     const uint8_t *data;
@@ -91,7 +97,9 @@ static zip_int64_t serve(void *context, void *data, zip_uint64_t size, zip_sourc
 
 static tsr_status fail_to_open(const tsr_zip *zip, zip_error_t *error, tsr_error *err) {
     if (zip->allowance == 0)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "the zip directory passes the limit of %zu bytes", DIRECTORY_LIMIT);
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "the zip directory passes the limit of %zu bytes; save the tensors in several files",
+                        DIRECTORY_LIMIT);
     if (zip_error_code_zip(error) == ZIP_ER_MEMORY)
         return tsr_out_of_memory(err);
     if (zip->size < 2 || memcmp(zip->data, "PK", 2) != 0)
@@ -99,6 +107,8 @@ static tsr_status fail_to_open(const tsr_zip *zip, zip_error_t *error, tsr_error
     if (!memmem(zip->data + zip->size - tsr_min(zip->size, 66000), tsr_min(zip->size, 66000), "PK\5\6", 4))
         return TSR_FAIL(err, TSR_ERR_TRUNCATED,
                         "the file is truncated: it ends at byte %" PRIu64 " with no zip directory", zip->size);
+    if (tsr_zip_is_appended(&(tsr_file){.data = zip->data, .size = zip->size}))
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "its last zip archive comes after other data, " SEVERAL_ARCHIVES);
     return TSR_FAIL(err, TSR_ERR_FORMAT, "the zip directory, which ends at byte %" PRIu64 ", is damaged: %s", zip->size,
                     zip_error_strerror(error));
 }
@@ -118,7 +128,15 @@ static tsr_status open_archive(tsr_zip *zip, const tsr_file *file, tsr_error *er
 }
 
 static void close_archive(void *context) {
-    zip_discard(((tsr_zip *)context)->archive);
+    tsr_zip *zip = context;
+    if (zip->archive)
+        zip_discard(zip->archive);
+    zip->archive = NULL;
+}
+
+void tsr_zip_finish(tsr_zip *zip) {
+    if (!zip->inflates_later)
+        close_archive(zip);
 }
 
 static bool ends_with(const void *text, size_t size, const char *suffix) {
@@ -183,7 +201,23 @@ tsr_status tsr_zip_open(tsr_source *source, const tsr_file *file, tsr_zip **out,
         room -= facts.comp_size;
     }
     *out = zip;
-    return TSR_OK;
+    uint64_t stray = tsr_zip_stray_bytes(file, tsr_zip_count(zip));
+    if (stray <= MOST_STRAY_BYTES)
+        return TSR_OK;
+    return tsr_source_pass_over(source, err,
+                                "about %" PRIu64 " of its %zu bytes lie outside its zip archive, " SEVERAL_ARCHIVES,
+                                stray, file->size);
+}
+
+tsr_status tsr_zip_pass_over(tsr_zip *zip, uint64_t index, tsr_error *err) {
+    zip_stat_t facts;
+    TSR_TRY(stat_member(zip, index, &facts, err));
+    bool reported = zip->passed_over > zip->size / 2;
+    zip->passed_over += facts.comp_size;
+    if (reported || zip->passed_over <= zip->size / 2)
+        return TSR_OK;
+    return tsr_source_pass_over(zip->source, err, "most of the file is in members that give no tensor, such as '%s'",
+                                facts.name);
 }
 
 uint64_t tsr_zip_count(const tsr_zip *zip) {
@@ -276,11 +310,15 @@ tsr_status tsr_zip_member_at(tsr_zip *zip, uint64_t index, tsr_zip_member **out,
         return TSR_FAIL(err, TSR_ERR_FORMAT, "member '%s' claims %" PRIu64 " bytes, which its %" PRIu64 " cannot hold",
                         facts.name, (uint64_t)facts.size, (uint64_t)facts.comp_size);
 
-    tsr_zip_member *member = tsr_source_alloc(zip->source, sizeof *member);
+    size_t name_size = strlen(facts.name);
+    tsr_zip_member *member = tsr_source_alloc(zip->source, sizeof *member + name_size + 1);
     if (!member)
         return tsr_out_of_memory(err);
-    *member = (tsr_zip_member){
-        .name = facts.name, .size = facts.size, .zip = zip, .index = index, .unchecked_crc = facts.crc};
+    *member = (tsr_zip_member){.name = memcpy(member + 1, facts.name, name_size),
+                               .size = facts.size,
+                               .zip = zip,
+                               .index = index,
+                               .unchecked_crc = facts.crc};
     *out = member;
     return stored ? locate_stored(member, err) : TSR_OK;
 }
@@ -346,6 +384,7 @@ tsr_status tsr_zip_attach(tsr_zip_member *member, uint64_t offset, uint64_t size
     if (!range)
         return tsr_out_of_memory(err);
     *range = (member_range){member, offset, size};
+    member->zip->inflates_later = true;
     entry->produce = inflate_range;
     entry->context = range;
     return TSR_OK;

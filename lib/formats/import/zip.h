@@ -21,7 +21,15 @@ typedef struct {
 /* A probe: sure if a member's name ends with `suffix`, and perhaps if the archive is too damaged to tell. */
 tsr_match tsr_zip_probe(const tsr_file *file, const char *suffix);
 
+/* Also fails, as tsr_source_pass_over does, if the file holds more than this one archive. */
 tsr_status tsr_zip_open(tsr_source *source, const tsr_file *file, tsr_zip **out, tsr_error *err);
+
+/* Frees the directory early, unless an entry needs it for inflating. Afterwards only the members may be used. */
+void tsr_zip_finish(tsr_zip *zip);
+
+/* Notes that the reader has no use for a member. Fails, as tsr_source_pass_over does, once those are most of the file.
+ */
+tsr_status tsr_zip_pass_over(tsr_zip *zip, uint64_t index, tsr_error *err);
 
 uint64_t tsr_zip_count(const tsr_zip *zip);
 

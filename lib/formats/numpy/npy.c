@@ -199,7 +199,8 @@ tsr_status tsr_npy_read_preamble(tsr_reader *reader, uint64_t *header_size) {
     TSR_TRY(tsr_read_uint(reader, "the header length", version[0] == 1 ? 2 : 4, header_size));
     if (*header_size > HEADER_LIMIT)
         return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "the header length", start + 8,
-                           "is %" PRIu64 ", over the limit of %zu", *header_size, HEADER_LIMIT);
+                           "is %" PRIu64 ", over the limit of %zu; the file may be damaged, so get it again",
+                           *header_size, HEADER_LIMIT);
     return TSR_OK;
 }
 

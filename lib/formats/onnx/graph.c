@@ -21,7 +21,8 @@ static tsr_status scan_graph(tsr_onnx_model *model, tsr_reader graph, uint32_t s
 
 static tsr_status check_room(const tsr_reader *at, const char *field, size_t count, size_t limit) {
     if (count >= limit)
-        return TSR_FAIL_AT(at->err, TSR_ERR_LIMIT, field, at->origin, "is one more than the limit of %zu", limit);
+        return TSR_FAIL_AT(at->err, TSR_ERR_LIMIT, field, at->origin,
+                           "is one more than the limit of %zu; split the model", limit);
     return TSR_OK;
 }
 
@@ -52,7 +53,8 @@ static tsr_status add_link(tsr_onnx_model *model, const tsr_reader *at, const ts
 
 static tsr_status scan_subgraph(tsr_onnx_model *model, tsr_reader graph, tsr_onnx_scope scope, uint32_t depth) {
     if (depth > TSR_LIMIT_DEPTH)
-        return TSR_FAIL_AT(model->err, TSR_ERR_LIMIT, "GraphProto", graph.origin, "is nested more than %d deep",
+        return TSR_FAIL_AT(model->err, TSR_ERR_LIMIT, "GraphProto", graph.origin,
+                           "is nested more than %d deep; save the model with fewer subgraphs inside each other",
                            TSR_LIMIT_DEPTH);
     uint32_t index = 0;
     TSR_TRY(add_scope(model, &graph, scope, &index));

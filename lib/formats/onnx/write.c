@@ -305,8 +305,11 @@ tsr_status tsr_onnx_write(tsr_export_job *job, tsr_error *err) {
         TSR_TRY(measure(&whole, &size, err));
     }
     if (size > MAX_MODEL_SIZE)
-        return TSR_FAIL(err, TSR_ERR_LIMIT,
-                        "the model needs %" PRIu64 " bytes apart from its external data, and onnx allows 2 GiB", size);
+        return TSR_FAIL(
+            err, TSR_ERR_LIMIT,
+            "the model needs %" PRIu64
+            " bytes apart from its external data, and onnx allows 2 GiB; export a part at a time, with --glob",
+            size);
 
     tsr_pb_writer writer = {.err = err};
     TSR_TRY(tsr_export_create(job, job->file_name, &writer.output, err));

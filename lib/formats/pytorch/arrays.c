@@ -169,7 +169,9 @@ tsr_status tsr_numpy_add_array(tsr_checkpoint *checkpoint, tsr_py value, const t
         return tsr_source_unsupported(checkpoint->source, name->data, name->size, checkpoint->err, "%s",
                                       array.unsupported);
 
-    tsr_entry entry = {.name = name->data, .name_size = name->size, .tie = (uintptr_t)value.node};
+    const uintptr_t identity = (uintptr_t)value.node;
+    tsr_entry entry = {
+        .name = name->data, .name_size = name->size, .tie = tsr_checkpoint_tie(checkpoint, &identity, sizeof identity)};
     tsr_py_bytes *data = tsr_source_alloc(checkpoint->source, sizeof *data);
     if (!data)
         return tsr_out_of_memory(checkpoint->err);

@@ -1,7 +1,10 @@
-/* The parts of the PyTorch reader. pytorch.c finds the pickle and its storages, structure.c walks the pickled values,
- * and tensors.c and arrays.c turn those that PyTorch and NumPy would rebuild into tensors. */
+/* The parts of the PyTorch reader. archive.c and legacy.c find the pickle and its storages, structure.c walks the
+ * pickled values, and tensors.c, sharded.c and arrays.c turn those that PyTorch and NumPy would rebuild into tensors.
+ * distributed.c reads a checkpoint that is made of many such archives. */
 #ifndef TSR_FORMATS_PYTORCH_CHECKPOINT_H
 #define TSR_FORMATS_PYTORCH_CHECKPOINT_H
+
+#include <xxhash.h>
 
 #include "formats/import/zip.h"
 #include "formats/pytorch/pickle.h"
@@ -26,13 +29,26 @@ typedef struct {
 typedef struct {
     tsr_source *source;
     tsr_error *err;
-    const tsr_file *file;
+    const tsr_file *file; /* Or the part of one that an archive takes. */
+    tsr_zip *zip;         /* Or NULL. */
     tsr_pickle pickle;
     tsr_storage *storages; /* In order of keys. */
     size_t storage_count, storage_capacity;
     bool big_endian;
     uint64_t gathered; /* Bytes of quantization parameters that had to be copied. */
 } tsr_checkpoint;
+
+static inline void tsr_checkpoint_free(tsr_checkpoint *checkpoint) {
+    if (checkpoint->zip)
+        tsr_zip_finish(checkpoint->zip);
+    tsr_pickle_free(&checkpoint->pickle);
+    free(checkpoint->storages);
+}
+
+/* A number for a tsr_entry's `tie`. Addresses alone will not do, since the next archive may use them again. */
+static inline uint64_t tsr_checkpoint_tie(const tsr_checkpoint *checkpoint, const void *facts, size_t size) {
+    return XXH3_64bits_withSeed(facts, size, (uintptr_t)checkpoint->file->data);
+}
 
 /* `added` is false if the caller's options skipped the value as unsupported. */
 typedef tsr_status (*tsr_tensor_adder)(tsr_checkpoint *checkpoint, tsr_py value, const tsr_joined_name *name,

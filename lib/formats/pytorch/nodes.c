@@ -13,7 +13,8 @@ static void write_integer(tsr_node_writer *json, int64_t value) {
 static void write_big_integer(tsr_node_writer *json, tsr_py value) {
     enum { BILLION = 1000000000 };
     if (json->status == TSR_OK && value.size > BIG_INTEGER_LIMIT)
-        json->status = TSR_FAIL(json->err, TSR_ERR_LIMIT, "an integer passes the limit of %d bytes", BIG_INTEGER_LIMIT);
+        json->status = TSR_FAIL(json->err, TSR_ERR_LIMIT,
+                                "an integer passes the limit of %d bytes; save it as a string", BIG_INTEGER_LIMIT);
     if (json->status != TSR_OK)
         return;
 

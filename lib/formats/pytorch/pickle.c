@@ -2,7 +2,11 @@
 
 #include <stdio.h>
 
-#define MEMORY_LIMIT (160 * TSR_MIB)
+/* A tensor takes about a kilobyte of values, and at least 40 bytes of its file. */
+#define FREE_MEMORY (160 * TSR_MIB)
+#define MEMORY_PER_BYTE 32
+#define MEMORY_LIMIT ((uint64_t)4 << 30)
+#define DIGIT_LIMIT 1300 /* A little over what the largest integer that is kept has. */
 #define SIZE_MASK (((uint64_t)1 << 56) - 1)
 #define UNSET_KIND 0xFF /* Marks a memo slot that was never set. */
 
@@ -20,6 +24,8 @@ enum {
     OP_BINBYTES8 = 0x8E, OP_EMPTY_SET = 0x8F, OP_ADDITEMS = 0x90, OP_FROZENSET = 0x91, OP_NEWOBJ_EX = 0x92,
     OP_STACK_GLOBAL = 0x93, OP_MEMOIZE = 0x94, OP_FRAME = 0x95, OP_BYTEARRAY8 = 0x96
 };
+
+#define TEXT_OPCODES "FPSVdgilp"
 
 /* The size of the number that follows an opcode: its value, a length or a memo index. */
 static const uint8_t operand_sizes[256] = {
@@ -40,7 +46,7 @@ typedef struct {
     tsr_pickle *pickle;
     value_array stack, memo;
     value_array marks; /* Heights of the stack. */
-    size_t memory;
+    uint64_t memory, limit;
     uint64_t offset; /* Of the opcode. */
     uint8_t opcode;
 } machine;
@@ -54,8 +60,11 @@ static tsr_status refuse(const machine *m, tsr_status status, const char *compla
 /* ---- Memory -------------------------------------------------------------------------------------------------- */
 
 static tsr_status charge(machine *m, uint64_t size) {
-    if (size > MEMORY_LIMIT - m->memory)
-        return refuse(m, TSR_ERR_LIMIT, "takes the pickle's values past the limit of 160 MiB");
+    if (size > m->limit - m->memory)
+        return TSR_FAIL_AT(m->in->err, TSR_ERR_LIMIT, "the pickle", m->offset,
+                           "passes the limit of %" PRIu64
+                           " MiB of values; save it in several files, and long lists as tensors",
+                           m->limit / TSR_MIB);
     m->memory += size;
     return TSR_OK;
 }
@@ -134,9 +143,8 @@ static tsr_status push_bytes(machine *m, tsr_py_kind kind, uint64_t size) {
     return push(m, value);
 }
 
-static tsr_status push_long(machine *m, uint64_t size) {
-    const uint8_t *bytes = NULL;
-    TSR_TRY(tsr_read_bytes(m->in, "a pickled integer", size, &bytes));
+/* `bytes` are little-endian two's complement. */
+static tsr_status push_wide_integer(machine *m, const uint8_t *bytes, uint64_t size) {
     uint8_t sign = size > 0 && bytes[size - 1] >= 0x80 ? 0xFF : 0;
     while (size > 1 && bytes[size - 1] == sign && ((bytes[size - 2] ^ sign) & 0x80) == 0)
         size--;
@@ -145,6 +153,12 @@ static tsr_status push_long(machine *m, uint64_t size) {
     int64_t value = sign ? -1 : 0;
     memcpy(&value, bytes, size);
     return push_integer(m, TSR_PY_INT, value);
+}
+
+static tsr_status push_long(machine *m, uint64_t size) {
+    const uint8_t *bytes = NULL;
+    TSR_TRY(tsr_read_bytes(m->in, "a pickled integer", size, &bytes));
+    return push_wide_integer(m, bytes, size);
 }
 
 static tsr_status read_line(machine *m, tsr_py *out) {
@@ -161,13 +175,23 @@ static tsr_status push_decimal(machine *m) {
     TSR_TRY(read_line(m, &line));
     if (tsr_py_equals(line, "00") || tsr_py_equals(line, "01"))
         return push_integer(m, TSR_PY_BOOL, line.bytes[1] == '1');
-    char text[32] = "", *end = NULL;
-    memcpy(text, line.bytes, line.size < sizeof text ? line.size : 0);
-    errno = 0;
-    int64_t value = strtoll(text, &end, 10);
-    if (errno != 0 || end == text || end[*end == 'L'] != '\0')
-        return refuse(m, TSR_ERR_FORMAT, "has no decimal integer of 64 bits");
-    return push_integer(m, TSR_PY_INT, value);
+    bool negative = line.size > 0 && line.bytes[0] == '-';
+    size_t end = line.size - (line.size > 0 && line.bytes[line.size - 1] == 'L'), size = end / 2 + 1;
+    if (end > DIGIT_LIMIT)
+        return refuse(m, TSR_ERR_LIMIT, "has an integer over the limit of 512 bytes; save it as a string");
+    if (end <= negative)
+        return refuse(m, TSR_ERR_FORMAT, "has no decimal integer");
+    void *memory = NULL;
+    TSR_TRY(allocate(m, size, &memory));
+    uint8_t *bytes = memory;
+    for (size_t at = negative; at < end; at++) {
+        int digit = line.bytes[at] - '0', carry = negative ? -digit : digit;
+        if (digit < 0 || digit > 9)
+            return refuse(m, TSR_ERR_FORMAT, "has no decimal integer");
+        for (size_t i = 0; i < size; i++, carry >>= 8)
+            bytes[i] = (uint8_t)(carry += bytes[i] * 10);
+    }
+    return push_wide_integer(m, bytes, size);
 }
 
 static tsr_status push_global(machine *m, tsr_py module, tsr_py name) {
@@ -212,7 +236,14 @@ static tsr_status record_call(machine *m) {
     TSR_TRY(pop(m, 2, &values));
     if (values[1].kind != TSR_PY_TUPLE)
         return refuse(m, TSR_ERR_FORMAT, "has arguments that are not a tuple");
-    return push_node(m, TSR_PY_CALL, (tsr_py_node){.callee = values[0], .args = values[1]});
+    tsr_py_node call = {.callee = values[0], .args = values[1]};
+    /* Protocol 1 has no NEWOBJ, and says _reconstructor(class, base class, the base's value or None). */
+    if (strcmp(tsr_py_global(call.callee), "copy_reg._reconstructor") == 0 && call.args.size == 3) {
+        const tsr_py *args = call.args.items;
+        call.callee = args[0];
+        call.args = (tsr_py){.kind = TSR_PY_TUPLE, .size = args[2].kind != TSR_PY_NONE, .items = args + 2};
+    }
+    return push_node(m, TSR_PY_CALL, call);
 }
 
 static tsr_status record_state(machine *m) {
@@ -385,6 +416,8 @@ static tsr_status apply(machine *m, uint64_t operand) {
         TSR_TRY(pop(m, 1, &popped));
         return push_node(m, TSR_PY_PERSISTENT, (tsr_py_node){.args = *popped, .persistent = true});
     default:
+        if (m->opcode && strchr(TEXT_OPCODES, m->opcode))
+            return refuse(m, TSR_ERR_FORMAT, "is of protocol 0, whose tensors PyTorch cannot load either");
         return refuse(m, TSR_ERR_FORMAT, "is not one that a checkpoint uses");
     }
 }
@@ -403,9 +436,10 @@ static tsr_status read_opcodes(machine *m) {
     }
 }
 
-tsr_status tsr_pickle_read(tsr_reader *reader, tsr_pickle *out) {
+tsr_status tsr_pickle_read(tsr_reader *reader, uint64_t file_size, tsr_pickle *out) {
     *out = (tsr_pickle){0};
-    machine m = {.in = reader, .pickle = out};
+    machine m = {
+        .in = reader, .pickle = out, .limit = tsr_min(FREE_MEMORY + MEMORY_PER_BYTE * file_size, MEMORY_LIMIT)};
     tsr_status status = read_opcodes(&m);
     free(m.stack.items);
     free(m.memo.items);
@@ -451,6 +485,30 @@ tsr_py tsr_py_item(tsr_py value, size_t index) {
 
 tsr_py tsr_py_arg(tsr_py value, size_t index) {
     return value.kind == TSR_PY_CALL ? tsr_py_item(value.node->args, index) : (tsr_py){.kind = TSR_PY_NONE};
+}
+
+tsr_py tsr_py_get(tsr_py dict, const char *key) {
+    for (size_t i = 0; dict.kind == TSR_PY_DICT && i < dict.node->count; i += 2)
+        if (tsr_py_equals(dict.node->items[i], key))
+            return dict.node->items[i + 1];
+    return (tsr_py){.kind = TSR_PY_NONE};
+}
+
+tsr_py tsr_py_state(tsr_py object) {
+    return object.kind == TSR_PY_CALL ? object.node->state : (tsr_py){.kind = TSR_PY_NONE};
+}
+
+tsr_py tsr_py_attribute(tsr_py object, const char *name) {
+    tsr_py state = tsr_py_state(object);
+    if (state.kind != TSR_PY_TUPLE)
+        return tsr_py_get(state, name);
+    tsr_py slot = tsr_py_get(tsr_py_item(state, 1), name);
+    return slot.kind != TSR_PY_NONE ? slot : tsr_py_get(tsr_py_item(state, 0), name);
+}
+
+bool tsr_py_is_class(const char *global, const char *package, const char *name) {
+    size_t size = strlen(package);
+    return strncmp(global, package, size) == 0 && global[size] == '.' && strcmp(strrchr(global, '.') + 1, name) == 0;
 }
 
 bool tsr_py_naturals(tsr_py value, uint64_t *out, uint32_t capacity, uint32_t *count) {

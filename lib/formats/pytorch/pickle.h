@@ -55,8 +55,9 @@ typedef struct {
     tsr_arena arena;
 } tsr_pickle;
 
-/* Reads one pickle of protocol 1 to 5, up to its STOP. The values point into the reader's bytes. */
-tsr_status tsr_pickle_read(tsr_reader *reader, tsr_pickle *out);
+/* Reads one pickle of protocol 1 to 5, up to its STOP. The values point into the reader's bytes. The memory that they
+ * may take grows with `file_size`. */
+tsr_status tsr_pickle_read(tsr_reader *reader, uint64_t file_size, tsr_pickle *out);
 
 /* Needed after any tsr_pickle_read, even a failed one. */
 void tsr_pickle_free(tsr_pickle *pickle);
@@ -84,6 +85,18 @@ tsr_py tsr_py_item(tsr_py value, size_t index);
 
 /* An argument of a call, or else None. */
 tsr_py tsr_py_arg(tsr_py value, size_t index);
+
+/* The value under a string key of a dict, or else None. It searches, so it is for small dicts. */
+tsr_py tsr_py_get(tsr_py dict, const char *key);
+
+/* An attribute of an object, from its dict or its slots, or else None. */
+tsr_py tsr_py_attribute(tsr_py object, const char *name);
+
+/* The state of an object, or else None. */
+tsr_py tsr_py_state(tsr_py object);
+
+/* Whether a global's name is that of class `name` in `package` or a module under it. Classes move between releases. */
+bool tsr_py_is_class(const char *global, const char *package, const char *name);
 
 /* Reads a sequence of at most `capacity` integers, none negative, such as a shape. */
 bool tsr_py_naturals(tsr_py value, uint64_t *out, uint32_t capacity, uint32_t *count);

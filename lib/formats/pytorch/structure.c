@@ -3,41 +3,24 @@
 #include <stdio.h>
 
 #include "formats/import/parts.h"
-#include "formats/pytorch/nodes.h"
+#include "formats/pytorch/sharded.h"
 #include "formats/pytorch/storages.h"
 #include "formats/pytorch/tensors.h"
 #include "formats/syntax/path.h"
 
 /* A shared container is written out wherever it occurs, so without limits a small pickle could expand without end. */
-#define TENSOR_LIMIT 500000
+#define TENSOR_LIMIT 1000000
 #define FREE_TEXT (8 * TSR_MIB)
 #define TEXT_PER_BYTE 64
-#define TEXT_LIMIT (64 * TSR_MIB)
+#define TEXT_LIMIT (512 * TSR_MIB)
 
-/* Distinct class names, for one remark. */
-typedef struct {
-    const char *names[32];
-    size_t count;
-} class_list;
+static void write_value(tsr_walker *w, tsr_py value);
 
-typedef struct {
-    tsr_checkpoint *checkpoint;
-    tsr_node_writer json;
-    tsr_joined_name path;
-    unsigned path_parts, depth;
-    size_t tensors;
-    size_t cycles;
-    bool nested; /* Whether anything was met that a flat dict of tensors lacks. */
-    class_list inert, simplified;
-} walker;
-
-static void write_value(walker *w, tsr_py value);
-
-static bool going(const walker *w) {
+static bool going(const tsr_walker *w) {
     return w->json.status == TSR_OK;
 }
 
-static void raw(walker *w, const char *text) {
+static void raw(tsr_walker *w, const char *text) {
     tsr_node_raw(&w->json, text);
 }
 
@@ -45,26 +28,31 @@ static bool is(const char *name, const char *other) {
     return strcmp(name, other) == 0;
 }
 
-static void list_name(class_list *list, const char *name) {
+static void list_name(tsr_walker *w, tsr_class_list *list, const char *name) {
     for (size_t i = 0; i < list->count; i++)
         if (is(list->names[i], name))
             return;
-    if (list->count < TSR_COUNT_OF(list->names))
-        list->names[list->count++] = name;
+    if (list->count == TSR_COUNT_OF(list->names) || !going(w))
+        return;
+    char *copy = tsr_source_alloc(w->source, strlen(name) + 1); /* The pickle may be gone before the remark. */
+    if (copy)
+        list->names[list->count++] = memcpy(copy, name, strlen(name) + 1);
+    else
+        w->json.status = tsr_out_of_memory(w->json.err);
 }
 
-static void remark_on(const walker *w, const char *what, const class_list *list) {
+static void remark_on(const tsr_walker *w, const char *what, const tsr_class_list *list) {
     tsr_name_list shown = {0};
     for (size_t i = 0; i < list->count; i++)
         tsr_name_list_add(&shown, list->names[i], strlen(list->names[i]));
     if (list->count > 0)
-        tsr_source_remark(w->checkpoint->source, "%s: %s", what, tsr_name_list_finish(&shown));
+        tsr_source_remark(w->source, "%s: %s", what, tsr_name_list_finish(&shown));
 }
 
 /* ---- Paths --------------------------------------------------------------------------------------------------- */
 
 /* Extends the path, unless `part` is absent, and returns what `leave` needs. */
-static size_t enter(walker *w, tsr_text part) {
+static size_t enter(tsr_walker *w, tsr_text part) {
     size_t size = w->path.size;
     if (part.data && w->path_parts++ > 0)
         tsr_name_append(&w->path, TSR_TEXT("."));
@@ -73,13 +61,13 @@ static size_t enter(walker *w, tsr_text part) {
     return size;
 }
 
-static void leave(walker *w, tsr_text part, size_t size) {
+static void leave(tsr_walker *w, tsr_text part, size_t size) {
     w->path_parts -= part.data != NULL;
     w->path.size = size;
     w->path.data[size] = '\0';
 }
 
-static void write_under(walker *w, tsr_text part, tsr_py value) {
+static void write_under(tsr_walker *w, tsr_text part, tsr_py value) {
     size_t size = enter(w, part);
     write_value(w, value);
     leave(w, part, size);
@@ -119,7 +107,7 @@ static tsr_text key_part(tsr_py key, size_t position, part_buffer *buffer) {
 
 /* ---- Containers ---------------------------------------------------------------------------------------------- */
 
-static void write_items(walker *w, tsr_py sequence) {
+static void write_items(tsr_walker *w, tsr_py sequence) {
     for (size_t i = 0; i < tsr_py_length(sequence) && going(w); i++) {
         part_buffer buffer;
         tsr_py item = tsr_py_item(sequence, i);
@@ -128,7 +116,7 @@ static void write_items(walker *w, tsr_py sequence) {
     }
 }
 
-static void write_sequence(walker *w, const char *opening, tsr_py sequence) {
+static void write_sequence(tsr_walker *w, const char *opening, tsr_py sequence) {
     raw(w, opening);
     write_items(w, sequence);
     raw(w, "]}");
@@ -139,9 +127,16 @@ static bool is_module_dict(tsr_py key) {
     return tsr_py_equals(key, "_modules") || tsr_py_equals(key, "_parameters") || tsr_py_equals(key, "_buffers");
 }
 
-static void write_pair(walker *w, size_t position, tsr_py key, tsr_py value, bool attribute) {
+void tsr_walker_note_key(tsr_walker *w, tsr_text key) {
+    w->ordered |= w->last_key.data && tsr_text_compare(w->last_key, key) > 0;
+    w->last_key = key;
+}
+
+static void write_pair(tsr_walker *w, size_t position, tsr_py key, tsr_py value, bool attribute) {
     part_buffer buffer;
     w->nested |= !tsr_py_is_text(key);
+    if (w->depth == 1 && tsr_py_is_text(key))
+        tsr_walker_note_key(w, tsr_text_over(key.bytes, key.size));
     raw(w, position > 0 ? ",[" : "[");
     write_under(w, key.kind < TSR_PY_TUPLE ? (tsr_text){0} : numbered(&buffer, "#", (int64_t)position, ".key"), key);
     raw(w, ",");
@@ -152,7 +147,7 @@ static void write_pair(walker *w, size_t position, tsr_py key, tsr_py value, boo
 }
 
 /* The entries come from `pairs`, a list of (key, value) as Python 2 pickled an OrderedDict, and then from `dict`. */
-static void write_dict(walker *w, const char *opening, tsr_py pairs, tsr_py dict, bool attributes) {
+static void write_dict(tsr_walker *w, const char *opening, tsr_py pairs, tsr_py dict, bool attributes) {
     size_t position = 0;
     w->nested |= w->depth > 1;
     raw(w, opening);
@@ -165,42 +160,39 @@ static void write_dict(walker *w, const char *opening, tsr_py pairs, tsr_py dict
     raw(w, "]}");
 }
 
-static void write_plain_dict(walker *w, tsr_py dict, bool attributes) {
+static void write_plain_dict(tsr_walker *w, tsr_py dict, bool attributes) {
     write_dict(w, "{\"dict\":[", (tsr_py){.kind = TSR_PY_NONE}, dict, attributes);
 }
 
 /* ---- Tensors ------------------------------------------------------------------------------------------------- */
 
-static bool add_tensor(walker *w, tsr_tensor_adder add, tsr_py value) {
+static bool add_tensor(tsr_walker *w, tsr_tensor_adder add, tsr_py value) {
     bool added = false;
     if (going(w) && ++w->tensors > TENSOR_LIMIT)
-        w->json.status =
-            TSR_FAIL(w->json.err, TSR_ERR_LIMIT, "the pickle passes the limit of %d tensors", TENSOR_LIMIT);
+        w->json.status = TSR_FAIL(w->json.err, TSR_ERR_LIMIT,
+                                  "the pickle passes the limit of %d tensors; save it in several files", TENSOR_LIMIT);
     if (going(w))
         w->json.status = add(w->checkpoint, value, &w->path, &added);
     return added && going(w);
 }
 
 /* A tensor with no path takes the file's stem. */
-static void write_tensor(walker *w, const char *opening, tsr_tensor_adder add, tsr_py value) {
+static void write_tensor(tsr_walker *w, const char *opening, tsr_tensor_adder add, tsr_py value) {
     tsr_text stem = {0};
     if (w->path_parts == 0) {
         const char *file = tsr_base_name(w->checkpoint->file->path), *dot = strrchr(file, '.');
         stem = (tsr_text){file, dot && dot > file ? (size_t)(dot - file) : strlen(file)};
     }
     size_t size = enter(w, stem);
-    if (add_tensor(w, add, value)) {
-        raw(w, opening);
-        tsr_node_name(&w->json, w->path.data);
-        raw(w, "}");
-    } else {
-        raw(w, "null");
-    }
+    (void)add_tensor(w, add, value); /* One that is left out is named too, and loads as any removed tensor does. */
+    raw(w, opening);
+    tsr_node_name(&w->json, w->path.data);
+    raw(w, "}");
     leave(w, stem, size);
 }
 
 /* _rebuild_sparse_tensor(layout, (parts..., shape)). Returns false, having written nothing, for any other form. */
-static bool write_sparse(walker *w, tsr_py call) {
+static bool write_sparse(tsr_walker *w, tsr_py call) {
     static const char *const layouts[] = {"coo", "csr", "csc", "bsr", "bsc"};
     static const char *const coordinate_parts[] = {"indices", "values", NULL};
     static const char *const compressed_parts[] = {"compressed_indices", "plain_indices", "values", NULL};
@@ -243,13 +235,18 @@ static bool write_sparse(walker *w, tsr_py call) {
 
 /* ---- Objects ------------------------------------------------------------------------------------------------- */
 
-static void open_object(walker *w, const char *class_name) {
+/* `form` is NULL for the result of a call. */
+static void open_object(tsr_walker *w, const char *class_name, const char *form) {
     raw(w, "{\"object\":{\"class\":");
     tsr_node_name(&w->json, class_name);
+    if (form) {
+        raw(w, ",\"form\":");
+        tsr_node_name(&w->json, form);
+    }
     raw(w, ",\"args\":[");
 }
 
-static void close_object(walker *w, tsr_text part, tsr_py state) {
+static void close_object(tsr_walker *w, tsr_text part, tsr_py state) {
     raw(w, "],\"state\":");
     size_t size = enter(w, part);
     if (state.kind == TSR_PY_DICT)
@@ -260,21 +257,21 @@ static void close_object(walker *w, tsr_text part, tsr_py state) {
     raw(w, "}}");
 }
 
-static void write_bare_object(walker *w, const char *class_name) {
-    open_object(w, class_name);
+static void write_bare_object(tsr_walker *w, const char *class_name, const char *form) {
+    open_object(w, class_name, form);
     close_object(w, (tsr_text){0}, (tsr_py){.kind = TSR_PY_NONE});
 }
 
 /* Writes an object of an unknown class as data: its arguments, its items (if it is a container) as one more argument,
  * and its state. Tensors in the first of items, arguments and state that it has are named by the object's own path, and
  * the others go under __args__ or __state__. A dict of attributes keeps the plain path too, unless there are items. */
-static void write_inert(walker *w, tsr_py call) {
+static void write_inert(tsr_walker *w, tsr_py call) {
     const tsr_py_node *node = call.node;
     const char *class_name = call.kind == TSR_PY_PERSISTENT ? "pickle.persistent_id" : tsr_py_callee(call);
     bool has_items = node->count > 0, has_args = tsr_py_length(node->args) > 0;
     class_name = class_name[0] ? class_name : "operator.call";
-    list_name(&w->inert, class_name);
-    open_object(w, class_name);
+    list_name(w, &w->inert, class_name);
+    open_object(w, class_name, NULL);
     if (call.kind == TSR_PY_CALL && !tsr_py_callee(call)[0]) {
         write_under(w, TSR_TEXT("__callee__"), node->callee);
         raw(w, has_args || has_items ? "," : "");
@@ -295,29 +292,23 @@ static void write_inert(walker *w, tsr_py call) {
     close_object(w, apart ? TSR_TEXT("__state__") : (tsr_text){0}, node->state);
 }
 
-/* A tensor with a class or attributes of its own is just a tensor, unless the attributes hold more tensors. */
-static void write_dressed_tensor(walker *w, const char *class_name, tsr_py tensor, tsr_py state) {
-    size_t start = w->json.text.size;
-    open_object(w, class_name);
-    size_t tensor_start = w->json.text.size;
-    write_value(w, tensor);
-    size_t tensor_size = w->json.text.size - tensor_start, tensors = w->tensors;
-    bool nested = w->nested;
-    close_object(w, (tsr_text){0}, state);
-    if (w->tensors > tensors) {
-        list_name(&w->inert, class_name);
-        w->nested = true;
-    } else if (going(w)) {
-        list_name(&w->simplified, class_name);
-        memmove(w->json.text.data + start, w->json.text.data + tensor_start, tensor_size);
-        w->json.text.size = start + tensor_size;
-        w->nested = nested;
+/* A tensor with attributes is an object of the form "tensor". One that has only a class of its own is just a tensor. */
+static void write_dressed_tensor(tsr_walker *w, const char *class_name, tsr_py tensor, tsr_py state) {
+    if (!is(class_name, "torch.Tensor") && !is(class_name, "torch.nn.parameter.Parameter"))
+        list_name(w, &w->simplified, class_name);
+    if (state.kind == TSR_PY_NONE || (state.kind == TSR_PY_DICT && state.node->count == 0)) {
+        write_value(w, tensor);
+        return;
     }
+    w->nested = true;
+    open_object(w, class_name, "tensor");
+    write_value(w, tensor);
+    close_object(w, (tsr_text){0}, state);
 }
 
 /* `versions` is the state_dict's _metadata. Nearly all have it, so it does not make a flat checkpoint count as nested.
  */
-static void write_state_dict(walker *w, tsr_py pairs, tsr_py dict, tsr_py versions) {
+static void write_state_dict(tsr_walker *w, tsr_py pairs, tsr_py dict, tsr_py versions) {
     raw(w, "{\"state_dict\":{\"metadata\":");
     bool nested = w->nested;
     write_under(w, TSR_TEXT("_metadata"), versions);
@@ -327,13 +318,14 @@ static void write_state_dict(walker *w, tsr_py pairs, tsr_py dict, tsr_py versio
 }
 
 /* This and the next two return false, having written nothing, for a call that they do not know. */
-static bool write_as_dict(walker *w, const char *callee, tsr_py call) {
+static bool write_as_dict(tsr_walker *w, const char *callee, tsr_py call) {
     const tsr_py_node *node = call.node;
     const tsr_py none = {.kind = TSR_PY_NONE}, first = tsr_py_arg(call, 0);
     bool versioned = tsr_py_length(node->state) == 2 && tsr_py_equals(tsr_py_item(node->state, 0), "_metadata");
     if ((node->state.kind != TSR_PY_NONE && !versioned) || (node->count > 0 && !node->keyed))
         return false;
     if (is(callee, "collections.OrderedDict") && (first.kind == TSR_PY_NONE || first.kind == TSR_PY_LIST)) {
+        w->ordered = true;
         if (versioned)
             write_state_dict(w, first, call, tsr_py_item(node->state, 1));
         else
@@ -341,7 +333,7 @@ static bool write_as_dict(walker *w, const char *callee, tsr_py call) {
     } else if (is(callee, "collections.Counter") && first.kind == TSR_PY_DICT && node->count == 0) {
         write_dict(w, "{\"counter\":[", none, first, false);
     } else if (is(callee, "collections.defaultdict") || (callee[0] && node->count > 0 && node->args.size == 0)) {
-        list_name(&w->simplified, callee);
+        list_name(w, &w->simplified, callee);
         write_plain_dict(w, call, false);
     } else {
         return false;
@@ -349,7 +341,7 @@ static bool write_as_dict(walker *w, const char *callee, tsr_py call) {
     return true;
 }
 
-static bool write_as_tensor(walker *w, const char *callee, tsr_py call) {
+static bool write_as_tensor(tsr_walker *w, const char *callee, tsr_py call) {
     static const char *const wrappers[] = {
         "torch._utils._rebuild_parameter",  "torch._utils._rebuild_device_tensor_from_cpu_tensor",
         "torch.nn.parameter.Parameter",     "torch.jit._pickle.restore_type_tag",
@@ -362,15 +354,17 @@ static bool write_as_tensor(walker *w, const char *callee, tsr_py call) {
             write_value(w, first);
             return true;
         }
-    if (tsr_torch_is_tensor(call)) {
+    tsr_py_node inner;
+    if (tsr_torch_is_sharded(call)) {
+        write_tensor(w, "{\"tensor\":", tsr_torch_add_sharded, call);
+    } else if (tsr_torch_is_tensor(call)) {
         write_tensor(w, "{\"tensor\":", tsr_torch_add_tensor, call);
     } else if (is(callee, "torch._utils._rebuild_device_tensor_from_numpy") && tsr_numpy_is_array(first)) {
         write_tensor(w, "{\"tensor\":", tsr_numpy_add_array, first);
     } else if (is(callee, "torch._utils._rebuild_parameter_with_state")) {
         write_dressed_tensor(w, "torch.nn.parameter.Parameter", first, tsr_py_arg(call, 3));
-    } else if ((is(callee, "torch._tensor._rebuild_from_type_v2") || is(callee, "torch._tensor._rebuild_from_type")) &&
-               tsr_py_arg(call, 2).kind == TSR_PY_TUPLE) { /* (function, class, its arguments, state) */
-        tsr_py_node inner = {.callee = first, .args = tsr_py_arg(call, 2), .offset = call.node->offset};
+    } else if (tsr_torch_unwrap_subclass(call, &inner)) {
+        inner.state = (tsr_py){.kind = TSR_PY_NONE};
         write_dressed_tensor(w, tsr_py_global(tsr_py_arg(call, 1)), (tsr_py){.kind = TSR_PY_CALL, .node = &inner},
                              tsr_py_arg(call, 3));
     } else {
@@ -379,7 +373,7 @@ static bool write_as_tensor(walker *w, const char *callee, tsr_py call) {
     return true;
 }
 
-static bool write_as_value(walker *w, const char *callee, tsr_py call) {
+static bool write_as_value(tsr_walker *w, const char *callee, tsr_py call) {
     tsr_py first = tsr_py_arg(call, 0), second = tsr_py_arg(call, 1);
     tsr_py_bytes bytes;
     uint64_t shape[TSR_MAX_RANK];
@@ -416,21 +410,21 @@ static bool write_as_value(walker *w, const char *callee, tsr_py call) {
     return true;
 }
 
-static void write_global(walker *w, tsr_py global) {
+static void write_global(tsr_walker *w, tsr_py global) {
     tsr_dtype dtype = TSR_DTYPE_U8;
     if (tsr_torch_dtype(global, &dtype)) {
         raw(w, "{\"torch_dtype\":");
         tsr_node_name(&w->json, tsr_py_global(global) + strlen("torch."));
         raw(w, "}");
     } else {
-        list_name(&w->inert, tsr_py_global(global));
-        write_bare_object(w, tsr_py_global(global));
+        list_name(w, &w->inert, tsr_py_global(global));
+        write_bare_object(w, tsr_py_global(global), "name");
     }
 }
 
 /* ---- Any value ----------------------------------------------------------------------------------------------- */
 
-static void write_node(walker *w, tsr_py value) {
+static void write_node(tsr_walker *w, tsr_py value) {
     const char *callee = tsr_py_callee(value);
     if (value.kind == TSR_PY_DICT) {
         write_plain_dict(w, value, false);
@@ -445,14 +439,14 @@ static void write_node(walker *w, tsr_py value) {
         write_inert(w, value);
 }
 
-static void write_compound(walker *w, tsr_py value) {
+static void write_compound(tsr_walker *w, tsr_py value) {
     if (value.kind < TSR_PY_LIST) {
         w->nested = true;
         write_sequence(w, value.kind == TSR_PY_TUPLE ? "{\"tuple\":[" : "{\"frozenset\":[", value);
     } else if (value.node->marked) { /* Such as the link from a configuration's child to its parent. */
         w->cycles++;
         w->nested = true;
-        write_bare_object(w, "tsrdb.Cycle");
+        write_bare_object(w, "tsrdb.Cycle", NULL);
     } else {
         value.node->marked = true;
         write_node(w, value);
@@ -460,7 +454,7 @@ static void write_compound(walker *w, tsr_py value) {
     }
 }
 
-static void write_value(walker *w, tsr_py value) {
+static void write_value(tsr_walker *w, tsr_py value) {
     if (!going(w))
         return;
     if (value.kind < TSR_PY_GLOBAL) {
@@ -469,7 +463,9 @@ static void write_value(walker *w, tsr_py value) {
         write_global(w, value);
     } else if (w->depth == TSR_LIMIT_DEPTH) {
         w->json.status =
-            TSR_FAIL(w->json.err, TSR_ERR_LIMIT, "the pickle nests past the limit of %d levels", TSR_LIMIT_DEPTH);
+            TSR_FAIL(w->json.err, TSR_ERR_LIMIT,
+                     "the pickle nests past the limit of %d levels; save a flatter state, such as a state_dict()",
+                     TSR_LIMIT_DEPTH);
     } else {
         w->depth++;
         write_compound(w, value);
@@ -477,29 +473,47 @@ static void write_value(walker *w, tsr_py value) {
     }
 }
 
+/* ---- Whole checkpoints --------------------------------------------------------------------------------------- */
+
+void tsr_walker_start(tsr_walker *w, tsr_source *source, uint64_t input_size, tsr_error *err) {
+    *w = (tsr_walker){.source = source, .json.err = err};
+    w->json.limit = tsr_min(FREE_TEXT + TEXT_PER_BYTE * input_size, TEXT_LIMIT);
+}
+
+void tsr_walker_write(tsr_walker *w, tsr_checkpoint *checkpoint, tsr_text name) {
+    w->checkpoint = checkpoint;
+    w->nested |= name.data || checkpoint->pickle.root.kind < TSR_PY_TUPLE;
+    write_under(w, name, checkpoint->pickle.root);
+    w->checkpoint = NULL;
+    w->last_key = (tsr_text){0};
+}
+
+tsr_status tsr_walker_finish(tsr_walker *w) {
+    /* Under a prefix the names load flat, so their order alone is not worth a key. */
+    if (going(w) && (w->nested || (w->ordered && !tsr_source_is_prefixed(w->source)))) {
+        const tsr_value structure = {.type = TSR_VALUE_JSON, .data = w->json.text.data, .size = w->json.text.size};
+        w->json.status =
+            tsr_source_set_meta(w->source, TSR_META_COLLECTION, TSR_STRUCTURE_KEY, 0, &structure, w->json.err);
+    }
+    free(w->json.text.data);
+    TSR_TRY(w->json.status);
+    remark_on(w, "kept as inert data, with nothing imported or run", &w->inert);
+    remark_on(w, "kept as plain tensors or dicts, without their class", &w->simplified);
+    if (w->cycles > 0)
+        tsr_source_remark(w->source, "cut %zu reference%s from a value to one that contains it", w->cycles,
+                          tsr_plural(w->cycles));
+    return TSR_OK;
+}
+
 tsr_status tsr_checkpoint_import(tsr_checkpoint *checkpoint, tsr_checkpoint *constants) {
-    walker w = {.checkpoint = checkpoint, .json.err = checkpoint->err};
-    w.json.limit = tsr_min(FREE_TEXT + TEXT_PER_BYTE * checkpoint->file->size, TEXT_LIMIT);
-    w.nested = checkpoint->pickle.root.kind < TSR_PY_TUPLE;
+    tsr_walker w;
+    tsr_walker_start(&w, checkpoint->source, checkpoint->file->size, checkpoint->err);
     raw(&w, constants ? "{\"tuple\":[" : "");
-    write_value(&w, checkpoint->pickle.root);
+    tsr_walker_write(&w, checkpoint, (tsr_text){0});
     if (constants) {
-        w.checkpoint = constants;
         raw(&w, ",");
-        write_under(&w, TSR_TEXT("CONSTANTS"), constants->pickle.root);
+        tsr_walker_write(&w, constants, TSR_TEXT("CONSTANTS"));
         raw(&w, "]}");
     }
-    if (going(&w) && w.nested) {
-        const tsr_value structure = {.type = TSR_VALUE_JSON, .data = w.json.text.data, .size = w.json.text.size};
-        w.json.status = tsr_source_set_meta(checkpoint->source, TSR_META_COLLECTION, TSR_STRUCTURE_KEY, 0, &structure,
-                                            checkpoint->err);
-    }
-    free(w.json.text.data);
-    TSR_TRY(w.json.status);
-    remark_on(&w, "kept as inert data, with nothing imported or run", &w.inert);
-    remark_on(&w, "kept as plain tensors or dicts, without their class and attributes", &w.simplified);
-    if (w.cycles > 0)
-        tsr_source_remark(checkpoint->source, "cut %zu reference%s from a value to one that contains it", w.cycles,
-                          tsr_plural(w.cycles));
-    return TSR_OK;
+    return tsr_walker_finish(&w);
 }

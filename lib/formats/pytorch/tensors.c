@@ -1,9 +1,8 @@
 #include "formats/pytorch/tensors.h"
 
-#include <xxhash.h>
-
 #include "formats/import/builder.h"
 #include "formats/pytorch/storages.h"
+#include "tensor/shape_text.h"
 
 #define GATHER_LIMIT (64 * TSR_MIB)
 #define REBUILD "torch._utils._rebuild_"
@@ -47,6 +46,19 @@ bool tsr_torch_is_tensor(tsr_py value) {
         return tsr_py_equals(tsr_py_item(value.node->args, 0), "storage");
     return rebuilds(value, "tensor_v2") || rebuilds(value, "tensor_v3") || rebuilds(value, "tensor") ||
            rebuilds(value, "qtensor") || rebuilds(value, "meta_tensor_no_storage");
+}
+
+bool tsr_torch_unwrap_subclass(tsr_py value, tsr_py_node *inner) {
+    const char *callee = tsr_py_callee(value);
+    if ((strcmp(callee, "torch._tensor._rebuild_from_type_v2") != 0 &&
+         strcmp(callee, "torch._tensor._rebuild_from_type") != 0) ||
+        tsr_py_arg(value, 2).kind != TSR_PY_TUPLE)
+        return false;
+    *inner = (tsr_py_node){.callee = tsr_py_arg(value, 0),
+                           .args = tsr_py_arg(value, 2),
+                           .state = tsr_py_arg(value, 3),
+                           .offset = value.node->offset};
+    return true;
 }
 
 /* ---- Views --------------------------------------------------------------------------------------------------- */
@@ -177,7 +189,8 @@ static tsr_status attach_view(const storage_view *view, tsr_entry *entry, tsr_er
 static tsr_status allocate_parameters(const place *at, uint64_t count, size_t item_size, uint8_t **out) {
     tsr_checkpoint *checkpoint = at->checkpoint;
     if (count > (GATHER_LIMIT - checkpoint->gathered) / item_size)
-        return TSR_FAIL(checkpoint->err, TSR_ERR_LIMIT, "tensor '%s' takes quantization parameters past %zu bytes",
+        return TSR_FAIL(checkpoint->err, TSR_ERR_LIMIT,
+                        "tensor '%s' takes quantization parameters past %zu bytes; save the tensors in several files",
                         at->name, GATHER_LIMIT);
     checkpoint->gathered += count * item_size;
     *out = tsr_source_alloc(checkpoint->source, tsr_max(count * item_size, 1));
@@ -264,9 +277,10 @@ static uint64_t mix(uint64_t hash, const void *data, size_t size) {
 }
 
 /* Names are tied if they see one storage in the same way. Quantized ones must be the very same object. */
-static uint64_t tie_of(const storage_view *view, const tsr_py_node *quantized) {
+static uint64_t tie_of(const tsr_checkpoint *checkpoint, const storage_view *view, const tsr_py_node *quantized) {
     const uint64_t facts[] = {(uintptr_t)view->storage, (uintptr_t)quantized, view->offset, view->dtype, view->adjust};
-    uint64_t hash = mix(mix(0, facts, sizeof facts), view->shape, view->rank * sizeof *view->shape);
+    uint64_t hash =
+        mix(tsr_checkpoint_tie(checkpoint, facts, sizeof facts), view->shape, view->rank * sizeof *view->shape);
     return view->size > 0 ? mix(hash, view->strides, view->rank * sizeof *view->strides) : 0;
 }
 
@@ -300,8 +314,70 @@ tsr_status tsr_torch_add_tensor(tsr_checkpoint *checkpoint, tsr_py value, const 
                                           "it has a scale that is not finite and positive");
         entry.quant = &quant;
     }
-    entry.tie = tie_of(&view, entry.quant ? value.node : NULL);
+    entry.tie = tie_of(checkpoint, &view, entry.quant ? value.node : NULL);
     TSR_TRY(attach_view(&view, &entry, checkpoint->err));
     *added = true;
     return tsr_source_add(checkpoint->source, &entry, checkpoint->err);
+}
+
+/* ---- Parts of a larger tensor -------------------------------------------------------------------------------- */
+
+bool tsr_torch_read_whole(tsr_py dtype, tsr_py size, tsr_torch_whole *out) {
+    if (!tsr_torch_dtype(dtype, &out->dtype) || !tsr_py_naturals(size, out->shape, TSR_MAX_RANK, &out->rank))
+        return false;
+    return tsr_dtype_describe(out->dtype)->unit_values == 1 || (out->dtype == TSR_DTYPE_F4_E2M1 && out->rank > 0);
+}
+
+void tsr_torch_describe_whole(const tsr_torch_whole *whole, uint64_t shape[static TSR_MAX_RANK], tsr_entry *entry) {
+    entry->dtype = whole->dtype;
+    entry->rank = whole->rank;
+    entry->shape = memcpy(shape, whole->shape, whole->rank * sizeof *shape);
+    if (whole->dtype == TSR_DTYPE_F4_E2M1)
+        shape[whole->rank - 1] *= 2;
+}
+
+tsr_status tsr_torch_read_piece(tsr_checkpoint *checkpoint, tsr_py value, const char *name,
+                                const tsr_torch_whole *whole, const uint64_t *offset, const uint64_t *shape,
+                                tsr_piece *out) {
+    while (rebuilds(value, "parameter") || rebuilds(value, "parameter_with_state") ||
+           rebuilds(value, "device_tensor_from_cpu_tensor"))
+        value = tsr_py_arg(value, 0);
+    tsr_py_node inner;
+    if (tsr_torch_unwrap_subclass(value, &inner))
+        value = (tsr_py){.kind = TSR_PY_CALL, .node = &inner};
+    if (!rebuilds(value, "tensor_v2") && !rebuilds(value, "tensor_v3"))
+        return TSR_FAIL(checkpoint->err, TSR_ERR_UNSUPPORTED, "its parts are not plain dense tensors");
+    storage_view view;
+    TSR_TRY(read_view(&(place){checkpoint, name, value.node->offset}, value, &view));
+    if (view.unsupported)
+        return TSR_FAIL(checkpoint->err, TSR_ERR_UNSUPPORTED, "%s", view.unsupported);
+    if (view.dtype == TSR_DTYPE_F4_E2M1)
+        view.shape[view.rank - 1] /= 2;
+    size_t size = whole->rank * sizeof *shape;
+    if (view.dtype != whole->dtype || view.rank != whole->rank || memcmp(view.shape, shape, size) != 0)
+        return TSR_FAIL(checkpoint->err, TSR_ERR_UNSUPPORTED, "its part at %s is %s %s, expected %s %s",
+                        tsr_describe_shape(whole->rank, offset).text, tsr_dtype_name(view.dtype),
+                        tsr_describe_shape(view.rank, view.shape).text, tsr_dtype_name(whole->dtype),
+                        tsr_describe_shape(whole->rank, shape).text);
+
+    tsr_zip_member *member = view.storage->member;
+    if (member && !member->data)
+        TSR_TRY(tsr_zip_load(member, checkpoint->err));
+    tsr_entry raw = {0};
+    TSR_TRY(attach_view(&view, &raw, checkpoint->err));
+    uint64_t *numbers = tsr_source_alloc(checkpoint->source, 3 * size);
+    if (!numbers)
+        return tsr_out_of_memory(checkpoint->err);
+    const tsr_file *file = checkpoint->file;
+    *out = (tsr_piece){.offset = memcpy(numbers, offset, size),
+                       .shape = memcpy(numbers + view.rank, shape, size),
+                       .strides = memcpy(numbers + 2 * (size_t)view.rank, view.strides, size),
+                       .data = raw.data,
+                       .extent = raw.size,
+                       .check = raw.check,
+                       .context = raw.context,
+                       .path = file->path,
+                       .adjust = view.adjust,
+                       .mapped = file->on_disk && (uintptr_t)raw.data - (uintptr_t)file->data < file->size};
+    return TSR_OK;
 }

@@ -119,7 +119,8 @@ static tsr_status parse_metadata(parser *self, tsr_reader *reader) {
         TSR_TRY(tsr_in_context(tsr_json_string(reader, "its value", &self->arena, &found.text), self->err,
                                "metadata key '%.*s'", TSR_SHOW_TEXT(found.key)));
         if (self->pair_count == TSR_LIMIT_META / 64)
-            return TSR_FAIL(self->err, TSR_ERR_LIMIT, "the metadata passes the limit of %zu keys", self->pair_count);
+            return TSR_FAIL(self->err, TSR_ERR_LIMIT,
+                            "the metadata passes the limit of %zu keys; save the file with fewer", self->pair_count);
         TSR_TRY(tsr_reserve(&self->pairs, &self->pair_capacity, self->pair_count + 1, sizeof found, self->err));
         self->pairs[self->pair_count++] = found;
     }
@@ -131,7 +132,8 @@ static tsr_status parse_header(parser *self) {
     TSR_TRY(tsr_read_u64(&file, "the header's size", &size));
     if (size > TSR_SAFETENSORS_MAX_HEADER)
         return TSR_FAIL_AT(self->err, size > UINT32_MAX ? TSR_ERR_FORMAT : TSR_ERR_LIMIT, "the header's size", 0,
-                           "is %" PRIu64 ", over the limit of %d", size, TSR_SAFETENSORS_MAX_HEADER);
+                           "is %" PRIu64 ", over the limit of %d; the file may be damaged, or else save it in shards",
+                           size, TSR_SAFETENSORS_MAX_HEADER);
     TSR_TRY(tsr_read_part(&file, "the header", size, &self->header));
     TSR_TRY(tsr_read_part(&file, "the data", tsr_reader_left(&file), &self->data));
 

@@ -116,8 +116,8 @@ static tsr_status skip(tsr_reader *reader, const char *field, unsigned depth) {
     tsr_cbor_item item;
     TSR_TRY(tsr_cbor_next(reader, field, &item));
     if (depth > TSR_LIMIT_DEPTH)
-        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, field, item.offset, "is nested more than %d deep",
-                           TSR_LIMIT_DEPTH);
+        return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, field, item.offset,
+                           "is nested more than %d deep; save the file with flatter values", TSR_LIMIT_DEPTH);
     if (item.kind == TSR_CBOR_TAG)
         return skip(reader, field, depth + 1);
     bool holds_items = item.indefinite || item.kind == TSR_CBOR_ARRAY || item.kind == TSR_CBOR_MAP;

@@ -43,7 +43,7 @@ static tsr_status decode(tsr_reader *reader, const char *field, size_t limit, js
         return tsr_out_of_memory(reader->err);
     if ((size_t)error.position == limit)
         return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, field, tsr_reader_offset(reader),
-                           "is longer than the limit of %zu bytes", limit);
+                           "is longer than the limit of %zu bytes; save the file with a shorter one", limit);
     return TSR_FAIL_AT(reader->err, TSR_ERR_FORMAT, field, tsr_reader_offset(reader), "is not valid JSON: %s",
                        error.text);
 }

@@ -12,7 +12,9 @@ typedef struct {
 } base64_encoder;
 
 static tsr_status pass_limit(const tsr_node_writer *json) {
-    return TSR_FAIL(json->err, TSR_ERR_LIMIT, "the checkpoint's structure and plain values pass the limit of %zu MiB",
+    return TSR_FAIL(json->err, TSR_ERR_LIMIT,
+                    "the checkpoint's structure and plain values pass the limit of %zu MiB; save long lists and large "
+                    "values as tensors",
                     json->limit / TSR_MIB);
 }
 

@@ -67,7 +67,8 @@ static tsr_status append_json(tsr_reader *reader, bool is_key, tsr_buffer *json,
     TSR_TRY(tsr_cbor_next(reader, "attribute", &item));
     if (json->size > TSR_LIMIT_META)
         return TSR_FAIL_AT(reader->err, TSR_ERR_LIMIT, "attribute", item.offset,
-                           "passes the limit of %" PRIu64 " bytes of metadata", TSR_LIMIT_META);
+                           "passes the limit of %" PRIu64 " bytes of metadata; save large values as tensors",
+                           TSR_LIMIT_META);
     bool is_map = item.kind == TSR_CBOR_MAP;
     *possible &= !is_key || item.kind == TSR_CBOR_TEXT;
     if (!is_map && item.kind != TSR_CBOR_ARRAY)

@@ -208,7 +208,7 @@ tsr_status tsr_zt_produce(void *context, tsr_sink sink, tsr_error *err) {
 tsr_status tsr_zt_measure(tsr_zt_blob *blob, uint64_t limit, tsr_error *err) {
     TSR_TRY(decode(blob, limit, (tsr_sink){0}, &blob->size, err));
     if (blob->size > limit)
-        return TSR_FAIL_AT(err, TSR_ERR_LIMIT, "zstd blob", blob->offset, "expands past the limit of %" PRIu64 " bytes",
-                           limit);
+        return TSR_FAIL_AT(err, TSR_ERR_LIMIT, "zstd blob", blob->offset,
+                           "expands past the limit of %" PRIu64 " bytes; save it without compression", limit);
     return TSR_OK;
 }

@@ -135,7 +135,9 @@ static tsr_status write_file(writer *zt, tsr_error *err) {
     footer.manifest_size = tsr_staged_size(zt->output) - footer.manifest_offset;
     footer.manifest_hash = XXH3_64bits_digest(zt->hash);
     if (footer.manifest_size > TSR_LIMIT_HEADER)
-        return TSR_FAIL(err, TSR_ERR_LIMIT, "the manifest needs %" PRIu64 " bytes, and ztensor allows %" PRIu64,
+        return TSR_FAIL(err, TSR_ERR_LIMIT,
+                        "the manifest needs %" PRIu64 " bytes, and ztensor allows %" PRIu64
+                        "; export a part at a time, with --glob",
                         footer.manifest_size, TSR_LIMIT_HEADER);
     if (zt->losses.retyped)
         tsr_export_remark(zt->job, "ztensor keeps the values but not the exact types of %" PRIu64 " metadata key%s",

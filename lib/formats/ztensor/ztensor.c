@@ -76,7 +76,8 @@ static tsr_status count_entries(tsr_cbor_member map, size_t limit, size_t *out) 
     TSR_TRY(tsr_cbor_open(&map, TSR_CBOR_MAP, &head));
     for (*out = 0; tsr_cbor_more(&map.at, &head); ++*out) {
         if (*out == limit)
-            return TSR_FAIL_AT(map.at.err, TSR_ERR_LIMIT, map.key, head.offset, "has more than %zu entries", limit);
+            return TSR_FAIL_AT(map.at.err, TSR_ERR_LIMIT, map.key, head.offset,
+                               "has more than %zu entries; save it as several objects or files", limit);
         TSR_TRY(tsr_cbor_entry(&map.at, map.key, &key, &value));
     }
     return TSR_OK;
@@ -326,7 +327,9 @@ static tsr_status read_manifest(parser *zt, tsr_reader manifest) {
 static tsr_status take_manifest(const parser *zt, uint64_t offset, uint64_t size, tsr_reader *out) {
     if (size > TSR_LIMIT_HEADER)
         return TSR_FAIL_AT(zt->err, TSR_ERR_LIMIT, "footer", zt->blobs_end,
-                           "gives a manifest of %" PRIu64 " bytes, over the limit of %" PRIu64, size, TSR_LIMIT_HEADER);
+                           "gives a manifest of %" PRIu64 " bytes, over the limit of %" PRIu64
+                           "; save it in several files",
+                           size, TSR_LIMIT_HEADER);
     tsr_reader file = tsr_reader_over(zt->file->data, zt->blobs_end, zt->err);
     TSR_TRY(tsr_reader_seek(&file, "manifest", offset));
     return tsr_read_part(&file, "manifest", size, out);

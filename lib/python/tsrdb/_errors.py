@@ -56,6 +56,8 @@ _KEYWORDS = {
     "--dequantize": "dequantize=True",
     "--force": "force=True",
     "--format": "format=",
+    "--glob": "glob=",
+    "--replace": "replace=True",
     "--shard-size": "shard_size=",
     "--skip-unsupported": "skip_unsupported=True",
 }

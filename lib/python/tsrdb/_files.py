@@ -72,7 +72,7 @@ def _sync(path: str) -> None:
 
 
 def _torch_state(path: StrPath, collection: str, dequantize: bool, progress: Progress) -> Any:
-    from tsrdb import _torch
+    from tsrdb import _standard_objects, _torch
 
     snapshot = open_verified(path, collection, True, progress)
     for name, header in snapshot.headers().items():
@@ -81,7 +81,16 @@ def _torch_state(path: StrPath, collection: str, dequantize: bool, progress: Pro
             raise ValueError(f"a PyTorch file cannot hold tensor {name!r}, of dtype {header.dtype}, as it is{advice}")
     if _metadata.public(snapshot.metadata()):
         log_remarks(["a PyTorch file has no place for the collection's metadata, which is left out"])
-    return rebuild(snapshot, Framework("torch", dequantize=dequantize))
+    reviver = _standard_objects.Reviver()
+    state = rebuild(snapshot, Framework("torch", dequantize=dequantize), revive=reviver)
+    if reviver.lost:
+        log_remarks(
+            [
+                "no class that a file names is imported, so objects of these are written as dicts of their class, "
+                f"args and state, or as plain tensors: {', '.join(reviver.lost)}"
+            ]
+        )
+    return state
 
 
 def _write_torch(state: Any, file: str) -> None:

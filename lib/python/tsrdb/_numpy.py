@@ -10,6 +10,11 @@ from tsrdb import _core
 from tsrdb._device import Device
 from tsrdb._dtypes import FROM_NUMPY
 
+
+class AttributedArray(np.ndarray[Any, Any]):
+    """Stands for a torch tensor with attributes of its own, for which a plain array has no room."""
+
+
 # ---- Out of a store ----
 
 
@@ -30,7 +35,7 @@ def _borrowed_from(array: NDArray[Any]) -> _core.View | None:
 
 
 def why_unsupported(array: NDArray[Any]) -> str | None:
-    if type(array) is not np.ndarray and not isinstance(array, np.memmap | np.matrix):
+    if type(array) is not np.ndarray and not isinstance(array, np.memmap | np.matrix | AttributedArray):
         return f"a {type(array).__name__} may hold more than its values; np.asarray() gives those alone"
     if FROM_NUMPY[array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")] is None:
         return f"a store has no dtype for NumPy's {array.dtype}"

@@ -8,7 +8,7 @@ from typing import Any, Self
 from tsrdb import _core, _metadata, _tensors
 from tsrdb._device import Device
 from tsrdb._files import open_source
-from tsrdb._frameworks import Framework
+from tsrdb._frameworks import Framework, is_torch
 from tsrdb._snapshot import StrPath
 from tsrdb._state import save
 from tsrdb._view import ranges_of
@@ -110,4 +110,6 @@ def save_file(tensors: Mapping[str, Any], filename: StrPath, metadata: Mapping[s
                 raise TypeError(
                     f"expected names and tensors, found {name!r}: {type(tensor).__name__}; see tsrdb.save()"
                 )
+            if getattr(tensor, "__dict__", None) and is_torch(tensor):
+                flat[name] = tensor.detach()  # As in safetensors, its attributes stay behind.
     save(filename, flat, metadata=metadata)

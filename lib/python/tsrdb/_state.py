@@ -16,7 +16,7 @@ from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Callback, Progress, reporting, with_total
 from tsrdb._quantization import with_scales_joined
 from tsrdb._snapshot import StrPath
-from tsrdb._structure import Decoder, Encoder
+from tsrdb._structure import Decoder, Encoder, Revive
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,14 @@ def join_shards(headers: list[_core.View], framework: Framework) -> Any:
     return whole
 
 
-def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = False, keep_codes: bool = False) -> Any:
+def rebuild(
+    snapshot: _core.Snapshot,
+    framework: Framework,
+    *,
+    partial: bool = False,
+    keep_codes: bool = False,
+    revive: Revive | None = None,
+) -> Any:
     """With `keep_codes`, dequantizing spares the weights whose scales are tensors of their own."""
 
     def headers() -> dict[str, _core.View]:
@@ -120,6 +127,7 @@ def rebuild(snapshot: _core.Snapshot, framework: Framework, *, partial: bool = F
             arrays.borrow,
             lambda shards: join_shards(shards, framework),
             use_torch,
+            revive,
         )
         return decoder.state(_metadata.decode(entries[_metadata.STRUCTURE]))
     if not framework.writable and not framework.dequantize:

@@ -5,7 +5,9 @@ import sys
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,14 @@ from tsrdb import _core, _tensors
 from tsrdb._dtypes import FROM_NUMPY, TO_NUMPY
 from tsrdb._errors import FormatError, UnsupportedError
 from tsrdb._frameworks import is_torch
+from tsrdb._numpy import AttributedArray
 
 Node = Any
 Path = tuple[str | int, ...]
+Revive = Callable[[dict[str, Any], str | None], Any]  # Takes the record of an imported object, and its form.
 
 _MAX_DEPTH = 100
+_TENSOR_CLASSES = ("torch.Tensor", "torch.nn.parameter.Parameter")
 
 
 @dataclass
@@ -76,6 +81,7 @@ class Encoder:
         self.has_torch = False
         self._paths: dict[str, Path] = {}
         self._array_nodes: list[dict[str, str]] = []
+        self._in_attribute = False
 
     def encode(self, value: Any, path: Path = ()) -> Node:
         kind = type(value)
@@ -121,7 +127,27 @@ class Encoder:
             self._array_nodes.append(node)
         elif not self.has_torch:
             self.has_torch = is_torch(tensor)
+        attributes = getattr(tensor, "__dict__", None)
+        if attributes and not self._in_attribute and (is_torch(tensor) or isinstance(tensor, AttributedArray)):
+            return self._with_attributes(node, attributes, path)
         return node
+
+    def _with_attributes(self, node: Node, attributes: dict[str, Any], path: Path) -> Node:
+        """Libraries hang flags and functions on parameters, so attributes are saved only if they hold tensors."""
+        kept, has_tensors = {}, False
+        for key, value in attributes.items():
+            trial = Encoder()
+            trial._in_attribute = True
+            with suppress(TypeError, ValueError):
+                trial.encode(value, (*path, key))
+                kept[key] = value
+                has_tensors |= bool(trial.tensors)
+        if not has_tensors:
+            return node
+        self._in_attribute = True
+        state = self._mapping(kept, path)
+        self._in_attribute = False
+        return {"object": {"class": _TENSOR_CLASSES[0], "form": "tensor", "args": [node], "state": state}}
 
     def _mapping(self, mapping: Mapping[Any, Any], path: Path) -> Node:
         pairs = []
@@ -150,11 +176,14 @@ class Decoder:
         array: Callable[[_core.View], Any],
         shards: Callable[[list[_core.View]], Any],
         use_torch: bool,
+        revive: Revive | None = None,
     ) -> None:
         self._headers = headers
         self._tensor, self._array, self._shards = tensor, array, shards
         self._torch: Any = sys.modules["torch"] if use_torch else None
+        self._revive: Revive = revive or (lambda record, form: record)
         self._used: set[str] = set()
+        self._aliases: dict[tuple[int, str], Any] = {}
 
     def state(self, root: Node) -> Any:
         """The collection may have been edited since: absent tensors are left out, and new ones find a place."""
@@ -273,8 +302,31 @@ class Decoder:
         return self._torch.device(name) if self._torch else name
 
     def _decode_object(self, content: dict[str, Node]) -> Any:
+        name, form, nodes = content["class"], content.get("form"), content.get("args", [])
+        # Release 0.1 wrote no forms.
+        is_tensor = (form == "tensor" or name in _TENSOR_CLASSES) and len(nodes) == 1
+        args = [self._decode(nodes[0])] if is_tensor else self._decode_list(nodes)
+        if is_tensor and args[0] is _GONE:
+            return _GONE  # Any tensors among its attributes come back under their own names.
         (state,) = self._decode_list([content.get("state")])
-        return {"class": content["class"], "args": self._decode_list(content.get("args", [])), "state": state}
+        record = {"class": name, "args": args, "state": state}
+        parts = state if type(state) is tuple else (state,)  # A class with slots has a second dict for them.
+        if not (is_tensor and _tensors.is_tensor(args[0]) and all(type(part) in (dict, NoneType) for part in parts)):
+            return self._revive(record, form)
+        if name not in _TENSOR_CLASSES:
+            self._revive(record, form)  # To hear that the class is lost.
+        tensor = self._with_room_for_attributes(args[0], content)
+        for part in parts:
+            vars(tensor).update(part or {})
+        return tensor
+
+    def _with_room_for_attributes(self, tensor: Any, content: dict[str, Node]) -> Any:
+        """Tied names share their memory, but are one object only if their attributes are the same too."""
+        header = self._headers.get(content["args"][0].get("tensor"))
+        if header is None or not header.tie_group:
+            return tensor if is_torch(tensor) else tensor.view(AttributedArray)
+        alias = tensor.detach() if is_torch(tensor) else tensor.view(AttributedArray)
+        return self._aliases.setdefault((header.tie_group, repr(content["state"])), alias)
 
     def _decode_sparse(self, content: dict[str, Any]) -> Any:
         layout, shape = content["layout"], tuple(content["shape"])

@@ -1,0 +1,29 @@
+"""Runs a function on several gloo processes, on loopback."""
+
+import datetime
+import multiprocessing
+import os
+
+import torch
+import torch.distributed as dist
+
+
+def rank_main(rank, size, rendezvous, work, args):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    timeout = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=size, timeout=timeout)
+    work(*args)
+    dist.destroy_process_group()
+
+
+def run_ranks(rendezvous, size, work, *args):
+    """Returns the exit codes. `rendezvous` is a path that does not exist yet."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "tsrdb.distributed", "torch.distributed.tensor", "torch._dynamo"])
+    processes = [context.Process(target=rank_main, args=(rank, size, rendezvous, work, args)) for rank in range(size)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return [process.exitcode for process in processes]
