@@ -124,6 +124,16 @@ def test_an_import_adds_to_a_saved_state_at_any_depth_unless_it_replaces(store, 
     assert load(store) == {"k": 1}
 
 
+def test_a_tensor_that_is_both_flat_and_nested_loads_once(store, saved):
+    nested = saved("nested.pt", {"model": {"é": torch.ones(1), "b": [torch.ones(1)]}, "step": 1})
+    flat = saved("flat.pt", {"model.é": torch.zeros(1), "model.b.0": torch.zeros(1), "head": torch.ones(2)})
+    tsrdb.save(store, torch.load(nested))
+    tsrdb.import_files(store, flat)
+    assert_same(load(store), {"model": {"é": torch.zeros(1), "b": [torch.zeros(1)]}, "step": 1, "head": torch.ones(2)})
+    tsrdb.import_files(store, [flat, nested], replace=True)
+    assert_same(load(store), {"head": torch.ones(2)} | torch.load(nested))
+
+
 def test_where_files_differ_the_later_wins_but_a_directory_is_refused(store, saved, caplog):
     files = [saved(f"run/{name}.pt", {name: torch.ones(1), "cfg": {"epoch": name, "seed": 1}}) for name in "ab"]
     tsrdb.import_files(store, files)
@@ -245,3 +255,16 @@ def test_other_objects_go_out_as_dicts_with_a_warning_and_never_run(store, saved
     assert not os.path.exists(marker)
     (warning,) = caplog.messages
     assert warning.endswith(f": {__name__}.Config, posix.mkdir, {__name__}.Tagged, argparse.Namespace")
+
+
+class Settings(dict):
+    pass
+
+
+def test_an_export_warns_of_classes_that_the_import_did_not_keep(store, saved, exported, caplog):
+    state = [Settings(a=1), collections.defaultdict(list, b=[2]), torch.ones(1).as_subclass(Tagged)]
+    tsrdb.import_files(store, saved("m.pt", state))
+    caplog.clear()
+    assert_same(exported(), [{"a": 1}, {"b": [2]}, torch.ones(1)])
+    (warning,) = caplog.messages
+    assert warning.endswith(f": collections.defaultdict, {__name__}.Settings, {__name__}.Tagged")

@@ -157,8 +157,8 @@ static tsr_status read_under(walker *w, const tsr_msgpack_item *key, uint64_t po
 
 static tsr_status read_container(walker *w, const tsr_msgpack_item *head) {
     if (w->depth == TSR_LIMIT_DEPTH)
-        return TSR_FAIL_AT(w->reader.err, TSR_ERR_LIMIT, "a value", head->offset, "nests past the limit of %d levels",
-                           TSR_LIMIT_DEPTH);
+        return TSR_FAIL_AT(w->reader.err, TSR_ERR_LIMIT, "a value", head->offset,
+                           "nests past the limit of %d levels; save a flatter state", TSR_LIMIT_DEPTH);
     bool is_map = head->kind == TSR_MSGPACK_MAP;
     w->nested |= w->depth > 0 || !is_map;
     tsr_node_raw(&w->json, is_map ? "{\"dict\":[" : "{\"list\":[");

@@ -14,6 +14,8 @@
 #define TEXT_PER_BYTE 64
 #define TEXT_LIMIT (512 * TSR_MIB)
 
+#define LOST_CLASS_KEY "tsrdb.unkept_class."
+
 static void write_value(tsr_walker *w, tsr_py value);
 
 static bool going(const tsr_walker *w) {
@@ -488,7 +490,20 @@ void tsr_walker_write(tsr_walker *w, tsr_checkpoint *checkpoint, tsr_text name) 
     w->last_key = (tsr_text){0};
 }
 
+/* The structure has no room for these classes, and an export to PyTorch should warn that they are gone. */
+static void note_lost_classes(tsr_walker *w) {
+    for (size_t i = 0; i < w->simplified.count && going(w); i++) {
+        tsr_joined_name key = {.size = 0};
+        tsr_name_append(&key, TSR_TEXT(LOST_CLASS_KEY));
+        tsr_name_append(&key, tsr_text_of(w->simplified.names[i]));
+        if (tsr_is_utf8(key.data, key.size))
+            w->json.status = tsr_source_set_text(w->source, TSR_META_COLLECTION, (tsr_text){key.data, key.size},
+                                                 TSR_TEXT(""), w->json.err);
+    }
+}
+
 tsr_status tsr_walker_finish(tsr_walker *w) {
+    note_lost_classes(w);
     /* Under a prefix the names load flat, so their order alone is not worth a key. */
     if (going(w) && (w->nested || (w->ordered && !tsr_source_is_prefixed(w->source)))) {
         const tsr_value structure = {.type = TSR_VALUE_JSON, .data = w->json.text.data, .size = w->json.text.size};

@@ -4,6 +4,7 @@
 #include "formats/syntax/json.h"
 
 #define FIELD TSR_STRUCTURE_KEY
+#define TENSOR_OPENING "{\"tensor\":" /* No string can hold this, as its quotes would be escaped. */
 
 /* A dict takes the greatest form of those merged in it. */
 typedef enum { NOT_A_DICT, DICT, ORDERED_DICT, STATE_DICT } form;
@@ -226,6 +227,48 @@ tsr_status tsr_merger_add(tsr_merger *merger, tsr_text structure, bool anew, tsr
                     TSR_SHOW_TEXT(earlier.kind), TSR_SHOW_TEXT(later.kind));
 }
 
+/* ---- Tensors that are named twice ---- */
+
+/* Reads the name in a text that starts with a tensor's node. `out->data` is NULL for any other text. */
+static tsr_status read_tensor_name(const merge *job, tsr_text text, tsr_bytes *out) {
+    tsr_text name = {0};
+    if (tsr_text_take(&text, TENSOR_OPENING)) {
+        tsr_reader reader = reader_of(job, text);
+        TSR_TRY(tsr_json_string(&reader, FIELD, &job->merger->arena, &name));
+    }
+    *out = tsr_bytes_of(name.data, name.size);
+    return TSR_OK;
+}
+
+static tsr_status list_tensors(const merge *job, const node *value, tsr_table *names) {
+    for (const node *child = value->first; child; child = child->next)
+        TSR_TRY(list_tensors(job, child, names));
+    const char *at = value->text.data, *end = at + value->text.size;
+    for (; !value->opened && (at = memmem(at, end - at, TENSOR_OPENING, strlen(TENSOR_OPENING))); at++) {
+        tsr_bytes name;
+        TSR_TRY(read_tensor_name(job, (tsr_text){at, end - at}, &name));
+        TSR_TRY(tsr_table_set(names, name, TSR_NO_BYTES, job->err));
+    }
+    return TSR_OK;
+}
+
+static tsr_status drop_flat_twins(const merge *job, node *root, tsr_table *nested) {
+    tsr_bytes name;
+    for (const node *child = root->first; child; child = child->next) {
+        TSR_TRY(read_tensor_name(job, child->text, &name));
+        if (!name.data)
+            TSR_TRY(list_tensors(job, child, nested));
+    }
+    for (node **link = &root->first; *link && nested->count > 0;) {
+        TSR_TRY(read_tensor_name(job, (*link)->text, &name));
+        if (name.data && tsr_table_get(nested, name, NULL))
+            *link = (*link)->next;
+        else
+            link = &(*link)->next;
+    }
+    return TSR_OK;
+}
+
 /* ---- Writing ---- */
 
 static tsr_status put(tsr_buffer *out, const char *text, tsr_error *err) {
@@ -252,8 +295,11 @@ static tsr_status write_node(const node *value, tsr_buffer *out, tsr_error *err)
     return put(out, "}}", err);
 }
 
-tsr_status tsr_merger_write(const tsr_merger *merger, tsr_buffer *out, tsr_error *err) {
-    return write_node(merger->root, out, err);
+tsr_status tsr_merger_write(tsr_merger *merger, tsr_buffer *out, tsr_error *err) {
+    tsr_table nested = {0};
+    tsr_status status = drop_flat_twins(&(merge){.merger = merger, .err = err}, merger->root, &nested);
+    tsr_table_clear(&nested);
+    return status == TSR_OK ? write_node(merger->root, out, err) : status;
 }
 
 void tsr_merger_free(tsr_merger *merger) {

@@ -23,8 +23,9 @@ typedef struct {
  * and the earlier is of its kind. Returns TSR_ERR_UNSUPPORTED for roots that cannot be merged, or TSR_ERR_FORMAT. */
 tsr_status tsr_merger_add(tsr_merger *merger, tsr_text structure, bool anew, tsr_error *err);
 
-/* Appends the result of one or more additions. */
-tsr_status tsr_merger_write(const tsr_merger *merger, tsr_buffer *out, tsr_error *err);
+/* Appends the result, after the last addition. A tensor that one had flat, as "a.b", and another nested, stays nested.
+ */
+tsr_status tsr_merger_write(tsr_merger *merger, tsr_buffer *out, tsr_error *err);
 
 void tsr_merger_free(tsr_merger *merger);
 

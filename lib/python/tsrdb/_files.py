@@ -83,11 +83,13 @@ def _torch_state(path: StrPath, collection: str, dequantize: bool, progress: Pro
         log_remarks(["a PyTorch file has no place for the collection's metadata, which is left out"])
     reviver = _standard_objects.Reviver()
     state = rebuild(snapshot, Framework("torch", dequantize=dequantize), revive=reviver)
-    if reviver.lost:
+    notes = [key for key in _metadata.reserved(snapshot) if key.startswith(_metadata.UNKEPT_CLASS)]
+    lost = reviver.lost | dict.fromkeys(key.removeprefix(_metadata.UNKEPT_CLASS) for key in notes)
+    if lost:
         log_remarks(
             [
-                "no class that a file names is imported, so objects of these are written as dicts of their class, "
-                f"args and state, or as plain tensors: {', '.join(reviver.lost)}"
+                "no class that a file names is imported, so objects of these are written as plain dicts "
+                f"or tensors: {', '.join(lost)}"
             ]
         )
     return state

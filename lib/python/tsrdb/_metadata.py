@@ -13,6 +13,7 @@ from tsrdb._errors import CorruptionError, FormatError
 RESERVED = "tsrdb."
 STRUCTURE = "tsrdb.structure"
 LOST = "tsrdb.lost"
+UNKEPT_CLASS = "tsrdb.unkept_class."  # Before the name of a class that an import made a plain dict or tensor.
 
 # The numbers are those of tsr_value_type.
 _NUMBERS = dict(enumerate(map(np.dtype, ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]), start=1))
