@@ -1,6 +1,7 @@
 #include "os/mapping.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_READ
@@ -47,11 +48,23 @@ void tsr_advise(const void *data, size_t size, tsr_advice advice) {
     advise_pages(data, size, codes[advice]);
 }
 
+/* Has the kernel read from the page, which it can do without a signal. rt_sigtimedwait copies its set in, or fails with
+ * EFAULT, before it rejects the timeout. So the call does nothing else, takes no lock, and works in sandboxes. */
+bool tsr_is_readable(const void *byte) {
+    static const struct timespec invalid = {.tv_nsec = -1};
+    const char *word = (const char *)byte - (uintptr_t)byte % sizeof(uint64_t);
+    return syscall(SYS_rt_sigtimedwait, word, NULL, &invalid, sizeof(uint64_t)) == 0 || errno != EFAULT;
+}
+
 int tsr_fault_in(const void *data, size_t size) {
-    int code;
-    while ((code = advise_pages(data, size, MADV_POPULATE_READ)) == EINTR)
-        continue;
+    bool one_page = (uintptr_t)data % tsr_page_size() + size <= tsr_page_size();
+    int code = one_page ? EINVAL : EINTR;
+    while (code == EINTR)
+        code = advise_pages(data, size, MADV_POPULATE_READ);
+    if (code == 0 || code == ENOMEM)
+        return code;
     if (code == EFAULT || code == EIO || code == EHWPOISON)
         return EIO;
-    return code == ENOMEM ? code : 0; /* Kernels before 5.14 refuse the advice. */
+    /* gVisor and Linux before 5.14 refuse the advice. A file is cut from its end, so the last page tells. */
+    return size == 0 || tsr_is_readable((const char *)data + size - 1) ? 0 : EIO;
 }

@@ -30,6 +30,9 @@ typedef enum {
 /* A hint about the pages that hold a range. */
 void tsr_advise(const void *data, size_t size, tsr_advice advice);
 
+/* Whether touching a mapped byte is safe now. Costs a system call. */
+bool tsr_is_readable(const void *byte);
+
 /* Reads in the pages that hold a range. Touching one that was cut off or cannot be read raises SIGBUS, whereas this
  * returns EIO, or ENOMEM. */
 int tsr_fault_in(const void *data, size_t size);

@@ -7,8 +7,8 @@
 #include "os/file.h"
 #include "store/format/names.h"
 
-#define VERIFIED_GRAIN (4 * TSR_KIB) /* Hashing a smaller block again is faster than a cache miss on its bit. */
-#define PRESENT_GRAIN (64 * TSR_KIB)
+#define VERIFIED_GRAIN (4 * TSR_KIB)
+#define SMALL_CHUNK (2 * TSR_MIB)
 
 static bool has_bit(const atomic_uint_least64_t *bits, uint64_t index) {
     return atomic_load_explicit(&bits[index / 64], memory_order_relaxed) >> index % 64 & 1;
@@ -26,10 +26,10 @@ static tsr_status map_file(tsr_data_file *file, int fd, tsr_error *err) {
     file->inode = facts.st_ino;
     if (file->size == 0)
         return TSR_OK;
-    size_t verified_words = file->size / VERIFIED_GRAIN / 64 + 1, present_words = file->size / PRESENT_GRAIN / 64 + 1;
-    if (!(file->verified = calloc(verified_words + present_words, sizeof *file->verified)))
+    file->verified = calloc(file->size / VERIFIED_GRAIN / 64 + 1, sizeof *file->verified);
+    file->verified_small = calloc(file->size / SMALL_CHUNK + 1, sizeof *file->verified_small);
+    if (!file->verified || !file->verified_small)
         return tsr_out_of_memory(err);
-    file->present = file->verified + verified_words;
     TSR_TRY(tsr_map_shared(fd, file->size, file->path, &file->map, err));
     if (file->size >= TSR_HUGE_PAGE)
         tsr_advise(file->map, file->size, TSR_ADVISE_HUGE_PAGES);
@@ -73,6 +73,9 @@ void tsr_data_file_release(tsr_data_file *file) {
     if (!file || atomic_fetch_sub(&file->references, 1) != 1)
         return;
     tsr_unmap_pages(file->map, file->size);
+    for (size_t i = 0; file->verified_small && i <= file->size / SMALL_CHUNK; i++)
+        free(atomic_load_explicit(&file->verified_small[i], memory_order_relaxed));
+    free(file->verified_small);
     free(file->verified);
     free(file);
 }
@@ -85,35 +88,47 @@ tsr_status tsr_data_file_check(const tsr_data_file *file, tsr_error *err) {
 }
 
 tsr_status tsr_data_file_fault_in(tsr_data_file *file, uint64_t offset, uint64_t size, tsr_error *err) {
-    uint64_t first = offset / PRESENT_GRAIN, last = (offset + size - 1) / PRESENT_GRAIN;
-    bool small = size < PRESENT_GRAIN;
-    if (small && has_bit(file->present, first) && has_bit(file->present, last))
-        return TSR_OK;
-    uint64_t begin = first * PRESENT_GRAIN, end = tsr_min((last + 1) * PRESENT_GRAIN, file->size);
-    int code = tsr_fault_in(file->map + begin, end - begin);
-    if (code == ENOMEM)
-        return tsr_fail_system(err, code, "read", file->path);
-    if (code != 0)
-        return TSR_FAIL(err, TSR_ERR_CORRUPT, "bytes %" PRIu64 " to %" PRIu64 " of %s cannot be read", begin, end,
-                        file->path);
-    if (small) {
-        set_bit(file->present, first);
-        set_bit(file->present, last);
-    }
-    return TSR_OK;
+    int code = tsr_fault_in(file->map + offset, size);
+    if (code == 0 || code == ENOMEM)
+        return code ? tsr_fail_system(err, code, "read", file->path) : TSR_OK;
+    atomic_store(&file->damaged, true);
+    return TSR_FAIL(err, TSR_ERR_CORRUPT, "bytes %" PRIu64 " to %" PRIu64 " of %s cannot be read", offset,
+                    offset + size, file->path);
 }
 
 bool tsr_data_file_is_verified(const tsr_data_file *file, uint64_t offset, uint64_t size) {
-    return size >= VERIFIED_GRAIN && has_bit(file->verified, offset / VERIFIED_GRAIN);
+    if (size >= VERIFIED_GRAIN)
+        return has_bit(file->verified, offset / VERIFIED_GRAIN);
+    const atomic_uint_least64_t *bits = atomic_load(&file->verified_small[offset / SMALL_CHUNK]);
+    return bits && offset % TSR_ALIGNMENT == 0 && has_bit(bits, offset % SMALL_CHUNK / TSR_ALIGNMENT);
+}
+
+/* A block that is not remembered, for lack of memory or of a bit of its own, is simply checked again. */
+static void remember_small(tsr_data_file *file, uint64_t offset) {
+    if (offset % TSR_ALIGNMENT != 0)
+        return;
+    _Atomic(atomic_uint_least64_t *) *chunk = &file->verified_small[offset / SMALL_CHUNK];
+    atomic_uint_least64_t *bits = atomic_load(chunk),
+                          *made = bits ? NULL : calloc(SMALL_CHUNK / TSR_ALIGNMENT / 64, sizeof *made);
+    if (made && atomic_compare_exchange_strong(chunk, &bits, made))
+        bits = made;
+    else
+        free(made);
+    if (bits)
+        set_bit(bits, offset % SMALL_CHUNK / TSR_ALIGNMENT);
 }
 
 tsr_status tsr_data_file_hash(tsr_data_file *file, uint64_t offset, uint64_t size, uint64_t expected, tsr_error *err) {
     uint64_t found = tsr_hash(file->map + offset, size);
-    if (found != expected)
+    if (found != expected) {
+        atomic_store(&file->damaged, true);
         return TSR_FAIL(err, TSR_ERR_CORRUPT,
                         "bytes %" PRIu64 " to %" PRIu64 " of %s have checksum %016" PRIx64 ", expected %016" PRIx64,
                         offset, offset + size, file->path, found, expected);
+    }
     if (size >= VERIFIED_GRAIN)
         set_bit(file->verified, offset / VERIFIED_GRAIN);
+    else
+        remember_small(file, offset);
     return TSR_OK;
 }

@@ -16,8 +16,9 @@ typedef struct {
     dev_t device;
     ino_t inode;
     const uint8_t *map;
+    atomic_bool damaged;             /* Some block has failed, so a refreshed snapshot opens the file anew. */
     atomic_uint_least64_t *verified; /* A bit for each 4 KiB, set where a verified block that big or bigger starts. */
-    atomic_uint_least64_t *present;  /* A bit for each 64 KiB that the kernel has shown to be readable. */
+    _Atomic(atomic_uint_least64_t *) *verified_small; /* For each 2 MiB, NULL or a bit for each 64 bytes of it. */
     char path[];
 } tsr_data_file;
 

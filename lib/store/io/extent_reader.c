@@ -3,6 +3,7 @@
 #include "os/file.h"
 
 #define FAULT_STEP TSR_HUGE_PAGE
+#define WINDOW_SIZE (64 * TSR_KIB)
 #define TASK_SIZE (256 * TSR_KIB)
 #define MIN_PARALLEL (4 * TSR_MIB) /* To pay for new threads. */
 
@@ -15,7 +16,8 @@ static tsr_status find_checksums(tsr_data_file *file, const tsr_extent *extent, 
         return TSR_OK;
     uint64_t list = tsr_extent_list_offset(extent), list_size = tsr_extent_blocks(extent) * sizeof(uint64_t);
     *out = file->map + list;
-    if (tsr_data_file_is_verified(file, list, list_size))
+    if (tsr_data_file_is_verified(file, list, list_size) &&
+        tsr_is_readable(*out + list_size - 1)) /* It may have been cut off since. */
         return TSR_OK;
     TSR_TRY(tsr_data_file_fault_in(file, list, list_size, err));
     return tsr_data_file_hash(file, list, list_size, extent->digest, err);
@@ -46,7 +48,8 @@ typedef struct {
     const tsr_extent *extent;
     uint64_t begin, end;
     tsr_extent_range range;
-    const uint8_t *other; /* Unless NULL, what the range must equal. */
+    const uint8_t *other;    /* Unless NULL, what the range must equal. */
+    tsr_safe_window *window; /* Or NULL. */
     atomic_bool failed;
 } range_check;
 
@@ -54,6 +57,20 @@ static tsr_status start_check(range_check *check, tsr_data_file *file, const tsr
                               uint64_t end, tsr_error *err) {
     *check = (range_check){.file = file, .extent = extent, .begin = begin, .end = end};
     return tsr_extent_resolve(file, extent, begin, end, TSR_WITH_CHECKSUMS, &check->range, err);
+}
+
+static tsr_status make_safe(const range_check *check, uint64_t offset, uint64_t size, tsr_error *err) {
+    tsr_safe_window *window = check->window;
+    if (!window || size >= WINDOW_SIZE)
+        return tsr_data_file_fault_in(check->file, offset, size, err);
+    if (window->file == check->file && offset >= window->begin && offset + size <= window->end)
+        return TSR_OK;
+    uint64_t begin = offset - offset % WINDOW_SIZE;
+    uint64_t end = tsr_min(tsr_align_up(offset + size, WINDOW_SIZE), check->file->size);
+    if (tsr_data_file_fault_in(check->file, begin, end - begin, NULL) != TSR_OK)
+        return tsr_data_file_fault_in(check->file, offset, size, err); /* The fault may be a neighbour's. */
+    *window = (tsr_safe_window){check->file, begin, end};
+    return TSR_OK;
 }
 
 /* Does bytes [begin, end) of the extent, which are among those of the check. A block is compared before it is hashed:
@@ -65,9 +82,9 @@ static tsr_status verify_blocks(const range_check *check, uint64_t begin, uint64
     for (uint64_t block = begin >> extent->block_shift, at = block * block_size; at < end; block++, at += block_size) {
         uint64_t offset = extent->offset + at, size = tsr_min(block_size, extent->size - at);
         bool verified = tsr_data_file_is_verified(check->file, offset, size);
-        if (!verified && at >= safe_until) {
+        if ((!verified || check->other) && at >= safe_until) {
             safe_until = tsr_min(tsr_align_up(tsr_min(at + FAULT_STEP, end), block_size), extent->size);
-            TSR_TRY(tsr_data_file_fault_in(check->file, offset, safe_until - at, err));
+            TSR_TRY(make_safe(check, offset, safe_until - at, err));
         }
         uint64_t from = tsr_max(at, begin) - check->begin, to = tsr_min(at + block_size, end) - check->begin;
         if (check->other && memcmp(range->data + from, check->other + from, to - from) != 0)
@@ -103,9 +120,10 @@ static bool worth_threads(const range_check *check) {
 }
 
 tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
-                                  tsr_error *err) {
+                                  tsr_safe_window *window, tsr_error *err) {
     range_check check;
     TSR_TRY(start_check(&check, file, extent, begin, end, err));
+    check.window = window;
     return verify_blocks(&check, begin, end, err);
 }
 

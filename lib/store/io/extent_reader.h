@@ -27,9 +27,16 @@ tsr_status tsr_extent_resolve(tsr_data_file *file, const tsr_extent *extent, uin
 tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                            const uint8_t **out, tsr_error *err);
 
-/* Verifies a range on this thread alone. */
+/* Bytes that were found readable a moment ago. It spares a run of small extents a system call each, and must not
+ * outlast that run, since the file may be cut at any time. Starts zeroed. */
+typedef struct {
+    const tsr_data_file *file;
+    uint64_t begin, end;
+} tsr_safe_window;
+
+/* Verifies a range on this thread alone. `window` may be NULL. */
 tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
-                                  tsr_error *err);
+                                  tsr_safe_window *window, tsr_error *err);
 
 /* Whether the bytes from `begin` of an extent verify and equal `other`. */
 bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, tsr_bytes other,

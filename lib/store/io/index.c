@@ -32,6 +32,7 @@ struct tsr_index {
     segment *segments;
     size_t segment_count;
     atomic_size_t unverified;
+    atomic_bool damaged;
     char path[];
 };
 
@@ -55,7 +56,14 @@ static tsr_status check_segment(tsr_index *index, size_t number, tsr_error *err)
     segment *it = &index->segments[number];
     if (atomic_load_explicit(&it->verified, memory_order_relaxed))
         return TSR_OK;
-    TSR_TRY(check_pages(index, &it->pages, err));
+    /* The way to this segment leads through pages that were checked at the open, and may have been cut off since. */
+    uint8_t last;
+    tsr_status status = tsr_read_at(index->fd, &last, 1, index->pages_size - 1, index->path, err);
+    if (status == TSR_OK)
+        status = check_pages(index, &it->pages, err);
+    if (status == TSR_ERR_CORRUPT)
+        atomic_store(&index->damaged, true);
+    TSR_TRY(status);
     if (!atomic_exchange(&it->verified, true))
         atomic_fetch_sub(&index->unverified, 1);
     return TSR_OK;
@@ -208,6 +216,10 @@ void tsr_index_release(tsr_index *index) {
     free(index->segments);
     free(index->trailer);
     free(index);
+}
+
+bool tsr_index_has_failed(const tsr_index *index) {
+    return atomic_load(&index->damaged);
 }
 
 tsr_status tsr_index_verify(tsr_index *index, tsr_error *err) {

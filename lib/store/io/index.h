@@ -17,6 +17,9 @@ tsr_status tsr_index_open(const char *directory, const tsr_layer *layer, tsr_ind
 tsr_index *tsr_index_retain(tsr_index *index);
 void tsr_index_release(tsr_index *index);
 
+/* Whether some check of its pages has failed. */
+bool tsr_index_has_failed(const tsr_index *index);
+
 /* Checks every page that has not been checked yet. */
 tsr_status tsr_index_verify(tsr_index *index, tsr_error *err);
 

@@ -8,7 +8,8 @@ static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mo
     const tsr_layer *layer = &snap->manifest.layers[depth];
     const tsr_snapshot *previous = mode->previous;
     for (size_t i = 0; previous && i < previous->manifest.layer_count; i++) {
-        if (previous->layers[i] && memcmp(&previous->manifest.layers[i], layer, sizeof *layer) == 0) {
+        if (previous->layers[i] && !tsr_index_has_failed(previous->layers[i]) &&
+            memcmp(&previous->manifest.layers[i], layer, sizeof *layer) == 0) {
             snap->layers[depth] = tsr_index_retain(previous->layers[i]);
             return TSR_OK;
         }
@@ -22,7 +23,7 @@ static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snaps
     const tsr_file_use *use = &snap->manifest.files[position];
     const tsr_file_use *known = previous ? tsr_manifest_file(&previous->manifest, use->id) : NULL;
     tsr_data_file *file = known ? previous->files[known - previous->manifest.files].file : NULL;
-    if (!file || tsr_data_file_check(file, NULL) != TSR_OK)
+    if (!file || atomic_load(&file->damaged) || tsr_data_file_check(file, NULL) != TSR_OK)
         return tsr_data_file_open(snap->store->path, use->id, use->size, &snap->files[position].file, err);
     snap->files[position].file = tsr_data_file_retain(file);
     return TSR_OK;

@@ -65,14 +65,15 @@ static tsr_status judge_tensor(batch *work, tsr_bytes name, uint64_t file, tsr_e
     return tsr_table_set(&work->blamed, owner, TSR_NO_BYTES, err);
 }
 
-static tsr_status check_piece(piece *it, tsr_error *err) {
-    return tsr_extent_verify_here(it->file, &it->extent, it->begin, it->end, err);
+static tsr_status check_piece(piece *it, tsr_safe_window *window, tsr_error *err) {
+    return tsr_extent_verify_here(it->file, &it->extent, it->begin, it->end, window, err);
 }
 
 static void run_task(void *context, size_t task) {
     batch *work = context;
+    tsr_safe_window window = {0};
     for (size_t i = work->task_starts[task]; i < work->task_starts[task + 1]; i++)
-        if (check_piece(&work->pieces[i], NULL) != TSR_OK)
+        if (check_piece(&work->pieces[i], &window, NULL) != TSR_OK)
             atomic_store(&work->pieces[i].failed, true);
 }
 
@@ -92,7 +93,7 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
     for (size_t i = 0; i < work->count; i++) {
         piece *it = &work->pieces[i];
         tsr_error failure;
-        if (atomic_load(&it->failed) && check_piece(it, &failure) != TSR_OK)
+        if (atomic_load(&it->failed) && check_piece(it, NULL, &failure) != TSR_OK)
             TSR_TRY(judge_tensor(work, it->name, it->extent.file, &failure, err));
     }
     tsr_audit *audit = work->audit;
