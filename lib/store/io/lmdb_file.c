@@ -11,8 +11,20 @@ tsr_status tsr_lmdb_status(int code, const char *action, const char *path, tsr_e
         return tsr_missing(path, err);
     if (code > 0)
         return tsr_fail_system(err, code, action, path);
-    tsr_status status = code == MDB_VERSION_MISMATCH ? TSR_ERR_UNSUPPORTED : TSR_ERR_CORRUPT;
-    return TSR_FAIL(err, status, "cannot %s %s: %s", action, path, mdb_strerror(code));
+    /* Our checksums have vouched for whatever liblmdb has seen, so its complaint is no sign of damage. */
+    return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "cannot %s %s with %s: %s", action, path, mdb_version(NULL, NULL, NULL),
+                    mdb_strerror(code));
+}
+
+tsr_status tsr_lmdb_check_version(tsr_error *err) {
+    int major = 0, minor = 0, patch = 0;
+    mdb_version(&major, &minor, &patch);
+    if (major == 0 && minor == 9 && patch < 70) /* 0.9.70 and up are previews of 1.0. */
+        return TSR_OK;
+    return TSR_FAIL(err, TSR_ERR_UNSUPPORTED,
+                    "this process has loaded LMDB %d.%d.%d, which has another file format; tsrdb needs LMDB 0.9, so "
+                    "check LD_LIBRARY_PATH",
+                    major, minor, patch);
 }
 
 int tsr_lmdb_open(const char *path, unsigned flags, size_t map_size, MDB_env **env) {

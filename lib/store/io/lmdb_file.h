@@ -6,6 +6,9 @@
 
 #include "base/bytes.h"
 
+/* Returns TSR_ERR_UNSUPPORTED unless the liblmdb that was loaded has the file format of 0.9. */
+tsr_status tsr_lmdb_check_version(tsr_error *err);
+
 tsr_status tsr_lmdb_status(int code, const char *action, const char *path, tsr_error *err);
 
 /* Opens a file with liblmdb, closed on exec. `env` needs mdb_env_close, unless NULL, even after a failure. */

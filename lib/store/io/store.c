@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "os/random.h"
+#include "store/io/lmdb_file.h"
 #include "store/io/lock.h"
 
 /* What a directory without a readable HEAD holds. */
@@ -96,6 +97,7 @@ tsr_status tsr_store_open(const char *path, const tsr_store_options *options, ts
     TSR_NEED(path, err);
     tsr_store_options chosen;
     TSR_TRY(TSR_READ_SIZED(tsr_store_options, &chosen, options, err));
+    TSR_TRY(tsr_lmdb_check_version(err));
     tsr_path directory;
     TSR_TRY(find_directory(path, chosen.create, &directory, err));
     tsr_error failure;
