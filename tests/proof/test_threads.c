@@ -123,17 +123,17 @@ static void kept_threads_run_each_task_of_each_loop_once(void **state) {
     (void)state;
     enum { MOST_TASKS = 40 };
     tsr_set_threads(5);
-    tsr_crew crew = {0};
+    tsr_workers workers = {0};
     for (unsigned loop = 0; loop < scaled(2000, 50000); loop++) {
         unsigned visits[MOST_TASKS] = {0}, count = random_below(MOST_TASKS + 1);
-        tsr_crew_run(&crew, count, count_visit, visits);
+        tsr_workers_run(&workers, count, count_visit, visits);
         for (unsigned i = 0; i < MOST_TASKS; i++)
             REQUIRE(visits[i] == (i < count));
         if (loop % 100 == 0)
             usleep(1000);
     }
-    assert_int_equal(crew.size, 4);
-    tsr_crew_dismiss(&crew);
+    assert_int_equal(workers.crew.size, 4);
+    tsr_crew_dismiss(&workers.crew);
 }
 
 int main(void) {
