@@ -11,7 +11,8 @@
  *              release; releasing NULL is fine. Handles may be released in any order. What a callback is given lasts
  *              until it returns.
  *   Threads    Stores, snapshots and views serve any number of threads and survive fork(). A transaction or an iterator
- *              serves one thread at a time. Callbacks run on the calling thread.
+ *              serves one thread at a time. Callbacks run on the calling thread, with no lock held that would stop
+ *              them from using the store. Nothing here is async-signal-safe.
  *   Structs    One that starts with `struct_size` may grow in later releases: zero it and set that field to its sizeof,
  *              as TSR_SIZED does. Zero is the default of every option, and NULL options are all defaults.
  *   Names      UTF-8, at most TSR_MAX_NAME bytes. A NULL collection is "main"; a collection's name is never empty.
@@ -346,15 +347,21 @@ TSR_API tsr_view *tsr_view_retain(tsr_view *view);
 /** Drops a reference. */
 TSR_API void tsr_view_release(tsr_view *view);
 
+/** Exchanges the caller's reference for one to an equal view that keeps only its own data files alive, and not its
+ *  snapshot, with the descriptors and other files of that. For views that are kept for long. Never copies values. What
+ *  was borrowed from the old reference ends, except values and arrays of scales, and the result has no siblings (see
+ *  tsrdb_quant.h). A view that is not from a store stays as it is, and so does any after a failure. */
+TSR_API tsr_status tsr_view_detach(tsr_view **view, tsr_error *err);
+
 /** The view's name, borrowed from it. */
 TSR_API const char *tsr_view_name(const tsr_view *view);
 
 /** The view's description, borrowed from it. A header-only view has scales and zero points only if per tensor. */
 TSR_API const tsr_tensor *tsr_view_tensor(const tsr_view *view);
 
-/** Borrows a slice of any view, verifying only the blocks that it touches. With no ranges, that is all of the view,
- *  which turns a header into values. Never copies. Returns TSR_ERR_RANGE, or TSR_ERR_NEEDS_COPY if the slice splits a
- *  byte or a ggml block. */
+/** Borrows a slice of any view, verifying only the blocks that it touches, and all scales and zero points. With no
+ *  ranges, that is all of the view, which turns a header into values. Never copies. Returns TSR_ERR_RANGE, or
+ *  TSR_ERR_NEEDS_COPY if the slice splits a byte or a ggml block. */
 TSR_API tsr_status tsr_view_slice(tsr_view *view, const tsr_range *ranges, size_t count, tsr_view **out,
                                   tsr_error *err);
 
@@ -437,6 +444,9 @@ typedef struct tsr_store_options {
     bool create;        /* Make the store, and any parent directories, if the path is absent or an empty directory. */
     bool allow_damaged; /* Open even if HEAD is unreadable, in order to repair it. */
     bool collect_on_network; /* Delete dead files on a network file system too, though other hosts' readers fault. */
+    uint8_t unused[5];       /* Padding in release 0.1, and ignored. */
+    bool provisional; /* If this call creates the store, remove it again when the handle and its transactions are all
+                       * closed, unless one of them has committed or prepared, or another writer has used it. */
 } tsr_store_options;
 
 /** Opens a store. The handle holds no lock or descriptor, and each call on it sees the latest commit.
@@ -448,6 +458,17 @@ TSR_API void tsr_store_close(tsr_store *store);
 
 /** The store's absolute path, borrowed from it. */
 TSR_API const char *tsr_store_path(const tsr_store *store);
+
+/** Whether commits through this handle delete dead files: false on a network file system, FUSE included, unless it was
+ *  opened with collect_on_network. */
+TSR_API bool tsr_store_frees_space(const tsr_store *store);
+
+/** What makes one collection newer than another. */
+typedef enum tsr_order {
+    TSR_ORDER_CHANGED = 0, /* The last commit that changed it in any way. */
+    TSR_ORDER_SAVED = 1,   /* The last commit that created it, or replaced it whole. Edits and repairs do not count. */
+    TSR_ORDER_NAME = 2     /* Its name, with runs of digits as numbers: step-9 is before step-10. */
+} tsr_order;
 
 typedef struct tsr_collection_info {
     const char *name;
@@ -466,6 +487,10 @@ typedef bool (*tsr_collection_visitor)(void *context, const tsr_collection_info 
 /** Visits the collections, oldest first. `measure` reads every index; without it only HEAD is read. */
 TSR_API tsr_status tsr_store_collections(tsr_store *store, bool measure, tsr_collection_visitor visit, void *context,
                                          tsr_error *err);
+
+/** The same, in an order of the caller's choice. */
+TSR_API tsr_status tsr_store_collections_by(tsr_store *store, tsr_order order, bool measure,
+                                            tsr_collection_visitor visit, void *context, tsr_error *err);
 
 typedef struct tsr_store_info {
     size_t struct_size;
@@ -525,16 +550,26 @@ TSR_API tsr_status tsr_iter_next(tsr_iter *iter, tsr_view **out, tsr_error *err)
 /** Releases the iterator. Its views go on working. */
 TSR_API void tsr_iter_close(tsr_iter *iter);
 
-/** Whether the collection has been changed or dropped since `snap`. Usually one small read. */
+/** Whether the collection has been changed, healed or dropped since `snap`, or a symbolic link in the path that its
+ * store was opened by leads to another. Usually one small read. */
 TSR_API tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err);
 
 /** Waits for such a change, for ever if `timeout_ms` is negative. `progress`, unless NULL, can cancel it. */
 TSR_API tsr_status tsr_snapshot_wait(tsr_snapshot *snap, int64_t timeout_ms, const tsr_progress *progress,
                                      bool *changed, tsr_error *err);
 
-/** Opens the latest generation of the same collection, with the same options. `snap` stays open, and what the two share
- *  is neither mapped nor verified again. Returns TSR_ERR_NOT_FOUND if the collection was dropped. */
+/** Opens the latest generation of the same collection, with the same options, wherever that path leads now. `snap`
+ *  stays open, and what the two share is neither mapped nor verified again. Returns TSR_ERR_NOT_FOUND if the collection
+ *  was dropped. */
 TSR_API tsr_status tsr_snapshot_refresh(tsr_snapshot *snap, tsr_snapshot **out, tsr_error *err);
+
+/** Describes a snapshot in a token, freed with tsr_free, for another process of this release on this host. */
+TSR_API tsr_status tsr_snapshot_token(tsr_snapshot *snap, void **token, size_t *size, tsr_error *err);
+
+/** Opens that same generation, with the same options. While the original is open and its process is this user's, that
+ *  works after any later commit, but a tensor whose bytes have been deleted since gives TSR_ERR_CONFLICT, and verifying
+ *  reports its file as missing. Returns TSR_ERR_FORMAT for a damaged token, and TSR_ERR_CONFLICT if it is too late. */
+TSR_API tsr_status tsr_snapshot_from_token(const void *token, size_t size, tsr_snapshot **out, tsr_error *err);
 
 /** Takes a tensor's name and its tsr_difference bits. Returns false to end early, which is no error. */
 typedef bool (*tsr_diff_visitor)(void *context, const char *name, unsigned differences);
@@ -552,15 +587,17 @@ typedef struct tsr_txn tsr_txn;
 
 typedef struct tsr_txn_options {
     size_t struct_size;
-    tsr_progress progress; /* Called until the transaction ends, with the payload bytes taken so far. */
+    tsr_progress progress; /* Called with the payload bytes taken so far, until the commit takes its turn. */
 } tsr_txn_options;
 
-/** Begins a transaction. No file of the store is deleted while one is open. */
+/** Begins a transaction. The files that it writes or shares are kept while it is open. */
 TSR_API tsr_status tsr_txn_begin(tsr_store *store, const tsr_txn_options *options, tsr_txn **out, tsr_error *err);
 
 /** Publishes every change, durably, and gives the store's new generation unless `generation` is NULL. Puts and removes
  *  land on top of what others have committed meanwhile. Afterwards only tsr_txn_close is allowed. After any failure
- *  but TSR_ERR_OUTCOME_UNKNOWN the store is as it was. Returns TSR_ERR_CONFLICT if an expectation fails. */
+ *  but TSR_ERR_OUTCOME_UNKNOWN the store is as it was. A commit that changes nothing leaves every generation as it
+ *  is; a put or a clear always counts as a change. Returns TSR_ERR_CONFLICT if an expectation fails, or a file that the
+ *  commit needs has been deleted and cannot be written again. */
 TSR_API tsr_status tsr_txn_commit(tsr_txn *txn, uint64_t *generation, tsr_error *err);
 
 /** Releases the transaction, discarding whatever was neither committed nor prepared. */
@@ -613,8 +650,9 @@ TSR_API tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char 
 TSR_API tsr_status tsr_txn_set_meta(tsr_txn *txn, const char *collection, const char *tensor, const char *key,
                                     const tsr_value *value, tsr_error *err);
 
-/** A key of the collection as it was when the transaction began, or as set since. The value may be misaligned, and is
- *  borrowed until the next call with `txn`. Returns TSR_ERR_NOT_FOUND, and then leaves `value` alone. */
+/** A key of the collection as this transaction has set it, or else as committed at some moment since it began. The
+ * value may be misaligned, and is borrowed until the next call with `txn`. Returns TSR_ERR_NOT_FOUND, and then leaves
+ * `value` alone. */
 TSR_API tsr_status tsr_txn_get_meta(tsr_txn *txn, const char *collection, const char *key, tsr_value *value,
                                     tsr_error *err);
 
@@ -685,32 +723,42 @@ TSR_API tsr_status tsr_store_verify(tsr_store *store, const char *collection, co
 TSR_API tsr_status tsr_snapshot_open_newest(tsr_store *store, const char *pattern, const tsr_observer *observer,
                                             tsr_snapshot **out, tsr_error *err);
 
+/** The same, in an order of the caller's choice. */
+TSR_API tsr_status tsr_snapshot_open_newest_by(tsr_store *store, const char *pattern, tsr_order order,
+                                               const tsr_observer *observer, tsr_snapshot **out, tsr_error *err);
+
 typedef struct tsr_gc_options {
     size_t struct_size;
     const tsr_observer *observer;
     bool dry_run;
-    bool thorough; /* Rewrite every data file that holds dead payloads, not only those at least a fifth dead. */
+    bool thorough;     /* Rewrite every data file that holds dead payloads, not only those at least a fifth dead. */
+    uint8_t unused[6]; /* Padding in release 0.1, and ignored. */
+    tsr_order order;   /* For tsr_store_prune. */
+    bool skip_verify;  /* For tsr_store_prune: do not read what it keeps. */
 } tsr_gc_options;
 
 typedef struct tsr_gc_result {
     size_t struct_size;
     uint64_t freed_bytes;    /* By how much the store shrank, or would. */
     uint64_t moved_bytes;    /* Live bytes copied out of largely dead files. */
-    uint64_t deferred_bytes; /* Dead files left in place: another writer is at work, or the store is on a network. */
+    uint64_t deferred_bytes; /* Dead files left in place: another writer needs them, or the store is on a network. */
     uint64_t dropped;        /* Collections. */
 } tsr_gc_result;
 
-/** Gives space back, waiting a few seconds for other writers to finish. Readers are never disturbed. `result` may be
- *  NULL; otherwise the caller sets its struct_size. Changes nothing if HEAD or an index is damaged. */
+/** Gives space back, waiting a few seconds for any writer that keeps all files. Readers are never disturbed. What a
+ * full disk has no room to move is reported as skipped. `result` may be NULL; otherwise the caller sets its
+ * struct_size. Changes nothing if HEAD or an index is damaged. A dry run needs no write access. */
 TSR_API tsr_status tsr_store_gc(tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err);
 
-/** Drops a collection and gives its space back, like tsr_store_gc but with no waiting. Once the drop is committed, a
- *  failure to collect is only reported, as skipped. Returns TSR_ERR_NOT_FOUND. */
+/** Drops a collection and gives its space back, like tsr_store_gc but with no waiting, and only in the files that it
+ *  used unless `thorough`. Once the drop is committed, a failure to collect is only reported, as skipped.
+ *  Returns TSR_ERR_NOT_FOUND. */
 TSR_API tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc_options *options,
                                   tsr_gc_result *result, tsr_error *err);
 
 /** Drops, in one commit, all but the newest `keep_last` collections that match an fnmatch pattern, reports each, and
- *  gives space back as tsr_store_drop does. One that a repair left incomplete does not count among those kept. */
+ *  gives space back as tsr_store_drop does. Before dropping any, it verifies the newest until one is sound, and never
+ *  drops that one. Those that fail, lack a file or were left incomplete by a repair do not count among those kept. */
 TSR_API tsr_status tsr_store_prune(tsr_store *store, const char *pattern, uint64_t keep_last,
                                    const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err);
 
@@ -721,7 +769,9 @@ typedef struct tsr_repair_options {
 } tsr_repair_options;
 
 /** Leaves a store that verifies: heals what it can, drops what it must, keeps the damaged files under damaged/, and
- *  reports each step. A tensor that may be outdated never keeps its place; it moves to "<collection>.salvaged". */
+ *  reports each step. A tensor that may be outdated never keeps its place; it moves to "<collection>.salvaged".
+ *  Whole commits that are newer than HEAD, as an interrupted copy leaves them, are taken up and reported as recovered.
+ */
 TSR_API tsr_status tsr_store_repair(tsr_store *store, const tsr_repair_options *options, tsr_error *err);
 
 #ifdef __cplusplus

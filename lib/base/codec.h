@@ -133,4 +133,11 @@ static inline void tsr_put_field(tsr_encoder *out, uint64_t tag, tsr_bytes body)
     tsr_put_bytes(out, body);
 }
 
+static inline void tsr_put_number_field(tsr_encoder *out, uint64_t tag, uint64_t number) {
+    uint8_t storage[10];
+    tsr_encoder body = tsr_encoder_into(storage, sizeof storage);
+    tsr_put_number(&body, number);
+    tsr_put_field(out, tag, tsr_encoded(&body));
+}
+
 #endif

@@ -26,15 +26,17 @@ static void disown_in_child(void) {
     free_registry();
 }
 
-int tsr_byte_locks_open(tsr_byte_locks *locks, const char *path) {
+int tsr_byte_locks_open(tsr_byte_locks *locks, const char *path, bool directory) {
+    int flags = directory ? O_RDONLY | O_DIRECTORY : O_RDWR | O_CREAT;
     hold_registry();
     int code = watching_forks ? 0 : pthread_atfork(hold_registry, free_registry, disown_in_child);
     watching_forks = code == 0;
-    if (code == 0 && (locks->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) < 0)
+    if (code == 0 && (locks->fd = open(path, flags | O_CLOEXEC, 0666)) < 0)
         code = errno;
     if (code == 0) {
         locks->next = registry;
         registry = locks;
+        locks->open = true;
     }
     free_registry();
     return code;
@@ -50,8 +52,23 @@ int tsr_byte_lock(const tsr_byte_locks *locks, uint64_t byte, tsr_lock_mode mode
                     1);
 }
 
+int tsr_bytes_lock_from(const tsr_byte_locks *locks, uint64_t first) {
+    return set_lock(locks, F_OFD_SETLK, F_RDLCK, (off_t)first, 0);
+}
+
+void tsr_byte_unlock(const tsr_byte_locks *locks, uint64_t byte) {
+    set_lock(locks, F_OFD_SETLK, F_UNLCK, (off_t)byte, 1);
+}
+
+int tsr_byte_probe(const tsr_byte_locks *locks, uint64_t byte) {
+    struct flock request = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
+    if (fcntl(locks->fd, F_OFD_GETLK, &request) != 0)
+        return errno;
+    return request.l_type == F_UNLCK ? 0 : EAGAIN;
+}
+
 void tsr_byte_locks_close(tsr_byte_locks *locks) {
-    if (locks->inherited)
+    if (!locks->open || locks->inherited)
         return;
     set_lock(locks, F_OFD_SETLK, F_UNLCK, 0, 0); /* A child between vfork and exec still has the descriptor. */
     hold_registry();
@@ -60,5 +77,6 @@ void tsr_byte_locks_close(tsr_byte_locks *locks) {
         link = &(*link)->next;
     *link = locks->next;
     close(locks->fd);
+    locks->open = false;
     free_registry();
 }

@@ -72,7 +72,7 @@ tsr_status tsr_sync_parent(const char *directory, tsr_error *err) {
     return tsr_pass(err, &failure);
 }
 
-tsr_status tsr_make_directories(const char *directory, tsr_error *err) {
+tsr_status tsr_make_directories(const char *directory, unsigned *made, tsr_error *err) {
     tsr_path partial;
     for (size_t length = 1; length <= strlen(directory); length++) {
         if (directory[length] != '/' && directory[length] != '\0')
@@ -83,9 +83,23 @@ tsr_status tsr_make_directories(const char *directory, tsr_error *err) {
             continue;
         if (errno != ENOENT)
             return tsr_fail_system(err, errno, "create", directory);
-        if (mkdir(partial.text, 0777) != 0 && errno != EEXIST)
+        if (mkdir(partial.text, 0777) == 0)
+            ++*made;
+        else if (errno != EEXIST)
             return tsr_fail_system(err, errno, "create", partial.text);
         TSR_TRY(tsr_sync_parent(partial.text, err));
     }
     return TSR_OK;
+}
+
+void tsr_remove_directories(const char *directory, unsigned count) {
+    tsr_path path;
+    (void)snprintf(path.text, sizeof path.text, "%s", directory);
+    for (char *slash; count-- > 0 && rmdir(path.text) == 0 && (slash = strrchr(path.text, '/'));)
+        *slash = '\0';
+}
+
+const char *tsr_descriptor_path(tsr_path *path, uint64_t process, uint64_t fd) {
+    (void)snprintf(path->text, sizeof path->text, "/proc/%" PRIu64 "/fd/%" PRIu64, process, fd);
+    return path->text;
 }

@@ -97,3 +97,28 @@ void tsr_drop_cached(const char *path, uint64_t offset, uint64_t size) {
         close(fd);
     }
 }
+
+tsr_status tsr_is_named(int fd, const char *path, bool *named, tsr_error *err) {
+    struct stat opened, found;
+    *named = false;
+    if (fstat(fd, &opened) != 0 || stat(path, &found) != 0)
+        return errno == ENOENT || errno == ESTALE ? TSR_OK : tsr_fail_system(err, errno, "examine", path);
+    *named = opened.st_ino == found.st_ino && opened.st_dev == found.st_dev;
+    return TSR_OK;
+}
+
+void tsr_date_after(int fd, int64_t seconds) {
+    struct stat facts;
+    if (fstat(fd, &facts) == 0 && facts.st_mtime <= seconds)
+        futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = seconds + 1}});
+}
+
+void tsr_hold_blocks(int fd, uint64_t size) {
+    struct stat facts;
+    if (fstat(fd, &facts) == 0 && (uint64_t)facts.st_blocks * 512 < size)
+        (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size);
+}
+
+bool tsr_free_blocks(int fd) {
+    return ftruncate(fd, 0) == 0;
+}

@@ -29,4 +29,18 @@ tsr_status tsr_size_of_file(const char *path, uint64_t *size, tsr_error *err);
 /* Hints that the page cache need not keep a range of a file. */
 void tsr_drop_cached(const char *path, uint64_t offset, uint64_t size);
 
+/* Whether `path` still leads to the open file. */
+tsr_status tsr_is_named(int fd, const char *path, bool *named, tsr_error *err);
+
+/* Moves a file's time of modification past that second, if it is not there yet, and if the file system lets it. */
+void tsr_date_after(int fd, int64_t seconds);
+
+/* Makes an empty file hold on to disk space, if there is any, and gives that space back. Its size stays 0. */
+void tsr_hold_blocks(int fd, uint64_t size);
+bool tsr_free_blocks(int fd);
+
+static inline bool tsr_is_disk_full(const tsr_error *failure) {
+    return failure->status == TSR_ERR_IO && (failure->system_error == ENOSPC || failure->system_error == EDQUOT);
+}
+
 #endif

@@ -4,6 +4,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #endif
@@ -12,17 +15,37 @@ size_t tsr_page_size(void) {
     return (size_t)getpagesize();
 }
 
-tsr_status tsr_map_shared(int fd, uint64_t size, const char *path, const uint8_t **out, tsr_error *err) {
-    void *map = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+static tsr_status map_read_only(int fd, uint64_t size, int flags, const char *path, const uint8_t **out,
+                                tsr_error *err) {
+    void *map = mmap(NULL, size, PROT_READ, flags, fd, 0);
     if (map == MAP_FAILED)
         return tsr_fail_system(err, errno, "map", path);
     *out = map;
     return TSR_OK;
 }
 
+tsr_status tsr_map_shared(int fd, uint64_t size, const char *path, const uint8_t **out, tsr_error *err) {
+    return map_read_only(fd, size, MAP_SHARED, path, out, err);
+}
+
 uint8_t *tsr_map_private(int fd, uint64_t offset, uint64_t size) {
     void *map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, (off_t)offset);
     return map == MAP_FAILED ? NULL : map;
+}
+
+tsr_status tsr_map_template(int fd, uint64_t size, const char *path, const uint8_t **out, tsr_error *err) {
+    return map_read_only(fd, size, MAP_PRIVATE | MAP_NORESERVE, path, out, err);
+}
+
+uint8_t *tsr_map_from_template(const uint8_t *pages, size_t size) {
+    /* The page table entries move, and the template keeps its place and faults them in again. */
+    void *map = mremap((void *)pages, size, size, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
+    if (map == MAP_FAILED)
+        return NULL;
+    if (mprotect(map, size, PROT_READ | PROT_WRITE) == 0)
+        return map;
+    munmap(map, size);
+    return NULL;
 }
 
 void *tsr_map_zeros(size_t size) {

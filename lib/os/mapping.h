@@ -14,6 +14,13 @@ tsr_status tsr_map_shared(int fd, uint64_t size, const char *path, const uint8_t
 /* Maps a range of a file, from a page boundary, so that writes go to private copies of its pages. NULL on failure. */
 uint8_t *tsr_map_private(int fd, uint64_t offset, uint64_t size);
 
+/* Like tsr_map_shared, and with the same pages of the page cache, but of a kind that the next function can copy. */
+tsr_status tsr_map_template(int fd, uint64_t size, const char *path, const uint8_t **out, tsr_error *err);
+
+/* What tsr_map_private gives, for pages of a template, with no need for a descriptor or a name. NULL on failure, and
+ * always before Linux 5.13. */
+uint8_t *tsr_map_from_template(const uint8_t *pages, size_t size);
+
 /* Zeros, of which only the pages in use take memory. NULL on failure. */
 void *tsr_map_zeros(size_t size);
 

@@ -198,7 +198,7 @@ static tsr_status select_scaled(tsr_view *view, const tsr_range *ranges, size_t 
     TSR_TRY(tsr_view_resolve(view, ranges, count, &codes, err));
     TSR_TRY(tsr_view_resolve(*holder, NULL, 0, out, err));
     memcpy(out->axes, codes.axes, weight->rank * sizeof *codes.axes);
-    return (*holder)->class->load(*holder, out, err);
+    return (*holder)->class->load(*holder, out, false, err);
 }
 
 tsr_status tsr_view_convert(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to, void *out,

@@ -101,12 +101,13 @@ static tsr_status load_codes(tsr_scaled_view *self, tsr_selection *selection, ts
     TSR_TRY(tsr_view_resolve(codes, NULL, 0, &stored, err));
     const uint32_t shared = selection->whole.rank - (codes->tensor.dtype != selection->whole.dtype);
     memcpy(stored.axes, selection->axes, shared * sizeof *stored.axes);
-    TSR_TRY(codes->class->load(codes, &stored, err));
+    TSR_TRY(codes->class->load(codes, &stored, false, err));
     selection->whole.data = stored.whole.data;
     return TSR_OK;
 }
 
-static tsr_status load(const tsr_view *root, tsr_selection *selection, tsr_error *err) {
+static tsr_status load(const tsr_view *root, tsr_selection *selection, bool all_scales, tsr_error *err) {
+    (void)all_scales; /* They are always read whole. */
     tsr_scaled_view *self = (tsr_scaled_view *)root;
     if (root->tensor.size == 0)
         return TSR_OK;

@@ -126,11 +126,11 @@ static void destroy_slice(tsr_view *view) {
 
 static const tsr_view_class slice_class = {.destroy = destroy_slice};
 
-static tsr_status load(const tsr_view *view, tsr_selection *selection, tsr_error *err) {
+static tsr_status load(const tsr_view *view, tsr_selection *selection, bool all_scales, tsr_error *err) {
     const tsr_view *root = tsr_view_root(view);
     if (!root->class->load)
         return selection->whole.data ? TSR_OK : only_a_header(view, err);
-    TSR_TRY(root->class->load(root, selection, err));
+    TSR_TRY(root->class->load(root, selection, all_scales, err));
     if (!selection->whole.data && tsr_selection_count(selection) == 0)
         selection->whole.data = no_values;
     return TSR_OK;
@@ -146,7 +146,7 @@ tsr_status tsr_view_resolve(const tsr_view *view, const tsr_range *ranges, size_
 tsr_status tsr_view_select(const tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
                            tsr_error *err) {
     TSR_TRY(tsr_view_resolve(view, ranges, count, out, err));
-    return load(view, out, err);
+    return load(view, out, false, err);
 }
 
 static bool selects_everything(const tsr_selection *selection) {
@@ -186,7 +186,7 @@ tsr_status tsr_view_slice(tsr_view *view, const tsr_range *ranges, size_t count,
     bool partial = !selects_everything(&selection);
     if (partial && !tsr_selection_place(&selection, &place))
         return splits_a_unit(view, TSR_ERR_NEEDS_COPY, err);
-    TSR_TRY(load(view, &selection, err));
+    TSR_TRY(load(view, &selection, true, err));
 
     size_t axes_size = partial ? selection.whole.rank * sizeof(tsr_axis) : 0;
     size_t array_size = partial ? place.rank * sizeof(uint64_t) : 0;
@@ -211,6 +211,32 @@ tsr_status tsr_view_slice(tsr_view *view, const tsr_range *ranges, size_t count,
         tensor->quant = &slice->quant;
     }
     *out = &slice->view;
+    return TSR_OK;
+}
+
+tsr_status tsr_view_reroot(const tsr_view *slice, tsr_view *root, tsr_view **out, tsr_error *err) {
+    const tsr_tensor *from = &slice->tensor;
+    size_t axes_size = root->tensor.rank * sizeof(tsr_axis), array_size = from->rank * sizeof(uint64_t);
+    slice_view *copy = malloc(sizeof *copy + axes_size + 2 * array_size);
+    if (!copy)
+        return tsr_out_of_memory(err);
+    copy->view = (tsr_view){.tensor = *from, .name = root->name, .class = &slice_class, .root = tsr_view_retain(root)};
+    atomic_init(&copy->view.references, 1);
+    uint8_t *space = (uint8_t *)copy->space;
+    tsr_tensor *tensor = &copy->view.tensor;
+    tensor->whole = &root->tensor;
+    tensor->axes = keep(&space, from->axes, axes_size);
+    tensor->shape = keep(&space, from->shape, array_size);
+    tensor->strides = keep(&space, from->strides, array_size);
+    if (from->quant) {
+        copy->quant = *root->tensor.quant; /* Its block, and a lone scale, lie in the root. */
+        if (copy->quant.count != 1) {
+            copy->quant.scales = from->quant->scales;
+            copy->quant.zero_points = from->quant->zero_points;
+        }
+        tensor->quant = &copy->quant;
+    }
+    *out = &copy->view;
     return TSR_OK;
 }
 
@@ -253,7 +279,7 @@ tsr_status tsr_view_copy(tsr_view *view, const tsr_range *ranges, size_t count, 
         return TSR_OK;
     if (!out)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_view_copy needs an output");
-    TSR_TRY(load(view, &plan.selection, err));
+    TSR_TRY(load(view, &plan.selection, false, err));
     if (plan.whole_bytes) {
         tsr_tensor tensor = placed_tensor(&plan.selection, &plan.place);
         tsr_layout layout;
@@ -270,7 +296,7 @@ tsr_status tsr_view_stream(tsr_view *view, const tsr_range *ranges, size_t count
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_view_stream needs a sink");
     copy_plan plan;
     TSR_TRY(plan_copy(view, ranges, count, &plan, err));
-    TSR_TRY(load(view, &plan.selection, err));
+    TSR_TRY(load(view, &plan.selection, false, err));
     if (!plan.whole_bytes)
         return tsr_bits_stream(&plan.selection, sink, err);
     tsr_tensor tensor = placed_tensor(&plan.selection, &plan.place);

@@ -8,8 +8,9 @@
 #include "tsrdb_quant.h"
 
 typedef struct {
-    /* Verifies what the selection touches, and sets its data, scales and zero points. NULL if the root has them. */
-    tsr_status (*load)(const tsr_view *root, tsr_selection *selection, tsr_error *err);
+    /* Verifies what the selection touches, and sets its data, scales and zero points. `all_scales` is for a caller who
+     * will see those arrays whole. NULL if the root has them. */
+    tsr_status (*load)(const tsr_view *root, tsr_selection *selection, bool all_scales, tsr_error *err);
     void (*destroy)(tsr_view *view);
     tsr_siblings (*siblings)(const tsr_view *root); /* NULL if it stands alone. They last as long as the root. */
 } tsr_view_class;
@@ -34,5 +35,8 @@ tsr_status tsr_view_resolve(const tsr_view *view, const tsr_range *ranges, size_
 /* Resolves, then loads. The selection lasts as long as the view. */
 tsr_status tsr_view_select(const tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
                            tsr_error *err);
+
+/* A copy of a partial slice that hangs on `root`, another view of the same whole tensor in the same memory. */
+tsr_status tsr_view_reroot(const tsr_view *slice, tsr_view *root, tsr_view **out, tsr_error *err);
 
 #endif

@@ -114,7 +114,7 @@ def read_index(path, size, digest, tensor_keys):
     trailer.bytes()
     segments = trailer.list(lambda: (trailer.bytes(), trailer.number(), trailer.range()))
     interior = trailer.list(trailer.range)
-    assert trailer.fields() == {}
+    assert trailer.fields().keys() <= {2}
     for offset, length, expected in interior + [pages for _, _, pages in segments]:
         assert checksum(data[offset : offset + length]) == expected
 
@@ -136,7 +136,7 @@ def read_collection(store, manifest):
     count, payload_bytes, contents, meta = manifest.number(), manifest.number(), manifest.word(), manifest.extent()
     indexes = manifest.list(lambda: (manifest.word(), manifest.number(), manifest.word(), manifest.number()))
     listed = manifest.list(lambda: (manifest.word(), manifest.number(), manifest.number()))
-    assert manifest.fields() == {}
+    assert manifest.fields().keys() <= {2, 4}
     files = {file: (store / f"{file:016x}.data").read_bytes() for file, _, _ in listed}
 
     headers, tensors, used = {}, {}, Counter()
@@ -167,5 +167,5 @@ def read_store(store):
     assert data[24:48] == words(1, 0, 0)
     head = Record(data[64:length])
     manifests = head.list(head.bytes)
-    assert head.fields() == {}
+    assert head.fields().keys() <= {2}
     return dict(read_collection(store, Record(manifest)) for manifest in manifests)

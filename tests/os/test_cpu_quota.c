@@ -10,7 +10,7 @@
 
 static void write_file(const fixture *f, const char *directory, const char *name, const char *text) {
     tsr_path folder, path;
-    OK(tsr_make_directories(tsr_join(&folder, f->root, directory), &err));
+    OK(tsr_make_directories(tsr_join(&folder, f->root, directory), &(unsigned){0}, &err));
     FILE *file = fopen(tsr_join(&path, folder.text, name), "w");
     assert_non_null(file);
     assert_true(fputs(text, file) >= 0);

@@ -9,7 +9,7 @@ endforeach()
 set_source_files_properties(intercept.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fno-builtin")
 
 tsrdb_tests(proof_harness)
-foreach(topic crash fault interleave)
+foreach(topic crash fault full_disk interleave sandbox)
   target_link_libraries(test_proof_${topic} PRIVATE proof_faults ${CMAKE_DL_LIBS})
 endforeach()
 set_tests_properties(proof_threads PROPERTIES LABELS threads)

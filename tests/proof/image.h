@@ -16,7 +16,7 @@ typedef struct {
 /* A name in a directory. Directories and files go by their number in `nodes`; the root is 0. */
 typedef struct {
     size_t directory, node;
-    char name[32];
+    char name[48];
 } image_entry;
 
 typedef struct {

@@ -168,6 +168,13 @@ EXPORT void *mmap(void *at, size_t size, int protection, int flags, int fd, off_
     return map;
 }
 
+EXPORT void *mremap(void *at, size_t size, size_t new_size, int flags, ...) {
+    FIND_REAL(mremap);
+    void *map = allowed(CALL(CALL_ALLOCATE, .size = size)) ? real(at, size, new_size, flags, NULL) : MAP_FAILED;
+    mappings += map != MAP_FAILED && (flags & MREMAP_DONTUNMAP);
+    return map;
+}
+
 EXPORT int munmap(void *at, size_t size) {
     FIND_REAL(munmap);
     mappings--;

@@ -6,6 +6,7 @@
 #include "os/file.h"
 #include "store/format/names.h"
 #include "store/read/snapshot.h"
+#include "store/write/txn.h"
 
 enum { BLOCK = 256 << 10, DEEP = 140 };
 
@@ -122,7 +123,7 @@ static void arrange_garbage(model *state) {
     arrange_checkpoints(state);
     tsr_store *store = open_store(store_path());
     tsr_txn *bystander;
-    MUST(tsr_txn_begin(store, NULL, &bystander, &last_error));
+    MUST(tsr_txn_start(store, (tsr_progress){0}, true, &bystander, &last_error));
     editor edit = edit_begin(store, state, &last_error);
     edit_drop(&edit, 0);
     edit_put_many(&edit, 2, 0, 1, 5000, 0);

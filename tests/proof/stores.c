@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "scratch.h"
 #include "trial.h"
 
 tsr_store *open_store(const char *path) {
@@ -19,10 +18,11 @@ void collect_garbage(const char *path) {
 }
 
 bool is_locked(const char *path, off_t byte, short type) {
-    path_name lock = path_of(path, "lock");
-    int fd = open(lock.text, O_RDONLY);
+    int fd = open(path, O_RDONLY);
     struct flock probe = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-    REQUIRE(fd >= 0 && fcntl(fd, F_OFD_GETLK, &probe) == 0);
+    if (fd < 0)
+        return false;
+    REQUIRE(fcntl(fd, F_OFD_GETLK, &probe) == 0);
     close(fd);
     return probe.l_type != F_UNLCK;
 }

@@ -9,7 +9,7 @@
 tsr_store *open_store(const char *path);
 void collect_garbage(const char *path);
 
-/* Whether some writer holds a lock that would keep another from locking `byte` of the lock file with `type`. */
+/* Whether some writer holds a lock that would keep another from locking `byte` of a file or directory with `type`. */
 bool is_locked(const char *path, off_t byte, short type);
 
 #endif

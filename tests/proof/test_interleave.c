@@ -1,17 +1,38 @@
 /* The races that the schedulers seldom find: a rival does all of its work just before system call N, for every N. */
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "image.h"
 #include "intercept.h"
+#include "store/io/debris.h"
 #include "swaps.h"
 
-enum { PUBLISH_BYTE = 0, WRITER_BYTE = 1 };
+enum { PUBLISH_BYTE = 0, KEEP_ALL_BYTE = 1 };
 
 static struct {
     void (*rival)(void);
     unsigned calls_left;
     bool done;
+    bool deletes_lock; /* At call N itself, whoever holds it. */
+    unsigned waits;    /* Of a rival with a new lock file, for a publisher with the old one. */
 } race;
+
+static bool stop_waiting(void *reports, uint64_t done, uint64_t total) {
+    (void)done, (void)total;
+    return ++*(unsigned *)reports < 2;
+}
+
+static void require_rival_to_wait(void) {
+    tsr_store *store = open_store(store_path());
+    tsr_txn *txn;
+    unsigned reports = 0;
+    MUST(tsr_txn_begin(store, &TSR_SIZED(tsr_txn_options, .progress = {stop_waiting, &reports}), &txn, &last_error));
+    MUST(tsr_txn_create(txn, "intruder", &last_error));
+    REQUIRE(tsr_txn_commit(txn, NULL, &last_error) == TSR_ERR_CANCELLED);
+    tsr_txn_close(txn);
+    tsr_store_close(store);
+    race.waits++;
+}
 
 /* Where the rival would have to wait for us, it waits for a later call. */
 static int let_rival_in(call *it) {
@@ -21,8 +42,16 @@ static int let_rival_in(call *it) {
         race.calls_left--;
         return 0;
     }
-    if ((it->path && strstr(it->path, "/lock")) || is_locked(store_path(), PUBLISH_BYTE, F_WRLCK) ||
-        is_locked(store_path(), WRITER_BYTE, F_RDLCK))
+    path_name lock = path_of(store_path(), "lock");
+    if (it->path && (strcmp(it->path, lock.text) == 0 || strcmp(it->path, store_path()) == 0))
+        return 0; /* These are opened under a mutex of the process. */
+    bool deleted = race.deletes_lock && unlink(lock.text) == 0;
+    if (is_locked(store_path(), PUBLISH_BYTE, F_WRLCK)) {
+        if (deleted)
+            require_rival_to_wait();
+        return 0;
+    }
+    if (is_locked(lock.text, PUBLISH_BYTE, F_WRLCK) || is_locked(lock.text, KEEP_ALL_BYTE, F_RDLCK))
         return 0;
     race.done = true;
     race.rival();
@@ -144,11 +173,62 @@ static void save_in_the_middle_of_gc_is_not_undone(void **state) {
     interleave(drop_and_collect, rival_saves, require_both_done);
 }
 
+/* ---- Operators, and release 0.1 */
+
+static void deleted_lock_costs_neither_writer_anything(void **state) {
+    (void)state;
+    arrange_shared_file();
+    race.deletes_lock = true;
+    interleave(save_shared_payloads, rival_collects, require_both_done);
+    race.deletes_lock = false;
+    assert_true(race.waits > 0);
+}
+
+/* That release knows neither claims nor holds, and deletes whatever HEAD does not reach. */
+static void rival_collects_as_release_0_1(void) {
+    tsr_store *store = open_store(store_path());
+    tsr_head head;
+    tsr_table debris = {0};
+    MUST(drop_and_collect(store));
+    MUST(tsr_head_read(store_path(), &head, &last_error));
+    MUST(tsr_list_debris(store, &head, NULL, &debris, NULL, &last_error));
+    for (size_t i = 0; i < debris.count; i++) {
+        path_name file = path_of(store_path(), (const char *)tsr_table_at(&debris, i).key.data);
+        REQUIRE(unlink(file.text) == 0);
+    }
+    tsr_table_clear(&debris);
+    tsr_head_free(&head);
+    tsr_store_close(store);
+}
+
+static tsr_status save_through_a_token(tsr_store *store) {
+    editor edit = edit_begin(store, &expected, &last_error);
+    edit_put_many(&edit, 1, 2, 1, 5000, 0);
+    edit_put(&edit, 1, 0, (payload){.size = 2200 << 10}); /* Enough to be in a file before the commit. */
+    edit_hand_over(&edit, store);
+    return edit_commit(&edit);
+}
+
+static void sweep_by_release_0_1_costs_a_save_nothing(void **state) {
+    (void)state;
+    arrange_shared_file();
+    interleave(save_shared_payloads, rival_collects_as_release_0_1, require_both_done);
+}
+
+static void sweep_by_release_0_1_costs_prepared_work_nothing(void **state) {
+    (void)state;
+    arrange_shared_file();
+    interleave(save_through_a_token, rival_collects_as_release_0_1, require_both_done);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PROOF(reader_starts_over_when_its_files_are_collected),
         PROOF(gc_in_the_middle_of_a_save_takes_nothing_that_it_shares),
         PROOF(save_in_the_middle_of_gc_is_not_undone),
+        PROOF(deleted_lock_costs_neither_writer_anything),
+        PROOF(sweep_by_release_0_1_costs_a_save_nothing),
+        PROOF(sweep_by_release_0_1_costs_prepared_work_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -107,6 +107,7 @@ static void collect(unsigned which) {
     tsr_gc_options options = TSR_SIZED(tsr_gc_options, .thorough = random_below(2));
     unsigned collection = 1 + random_below(COLLECTIONS - 1);
     if (random_below(3) == 0 && world.states[which].collections[collection].exists) {
+        MUST(tsr_store_gc(world.stores[which], &options, NULL, &last_error)); /* A drop tidies only its own files. */
         world.states[which].collections[collection] = (model_collection){0};
         MUST(tsr_store_drop(world.stores[which], collection_name(collection), &options, NULL, &last_error));
     } else {

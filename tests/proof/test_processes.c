@@ -8,7 +8,7 @@
 #include "image.h"
 #include "swaps.h"
 
-enum { WRITER_BYTE = 1, NOBODY = 65534, CROWD = 200 };
+enum { WRITER_BYTE = 1 /* Of the directory. */, NOBODY = 65534, CROWD = 200 };
 
 /* A pipe that children wait at. It opens when every writing end is closed. */
 typedef struct {
@@ -84,6 +84,12 @@ static void read_without_rights(void) {
     require_swap(store, 1);
     MUST(tsr_store_verify(store, NULL, NULL, &last_error));
     MUST(tsr_store_describe(store, &info, &last_error));
+    const tsr_gc_options dry = TSR_SIZED(tsr_gc_options, .dry_run = true);
+    tsr_gc_result would = {.struct_size = sizeof would};
+    MUST(tsr_store_gc(store, &dry, NULL, &last_error));
+    MUST(tsr_store_drop(store, collection_name(0), &dry, NULL, &last_error));
+    MUST(tsr_store_prune(store, "*", 0, &dry, &would, &last_error));
+    REQUIRE(would.dropped == 1 && would.freed_bytes > 0);
     REQUIRE(tsr_txn_begin(store, NULL, &txn, &last_error) == TSR_ERR_IO && last_error.system_error == EACCES);
 }
 

@@ -6,3 +6,5 @@ tsrdb_tests(store_fixture)
 add_executable(swap_server ${PROJECT_SOURCE_DIR}/docs/examples/swap_server.c)
 set_target_properties(swap_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 target_link_libraries(swap_server PRIVATE tsrdb)
+
+target_link_libraries(test_store_lmdb_version PRIVATE LMDB::LMDB ${CMAKE_DL_LIBS})

@@ -1,4 +1,6 @@
 /* Names, ties, metadata and collections. */
+#include "store/write/txn.h"
+
 #include "fixture.h"
 
 static tsr_value text(const char *value) {
@@ -211,8 +213,47 @@ static void diff_names_each_kind_of_change(void **state) {
     tsr_snapshot_close(after);
 }
 
+/* Key by key across the tensors, which is the worst order for anything that remembers only the latest one. */
+static void keys_that_are_set_one_by_one_are_written_once(void **state) {
+    fixture *f = *state;
+    enum { KEYS = 2000 };
+    tsr_txn *txn = begin(f->store);
+    const char *names[] = {"kept", "renamed", "put again"};
+    for (size_t i = 0; i < 3; i++)
+        stage_noise(txn, NULL, names[i], i, 10);
+    for (uint32_t number = 0; number < 2 * KEYS; number++) {
+        char key[16];
+        (void)snprintf(key, sizeof key, "%u", number % KEYS);
+        for (size_t i = 0; i < 3; i++)
+            OK(tsr_txn_set_meta(txn, NULL, names[i], key, &(tsr_value){TSR_VALUE_U32, .data = &number, .size = 4},
+                                &err));
+    }
+    OK(tsr_txn_rename(txn, NULL, "renamed", "new", &err));
+    OK(tsr_txn_set_meta(txn, NULL, "new", "0", NULL, &err));
+    stage_noise(txn, NULL, "put again", 5, 10);
+    uint64_t written = tsr_txn_files(txn)->writer.file.size;
+    commit(txn);
+    assert_true(written < 100 * KEYS);
+
+    tsr_snapshot *snap = snapshot(f->store, NULL);
+    const size_t counts[] = {KEYS, KEYS - 1, 0};
+    names[1] = "new";
+    for (size_t i = 0; i < 3; i++) {
+        tsr_view *view;
+        tsr_meta meta;
+        tsr_value value;
+        OK(tsr_snapshot_find(snap, names[i], &view, &err));
+        OK(tsr_view_meta(view, &meta, &err));
+        assert_int_equal(meta.count, counts[i]);
+        assert_true(meta.count == 0 || (tsr_meta_get(&meta, "7", &value) && *(const uint32_t *)value.data == KEYS + 7));
+        tsr_view_release(view);
+    }
+    tsr_snapshot_close(snap);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        STORE_TEST(keys_that_are_set_one_by_one_are_written_once),
         STORE_TEST(listing_is_in_byte_order_across_layers),
         STORE_TEST(remove_and_rename_see_the_transactions_own_work),
         STORE_TEST(only_tied_names_share_a_group),

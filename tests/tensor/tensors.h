@@ -109,7 +109,8 @@ static inline tsr_status watch_span(void *context, uint64_t begin, uint64_t end)
     return begin <= watched->damaged && watched->damaged < end ? TSR_ERR_CORRUPT : TSR_OK;
 }
 
-static inline tsr_status load_watched(const tsr_view *root, tsr_selection *selection, tsr_error *err) {
+static inline tsr_status load_watched(const tsr_view *root, tsr_selection *selection, bool all_scales, tsr_error *err) {
+    (void)all_scales;
     (void)err;
     selection->whole.data = ((const watched_view *)root)->data;
     return tsr_selection_spans(selection, 1, watch_span, (void *)root);

@@ -25,7 +25,7 @@ static tsr_value_label label_of(tsr_value_type type, bool is_array, bool in_hex)
 }
 
 static int64_t extend_sign(uint64_t bits, size_t width) {
-    uint64_t sign = (uint64_t)1 << (8 * width - 1);
+    uint64_t sign = (uint64_t)1 << (8 * width - 1) % 64;
     return (int64_t)(((bits & (sign - 1 + sign)) ^ sign) - sign);
 }
 

@@ -5,6 +5,7 @@
 
 /* The magic, the checksum, the length and the version stay where they are in every version of the format. */
 enum { LENGTH_AT = 16, PREFIX_SIZE = 64, COPY_ALIGNMENT = 4096, MIN_RECORD = 16 };
+enum { FIELD_FILLER = 2 };
 static const char magic[8] = {'\x89', 'T', 'S', 'R', 'D', 'B', '\r', '\n'};
 
 bool tsr_listing_of(tsr_bytes encoded, tsr_listing *out) {
@@ -47,6 +48,10 @@ static tsr_status decode_body(tsr_decoder *in, const char *path, tsr_head *out, 
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < out->count; i++)
         tsr_require(in, tsr_listing_of(tsr_take_bytes(in), &out->listings[i]));
+    tsr_decoder past_filler = *in;
+    tsr_field first;
+    if (tsr_take_field(&past_filler, &first) && first.tag == FIELD_FILLER)
+        *in = past_filler;
     return tsr_take_later_fields(in, path, &out->fields, err);
 }
 
@@ -90,7 +95,7 @@ static int oldest_first(const void *left, const void *right) {
     return tsr_bytes_compare(a->name, b->name);
 }
 
-void tsr_head_encode(tsr_encoder *out, tsr_head *head) {
+void tsr_head_encode(tsr_encoder *out, tsr_head *head, uint64_t least_size) {
     if (head->count > 1)
         qsort(head->listings, head->count, sizeof *head->listings, oldest_first);
     tsr_put_raw(out, magic, sizeof magic);
@@ -103,6 +108,9 @@ void tsr_head_encode(tsr_encoder *out, tsr_head *head) {
     tsr_put_number(out, head->count);
     for (size_t i = 0; i < head->count; i++)
         tsr_put_bytes(out, head->listings[i].encoded);
+    uint64_t needed = out->size + head->fields.size;
+    if (needed + COPY_ALIGNMENT <= least_size) /* The padding of a copy is shorter than that. */
+        tsr_put_field(out, FIELD_FILLER, tsr_bytes_of(NULL, least_size - COPY_ALIGNMENT - needed));
     tsr_put_raw(out, head->fields.data, head->fields.size);
     if (out->failed)
         return;

@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     uint64_t checksum, store_id, generation;
     uint64_t write_features;
+    uint64_t file_size; /* Once read or published. */
     size_t count;
     tsr_listing *listings; /* Oldest first. */
     tsr_bytes fields;      /* From a later release, kept as they are. */
@@ -25,8 +26,8 @@ typedef struct {
 /* Parses one copy, which must outlast `out`. A failure leaves nothing to free. */
 tsr_status tsr_head_decode(tsr_bytes copy, const char *path, tsr_head *out, tsr_error *err);
 
-/* Sorts the listings, sets the checksum, and encodes one copy with its padding. */
-void tsr_head_encode(tsr_encoder *out, tsr_head *head);
+/* Sorts the listings, sets the checksum, and encodes one copy with its padding, filled out to `least_size`. */
+void tsr_head_encode(tsr_encoder *out, tsr_head *head, uint64_t least_size);
 
 /* Returns TSR_ERR_CORRUPT unless `file` is two sound and equal copies. */
 tsr_status tsr_head_check_file(tsr_bytes file, const char *path, tsr_error *err);

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 
 enum { MIN_FILE_RECORD = 10 };
+enum { FIELD_SAVED = 2, FIELD_HEALED = 4 };
 
 tsr_status tsr_take_later_fields(tsr_decoder *in, const char *owner, tsr_bytes *fields, tsr_error *err) {
     *fields = tsr_bytes_of(in->next, in->left);
@@ -11,6 +12,24 @@ tsr_status tsr_take_later_fields(tsr_decoder *in, const char *owner, tsr_bytes *
             return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "'%s' uses field %" PRIu64 ", which needs a later tsrdb", owner,
                             field.tag);
     return in->failed ? TSR_FAIL(err, TSR_ERR_CORRUPT, "the record of '%s' is malformed", owner) : TSR_OK;
+}
+
+static tsr_status take_fields(tsr_bytes fields, tsr_manifest *out, tsr_error *err) {
+    tsr_decoder in = tsr_decode(fields);
+    tsr_encoder later = {0};
+    out->saved = out->generation;
+    for (tsr_field field; tsr_take_field(&in, &field);) {
+        tsr_decoder body = tsr_decode(field.body);
+        if (field.tag == FIELD_SAVED)
+            out->saved = tsr_take_number(&body);
+        else if (field.tag == FIELD_HEALED)
+            out->healed = tsr_take_number(&body);
+        else
+            tsr_put_field(&later, field.tag, field.body);
+    }
+    out->fields = later.data;
+    out->fields_size = later.size;
+    return tsr_encoder_status(&later, err);
 }
 
 tsr_status tsr_manifest_decode(tsr_bytes encoded, tsr_manifest *out, tsr_error *err) {
@@ -46,11 +65,7 @@ tsr_status tsr_manifest_decode(tsr_bytes encoded, tsr_manifest *out, tsr_error *
 
     tsr_bytes fields;
     TSR_TRY(tsr_take_later_fields(&in, out->name, &fields, err));
-    tsr_encoder copy = {0};
-    tsr_put_raw(&copy, fields.data, fields.size);
-    out->fields = copy.data;
-    out->fields_size = copy.size;
-    return tsr_encoder_status(&copy, err);
+    return take_fields(fields, out, err);
 }
 
 void tsr_manifest_encode(tsr_encoder *out, const tsr_manifest *manifest) {
@@ -74,6 +89,9 @@ void tsr_manifest_encode(tsr_encoder *out, const tsr_manifest *manifest) {
         tsr_put_number(out, manifest->files[i].size);
         tsr_put_number(out, manifest->files[i].used);
     }
+    tsr_put_number_field(out, FIELD_SAVED, manifest->saved);
+    if (manifest->healed)
+        tsr_put_number_field(out, FIELD_HEALED, manifest->healed);
     tsr_put_raw(out, manifest->fields, manifest->fields_size);
 }
 

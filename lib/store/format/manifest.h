@@ -22,6 +22,8 @@ typedef struct {
     char name[TSR_MAX_NAME + 1];
     uint64_t generation, modified, tensors, logical_bytes;
     uint64_t contents; /* A sum over the tensors that is the same wherever their bytes lie: it recognizes a replica. */
+    uint64_t saved;    /* The generation of the commit that last created or replaced it whole. */
+    uint64_t healed;   /* That of the last repair that restaged it, or 0. */
     tsr_extent meta;
     size_t layer_count, file_count, file_capacity;
     tsr_layer layers[TSR_MAX_LAYERS]; /* Newest first. */
@@ -53,7 +55,8 @@ tsr_collection_info tsr_manifest_info(const tsr_manifest *manifest);
 /* A tensor's term in `contents`. */
 uint64_t tsr_contents_term(tsr_bytes name, const tsr_header *header);
 
-/* Reads the tagged fields that end a record of HEAD, none of which this release knows. */
+/* Reads the tagged fields that end a record of HEAD. Returns TSR_ERR_UNSUPPORTED for one that must be
+ * understood. */
 tsr_status tsr_take_later_fields(tsr_decoder *in, const char *owner, tsr_bytes *fields, tsr_error *err);
 
 #endif

@@ -20,6 +20,18 @@ bool tsr_parse_file_name(const char *name, uint64_t *id, tsr_file_kind *kind) {
     return strcmp(name + ID_DIGITS, suffixes[*kind]) == 0;
 }
 
+tsr_hold_name tsr_name_hold(uint64_t id, uint64_t token_checksum) {
+    tsr_hold_name name;
+    (void)snprintf(name.text, sizeof name.text, "%016" PRIx64 ".%016" PRIx64 ".hold", id, token_checksum);
+    return name;
+}
+
+bool tsr_parse_hold_name(const char *name, uint64_t *id) {
+    char *end = NULL;
+    *id = strtoull(name, &end, 16);
+    return *end == '.' && strcmp(name, tsr_name_hold(*id, strtoull(end + 1, NULL, 16)).text) == 0;
+}
+
 const char *tsr_locate(tsr_path *path, const char *directory, uint64_t id, tsr_file_kind kind) {
     tsr_file_name name = tsr_name_file(id, kind);
     return tsr_join(path, directory, name.text);

@@ -20,6 +20,14 @@ typedef struct {
 tsr_file_name tsr_name_file(uint64_t id, tsr_file_kind kind);
 bool tsr_parse_file_name(const char *name, uint64_t *id, tsr_file_kind *kind);
 
+/* A hold keeps a data file for prepared work. It is named after the file and the token, and is a link to the file. */
+typedef struct {
+    char text[40];
+} tsr_hold_name;
+
+tsr_hold_name tsr_name_hold(uint64_t id, uint64_t token_checksum);
+bool tsr_parse_hold_name(const char *name, uint64_t *id);
+
 /* Fills `path` and returns its text. */
 const char *tsr_locate(tsr_path *path, const char *directory, uint64_t id, tsr_file_kind kind);
 

@@ -1,10 +1,12 @@
 #include "store/io/data_file.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/hash.h"
 #include "os/file.h"
+#include "os/random.h"
 #include "store/format/names.h"
 
 #define VERIFIED_GRAIN (4 * TSR_KIB)
@@ -30,24 +32,28 @@ static tsr_status map_file(tsr_data_file *file, int fd, tsr_error *err) {
     file->verified_small = calloc(file->size / SMALL_CHUNK + 1, sizeof *file->verified_small);
     if (!file->verified || !file->verified_small)
         return tsr_out_of_memory(err);
-    TSR_TRY(tsr_map_shared(fd, file->size, file->path, &file->map, err));
+    TSR_TRY(tsr_map_template(fd, file->size, file->path, &file->map, err));
     if (file->size >= TSR_HUGE_PAGE)
         tsr_advise(file->map, file->size, TSR_ADVISE_HUGE_PAGES);
     return TSR_OK;
 }
 
-tsr_status tsr_data_file_open(const char *directory, uint64_t id, uint64_t size, tsr_data_file **out, tsr_error *err) {
-    *out = NULL;
+static tsr_status new_file(const char *directory, uint64_t id, uint64_t size, tsr_data_file **out, tsr_error *err) {
     tsr_path path;
     size_t path_size = strlen(tsr_locate(&path, directory, id, TSR_DATA_FILE)) + 1;
-    tsr_data_file *file = calloc(1, sizeof *file + path_size);
+    tsr_data_file *file = *out = calloc(1, sizeof *file + path_size);
     if (!file)
         return tsr_out_of_memory(err);
     atomic_init(&file->references, 1);
     file->id = id;
     file->expected_size = size;
     memcpy(file->path, path.text, path_size);
+    return TSR_OK;
+}
 
+tsr_status tsr_data_file_open(const char *directory, uint64_t id, uint64_t size, tsr_data_file **out, tsr_error *err) {
+    TSR_TRY(new_file(directory, id, size, out, err));
+    tsr_data_file *file = *out;
     int fd;
     tsr_error failure;
     tsr_status status = tsr_open_existing(file->path, &fd, &file->size, &failure);
@@ -56,12 +62,41 @@ tsr_status tsr_data_file_open(const char *directory, uint64_t id, uint64_t size,
         status = map_file(file, fd, &failure);
         close(fd);
     }
-    if (status != TSR_OK && !file->missing) {
-        tsr_data_file_release(file);
-        return tsr_pass(err, &failure);
+    if (status == TSR_OK || file->missing)
+        return TSR_OK;
+    tsr_data_file_release(file);
+    *out = NULL;
+    return tsr_pass(err, &failure);
+}
+
+tsr_status tsr_data_file_of(const char *directory, uint64_t id, uint64_t size, int fd, tsr_data_file **out,
+                            tsr_error *err) {
+    TSR_TRY(new_file(directory, id, size, out, err));
+    (*out)->size = size;
+    tsr_status status = map_file(*out, fd, err);
+    if (status != TSR_OK) {
+        tsr_data_file_release(*out);
+        *out = NULL;
     }
-    *out = file;
-    return TSR_OK;
+    return status;
+}
+
+tsr_status tsr_data_file_restore(const tsr_data_file *file, const char *directory, tsr_error *err) {
+    TSR_TRY(tsr_data_file_check(file, err));
+    uint64_t id;
+    int fd;
+    tsr_path partial, path;
+    TSR_TRY(tsr_random_id(&id, err));
+    TSR_TRY(tsr_create_new(tsr_locate(&partial, directory, id, TSR_DATA_FILE), &fd, err));
+    tsr_status status = tsr_write_at(fd, file->map, file->size, 0, partial.text, err);
+    if (status == TSR_OK)
+        status = tsr_sync_file(fd, partial.text, err);
+    close(fd);
+    if (status == TSR_OK && rename(partial.text, tsr_locate(&path, directory, file->id, TSR_DATA_FILE)) != 0)
+        status = tsr_fail_system(err, errno, "create", path.text);
+    if (status != TSR_OK)
+        unlink(partial.text);
+    return status;
 }
 
 tsr_data_file *tsr_data_file_retain(tsr_data_file *file) {

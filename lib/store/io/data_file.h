@@ -24,6 +24,14 @@ typedef struct {
 
 /* A file that is missing or has the wrong size still opens, so that it harms only the tensors that need it. */
 tsr_status tsr_data_file_open(const char *directory, uint64_t id, uint64_t size, tsr_data_file **out, tsr_error *err);
+
+/* The same for a file that was just written through `fd`, and may have lost its name. */
+tsr_status tsr_data_file_of(const char *directory, uint64_t id, uint64_t size, int fd, tsr_data_file **out,
+                            tsr_error *err);
+
+/* Writes a file that was deleted again, from the mapping, and syncs it. The caller holds the right to publish. */
+tsr_status tsr_data_file_restore(const tsr_data_file *file, const char *directory, tsr_error *err);
+
 tsr_data_file *tsr_data_file_retain(tsr_data_file *file);
 void tsr_data_file_release(tsr_data_file *file);
 

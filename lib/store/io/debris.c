@@ -5,7 +5,7 @@
 typedef struct {
     tsr_table used; /* Keyed by id and kind. */
     size_t used_found;
-    tsr_table *debris;
+    tsr_table *debris, *holds;
 } inventory;
 
 static tsr_status mark_used(tsr_table *used, uint64_t id, tsr_file_kind kind, tsr_error *err) {
@@ -34,6 +34,8 @@ static tsr_status sort_name(void *context, const char *name, tsr_error *err) {
             found->used_found++;
             return TSR_OK;
         }
+    } else if (found->holds && tsr_parse_hold_name(name, &id)) {
+        return tsr_table_set(found->holds, tsr_string_bytes(name), TSR_BYTES_OF(id), err);
     } else if (strcmp(name, TSR_NEXT_HEAD_FILE) != 0) {
         return TSR_OK; /* Not ours to touch. */
     }
@@ -56,8 +58,8 @@ static tsr_status name_missing(const tsr_store *store, const inventory *found, t
 }
 
 tsr_status tsr_list_debris(const tsr_store *store, const tsr_head *head, const tsr_table *ignored, tsr_table *debris,
-                           tsr_error *err) {
-    inventory found = {.debris = debris};
+                           tsr_table *holds, tsr_error *err) {
+    inventory found = {.debris = debris, .holds = holds};
     tsr_status status = TSR_OK;
     for (size_t i = 0; status == TSR_OK && i < head->count; i++)
         if (!ignored || !tsr_table_get(ignored, head->listings[i].name, NULL))

@@ -6,8 +6,9 @@
 #include "store/io/store.h"
 
 /* Lists the names of the store's own files that no collection uses, counting those in `ignored`, which may be NULL, as
- * dropped. Returns TSR_ERR_CORRUPT if a file that is used is absent, as then HEAD may not belong here. */
+ * dropped; and in `holds`, unless NULL, the name of each hold with its file's id. Returns TSR_ERR_CORRUPT if a file
+ * that is used is absent, as then HEAD may not belong here. */
 tsr_status tsr_list_debris(const tsr_store *store, const tsr_head *head, const tsr_table *ignored, tsr_table *debris,
-                           tsr_error *err);
+                           tsr_table *holds, tsr_error *err);
 
 #endif

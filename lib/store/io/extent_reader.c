@@ -28,7 +28,8 @@ tsr_status tsr_extent_resolve(tsr_data_file *file, const tsr_extent *extent, uin
     uint64_t needed = tsr_extent_end(extent);
     if (needed > file->size) {
         TSR_TRY(tsr_data_file_check(file, err));
-        return tsr_wrong_size(file->path, file->size, needed, err);
+        tsr_wrong_size(file->path, file->size, needed, err);
+        return TSR_ERR_CORRUPT;
     }
     out->offset = extent->offset + begin;
     out->data = file->map + out->offset;

@@ -1,6 +1,8 @@
 #include "store/io/head_file.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/file.h"
@@ -37,6 +39,7 @@ tsr_status tsr_head_read(const char *directory, tsr_head *out, tsr_error *err) {
             read_failure = failure;
     }
     close(fd);
+    out->file_size = size;
     /* An I/O error wins over damage: that copy may be sound, and a repair must not take HEAD for lost. */
     return status == TSR_OK ? TSR_OK : tsr_pass(err, status == TSR_ERR_CORRUPT && unread ? &read_failure : &failure);
 }
@@ -66,6 +69,9 @@ tsr_status tsr_head_peek(const char *directory, uint64_t *checksum, tsr_error *e
 }
 
 bool tsr_head_has_moved(const char *directory, const tsr_head *head) {
+    uint64_t checksum = 0;
+    if (tsr_head_peek(directory, &checksum, NULL) == TSR_OK && checksum == head->checksum)
+        return false;
     tsr_head now;
     if (tsr_head_read(directory, &now, NULL) != TSR_OK)
         return true; /* Starting over meets the same failure, and reports it. */
@@ -74,15 +80,26 @@ bool tsr_head_has_moved(const char *directory, const tsr_head *head) {
     return moved;
 }
 
-static tsr_status write_twice(const char *path, tsr_bytes copy, tsr_error *err) {
+/* Backup tools take a file for unchanged if its size and its second are, and HEAD's size seldom changes. So no two
+ * HEADs get the same second, even if that dates a burst of commits in the future. */
+static void date_after_current(int fd, const char *directory) {
+    tsr_path path;
+    struct stat current;
+    if (stat(tsr_join(&path, directory, TSR_HEAD_FILE), &current) == 0)
+        tsr_date_after(fd, current.st_mtime);
+}
+
+static tsr_status write_twice(const char *directory, const char *path, tsr_bytes copy, tsr_error *err) {
     int fd;
     unlink(path); /* A writer may have died here. */
     TSR_TRY(tsr_create_new(path, &fd, err));
     tsr_status status = tsr_write_at(fd, copy.data, copy.size, 0, path, err);
     if (status == TSR_OK)
         status = tsr_write_at(fd, copy.data, copy.size, copy.size, path, err);
-    if (status == TSR_OK)
+    if (status == TSR_OK) {
+        date_after_current(fd, directory);
         status = tsr_sync_file(fd, path, err);
+    }
     close(fd);
     return status;
 }
@@ -107,12 +124,13 @@ static tsr_status move_into_place(const char *directory, const char *next, tsr_e
 
 tsr_status tsr_head_publish(const char *directory, tsr_head *head, tsr_error *err) {
     tsr_encoder copy = {0};
-    tsr_head_encode(&copy, head);
+    tsr_head_encode(&copy, head, 0);
+    head->file_size = 2 * copy.size;
     tsr_path next;
     tsr_join(&next, directory, TSR_NEXT_HEAD_FILE);
     tsr_status status = tsr_encoder_status(&copy, err);
     if (status == TSR_OK)
-        status = write_twice(next.text, tsr_encoded(&copy), err);
+        status = write_twice(directory, next.text, tsr_encoded(&copy), err);
     free(copy.data);
     if (status == TSR_OK)
         status = tsr_sync_directory(directory, err);
@@ -121,4 +139,51 @@ tsr_status tsr_head_publish(const char *directory, tsr_head *head, tsr_error *er
     if (status != TSR_OK)
         unlink(next.text);
     return status;
+}
+
+/* The second copy goes first. Readers and crashes meet the old first copy until the new second one is whole. */
+static tsr_status overwrite_copies(int fd, const char *directory, const char *path, tsr_bytes copy, tsr_error *err) {
+    TSR_TRY(tsr_write_at(fd, copy.data, copy.size, copy.size, path, err));
+    TSR_TRY(tsr_sync_file(fd, path, err));
+    tsr_error failure;
+    if (tsr_write_at(fd, copy.data, copy.size, 0, path, &failure) != TSR_OK ||
+        tsr_sync_file(fd, path, &failure) != TSR_OK)
+        return outcome_unknown(directory, &failure, err);
+    return TSR_OK;
+}
+
+tsr_status tsr_head_overwrite(const char *directory, tsr_head *head, tsr_error *err) {
+    TSR_TRY(tsr_head_check_copies(directory, err));
+    tsr_path path;
+    int fd = open(tsr_join(&path, directory, TSR_HEAD_FILE), O_WRONLY | O_CLOEXEC);
+    struct stat before;
+    tsr_encoder copy = {0};
+    tsr_status status = TSR_OK;
+    if (fd < 0 || fstat(fd, &before) != 0) {
+        status = tsr_fail_system(err, errno, "write", path.text);
+    } else {
+        head->file_size = (uint64_t)before.st_size;
+        tsr_head_encode(&copy, head, head->file_size / 2);
+        status = tsr_encoder_status(&copy, err);
+        if (status == TSR_OK && (2 * copy.size != head->file_size || before.st_nlink > 1)) /* A link may be a backup. */
+            status = tsr_fail_system(err, ENOSPC, "replace", path.text);
+        if (status == TSR_OK) {
+            status = overwrite_copies(fd, directory, path.text, tsr_encoded(&copy), err);
+            tsr_date_after(fd, before.st_mtime);
+        }
+    }
+    free(copy.data);
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+tsr_status tsr_head_sync(const char *directory, tsr_error *err) {
+    tsr_path path;
+    int fd;
+    uint64_t size;
+    TSR_TRY(tsr_open_existing(tsr_join(&path, directory, TSR_HEAD_FILE), &fd, &size, err));
+    tsr_status status = tsr_sync_file(fd, path.text, err);
+    close(fd);
+    return status == TSR_OK ? tsr_sync_directory(directory, err) : status;
 }

@@ -20,4 +20,10 @@ bool tsr_head_has_moved(const char *directory, const tsr_head *head);
  * right to publish. Only after TSR_ERR_OUTCOME_UNKNOWN may the new HEAD be in place despite a failure. */
 tsr_status tsr_head_publish(const char *directory, tsr_head *head, tsr_error *err);
 
+/* The same in place, for a disk with no free block, and a HEAD that has not grown and names no new file. */
+tsr_status tsr_head_overwrite(const char *directory, tsr_head *head, tsr_error *err);
+
+/* Makes the current HEAD durable, which a writer that died may not have. */
+tsr_status tsr_head_sync(const char *directory, tsr_error *err);
+
 #endif

@@ -124,8 +124,15 @@ static tsr_status apply_trailer(tsr_index *index, tsr_bytes trailer, tsr_error *
         if (!in.failed)
             TSR_TRY(check_pages(index, &interior, err));
     }
-    tsr_bytes later_fields;
-    return tsr_take_later_fields(&in, index->path, &later_fields, err);
+    tsr_bytes fields;
+    TSR_TRY(tsr_take_later_fields(&in, index->path, &fields, err));
+    in = tsr_decode(fields);
+    for (tsr_field field; tsr_take_field(&in, &field);) {
+        tsr_decoder body = tsr_decode(field.body);
+        if (field.tag == TSR_TRAILER_SIBLINGS)
+            index->origin.siblings = tsr_take_number(&body);
+    }
+    return TSR_OK;
 }
 
 static tsr_status start_lmdb(tsr_index *index, tsr_error *err) {
@@ -143,15 +150,14 @@ static tsr_status start_lmdb(tsr_index *index, tsr_error *err) {
 }
 
 /* With `unknown`, the layer has only its id, and gets the rest from the file. */
-static tsr_status open_index(const char *directory, tsr_layer *layer, bool unknown, tsr_index **out, tsr_error *err) {
+static tsr_status open_index(const char *path, tsr_layer *layer, bool unknown, tsr_index **out, tsr_error *err) {
     *out = NULL;
-    tsr_path path;
-    size_t path_size = strlen(tsr_locate(&path, directory, layer->id, TSR_INDEX_FILE)) + 1;
+    size_t path_size = strlen(path) + 1;
     tsr_index *index = calloc(1, sizeof *index + path_size);
     if (!index)
         return tsr_out_of_memory(err);
     atomic_init(&index->references, 1);
-    memcpy(index->path, path.text, path_size);
+    memcpy(index->path, path, path_size);
 
     int fd;
     uint64_t size;
@@ -177,9 +183,18 @@ static tsr_status open_index(const char *directory, tsr_layer *layer, bool unkno
     return status;
 }
 
-tsr_status tsr_index_open(const char *directory, const tsr_layer *layer, tsr_index **out, tsr_error *err) {
+tsr_status tsr_index_open_at(const char *path, const tsr_layer *layer, tsr_index **out, tsr_error *err) {
     tsr_layer expected = *layer;
-    return open_index(directory, &expected, false, out, err);
+    return open_index(path, &expected, false, out, err);
+}
+
+tsr_status tsr_index_open(const char *directory, const tsr_layer *layer, tsr_index **out, tsr_error *err) {
+    tsr_path path;
+    return tsr_index_open_at(tsr_locate(&path, directory, layer->id, TSR_INDEX_FILE), layer, out, err);
+}
+
+int tsr_index_descriptor(const tsr_index *index) {
+    return index->fd;
 }
 
 tsr_status tsr_index_identify(const char *directory, uint64_t id, tsr_index_origin *origin, tsr_manifest *manifest,
@@ -187,7 +202,8 @@ tsr_status tsr_index_identify(const char *directory, uint64_t id, tsr_index_orig
     *manifest = (tsr_manifest){0};
     tsr_layer layer = {.id = id};
     tsr_index *index;
-    TSR_TRY(open_index(directory, &layer, true, &index, err));
+    tsr_path path;
+    TSR_TRY(open_index(tsr_locate(&path, directory, id, TSR_INDEX_FILE), &layer, true, &index, err));
     *origin = index->origin;
     origin->manifest = TSR_NO_BYTES;
     layer.entries = origin->entries;

@@ -14,6 +14,8 @@
 typedef struct tsr_index tsr_index;
 
 tsr_status tsr_index_open(const char *directory, const tsr_layer *layer, tsr_index **out, tsr_error *err);
+tsr_status tsr_index_open_at(const char *path, const tsr_layer *layer, tsr_index **out, tsr_error *err);
+int tsr_index_descriptor(const tsr_index *index);
 tsr_index *tsr_index_retain(tsr_index *index);
 void tsr_index_release(tsr_index *index);
 
@@ -47,6 +49,7 @@ tsr_status tsr_index_salvage(tsr_index *index, tsr_pair_visitor visit, void *con
 /* Where an index came from, which lets a lost HEAD be rebuilt. */
 typedef struct {
     uint64_t store_id, generation, entries;
+    uint64_t siblings;  /* How many indexes that commit wrote, or 0 if the index does not say. */
     tsr_bytes manifest; /* The collection as that commit left it, less this index itself. */
 } tsr_index_origin;
 
@@ -54,6 +57,7 @@ typedef struct {
 tsr_status tsr_index_identify(const char *directory, uint64_t id, tsr_index_origin *origin, tsr_manifest *manifest,
                               tsr_error *err);
 
-enum { TSR_INDEX_FOOTER = 16 }; /* The trailer's offset, then its checksum. */
+enum { TSR_TRAILER_SIBLINGS = 2 }; /* A field's tag. */
+enum { TSR_INDEX_FOOTER = 16 };    /* The trailer's offset, then its checksum. */
 
 #endif

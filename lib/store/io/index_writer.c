@@ -130,6 +130,7 @@ static tsr_status encode_trailer(const tsr_index_writer *writer, const tsr_index
     tsr_put_raw(out, survey.segments.data, survey.segments.size);
     tsr_put_number(out, survey.interior_count);
     tsr_put_raw(out, survey.interior.data, survey.interior.size);
+    tsr_put_number_field(out, TSR_TRAILER_SIBLINGS, origin->siblings);
     free(survey.segments.data);
     free(survey.interior.data);
     free(survey.scratch.data);

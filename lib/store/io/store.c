@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/file_system.h"
 #include "os/random.h"
 #include "store/io/lmdb_file.h"
 #include "store/io/lock.h"
@@ -58,29 +59,72 @@ static tsr_status publish_empty(const char *directory, tsr_error *err) {
     return tsr_head_publish(directory, &head, err);
 }
 
-static tsr_status create_in(const char *directory, tsr_error *err) {
+static tsr_status create_in(const char *directory, bool *created, tsr_error *err) {
     tsr_lock lock;
-    TSR_TRY(tsr_lock_join(&lock, directory, NULL, err));
+    TSR_TRY(tsr_lock_join(&lock, directory, false, NULL, err));
     tsr_status status = tsr_lock_publish(&lock, NULL, err);
     if (status == TSR_OK)
         status = examine(directory, err);
-    if (status == TSR_ERR_NOT_FOUND)
+    *created = status == TSR_ERR_NOT_FOUND;
+    if (*created)
         status = publish_empty(directory, err);
     tsr_lock_release(&lock);
     return status;
+}
+
+static bool is_unused(const char *directory) {
+    tsr_head head;
+    census found = {0};
+    tsr_status status = tsr_head_read(directory, &head, NULL);
+    bool unused = tsr_list_directory(directory, count_name, &found, NULL) == TSR_OK && !found.store_files &&
+                  (!found.head || (status == TSR_OK && head.generation == 0));
+    tsr_head_free(&head);
+    return unused;
+}
+
+/* Removes a store to which nothing was committed, unless another writer is at work in it. */
+static void take_back(const tsr_store *store) {
+    tsr_lock lock;
+    tsr_path path;
+    if (tsr_lock_join(&lock, store->path, false, NULL, NULL) == TSR_OK &&
+        tsr_lock_publish(&lock, NULL, NULL) == TSR_OK && tsr_lock_try_sweep(&lock) && !tsr_lock_has_company(&lock) &&
+        is_unused(store->path)) {
+        unlink(tsr_join(&path, store->path, TSR_HEAD_FILE));
+        unlink(tsr_join(&path, store->path, TSR_LOCK_FILE));
+    }
+    tsr_lock_release(&lock); /* First, since NFS keeps a name for a deleted file while it is open. */
+    tsr_remove_directories(store->path, store->directories_made);
+}
+
+/* Creates the store if its directory is empty. */
+static tsr_status examine_or_create(tsr_store *store, tsr_error *err) {
+    tsr_error failure;
+    bool created = false;
+    tsr_status status = examine(store->path, &failure);
+    if (status == TSR_ERR_NOT_FOUND)
+        status = create_in(store->path, &created, &failure);
+    if (store->provisional && (created || (status != TSR_OK && store->directories_made > 0)))
+        atomic_store(&store->undone_by, getpid());
+    return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
+}
+
+tsr_status tsr_store_revive(tsr_store *store, tsr_error *err) {
+    unsigned made = 0;
+    TSR_TRY(tsr_make_directories(store->path, &made, err));
+    return examine_or_create(store, err);
 }
 
 static tsr_status too_long(const char *path, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_LIMIT, "the path %.200s... is longer than %d bytes", path, TSR_MAX_DIRECTORY);
 }
 
-static tsr_status find_directory(const char *path, bool create, tsr_path *absolute, tsr_error *err) {
+static tsr_status find_directory(const char *path, bool create, unsigned *made, tsr_path *absolute, tsr_error *err) {
     TSR_TRY(tsr_check_local_path(path, err));
     if (strlen(path) > TSR_MAX_DIRECTORY)
         return too_long(path, err);
     struct stat facts;
     if (create && stat(path, &facts) != 0)
-        TSR_TRY(errno == ENOENT ? tsr_make_directories(path, err) : tsr_fail_system(err, errno, "open", path));
+        TSR_TRY(errno == ENOENT ? tsr_make_directories(path, made, err) : tsr_fail_system(err, errno, "open", path));
     if (!realpath(path, absolute->text) || stat(absolute->text, &facts) != 0) {
         if (errno == ENOENT)
             return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "there is no store at %s", path);
@@ -92,28 +136,56 @@ static tsr_status find_directory(const char *path, bool create, tsr_path *absolu
     return strlen(absolute->text) > TSR_MAX_DIRECTORY ? too_long(absolute->text, err) : TSR_OK;
 }
 
+tsr_status tsr_store_new(const char *path, const char *link, tsr_store **out, tsr_error *err) {
+    size_t path_size = strlen(path) + 1, link_size = link && strcmp(link, path) != 0 ? strlen(link) + 1 : 0;
+    tsr_store *store = *out = calloc(1, sizeof *store + path_size + link_size);
+    if (!store)
+        return tsr_out_of_memory(err);
+    atomic_init(&store->references, 1);
+    memcpy(store->path, path, path_size);
+    if (link_size > 0)
+        store->link = memcpy(store->path + path_size, link, link_size);
+    return TSR_OK;
+}
+
+/* Leaves symbolic links in place. NULL if the result is too long. */
+static const char *make_absolute(const char *path, tsr_path *out) {
+    tsr_path here;
+    if (path[0] == '/')
+        return path;
+    size_t size = getcwd(here.text, sizeof here.text) ? strlen(tsr_join(out, here.text, path)) : 0;
+    return size > 0 && size <= TSR_MAX_DIRECTORY ? out->text : NULL;
+}
+
+tsr_status tsr_store_follow_link(tsr_store *store, tsr_store **out, tsr_error *err) {
+    tsr_path target;
+    if (store->link && find_directory(store->link, false, NULL, &target, NULL) == TSR_OK &&
+        strcmp(target.text, store->path) != 0)
+        return tsr_store_new(target.text, store->link, out, err);
+    *out = tsr_store_retain(store);
+    return TSR_OK;
+}
+
 tsr_status tsr_store_open(const char *path, const tsr_store_options *options, tsr_store **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(path, err);
     tsr_store_options chosen;
     TSR_TRY(TSR_READ_SIZED(tsr_store_options, &chosen, options, err));
     TSR_TRY(tsr_lmdb_check_version(err));
-    tsr_path directory;
-    TSR_TRY(find_directory(path, chosen.create, &directory, err));
-    tsr_error failure;
-    tsr_status status = examine(directory.text, &failure);
-    if (status == TSR_ERR_NOT_FOUND && chosen.create)
-        status = create_in(directory.text, &failure);
-    if (status != TSR_OK && !(status == TSR_ERR_CORRUPT && chosen.allow_damaged))
-        return tsr_pass(err, &failure);
-
-    size_t path_size = strlen(directory.text) + 1;
-    tsr_store *store = malloc(sizeof *store + path_size);
-    if (!store)
-        return tsr_out_of_memory(err);
-    atomic_init(&store->references, 1);
+    tsr_path directory, link;
+    unsigned made = 0;
+    tsr_store *store;
+    TSR_TRY(find_directory(path, chosen.create, &made, &directory, err));
+    TSR_TRY(tsr_store_new(directory.text, make_absolute(path, &link), &store, err));
     store->collect_on_network = chosen.collect_on_network;
-    memcpy(store->path, directory.text, path_size);
+    store->provisional = chosen.create && chosen.provisional;
+    store->directories_made = made;
+    tsr_error failure;
+    tsr_status status = chosen.create ? examine_or_create(store, &failure) : examine(store->path, &failure);
+    if (status != TSR_OK && !(status == TSR_ERR_CORRUPT && chosen.allow_damaged)) {
+        tsr_store_close(store);
+        return tsr_pass(err, &failure);
+    }
     *out = store;
     return TSR_OK;
 }
@@ -124,8 +196,16 @@ tsr_store *tsr_store_retain(tsr_store *store) {
 }
 
 void tsr_store_close(tsr_store *store) {
-    if (store && atomic_fetch_sub(&store->references, 1) == 1)
-        free(store);
+    if (!store || atomic_fetch_sub(&store->references, 1) != 1)
+        return;
+    int owner = atomic_load(&store->undone_by);
+    if (owner != 0 && owner == getpid())
+        take_back(store);
+    free(store);
+}
+
+bool tsr_store_frees_space(const tsr_store *store) {
+    return store->collect_on_network || !tsr_is_on_network(store->path);
 }
 
 const char *tsr_store_path(const tsr_store *store) {

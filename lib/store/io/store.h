@@ -9,10 +9,27 @@
 struct tsr_store {
     atomic_size_t references;
     bool collect_on_network;
+    bool provisional;          /* The option. */
+    atomic_int undone_by;      /* The process that removes the store if it is still empty at the end, or 0. */
+    unsigned directories_made; /* For it. */
+    const char *link;          /* The path as it was given, made absolute, if that is not `path`. Or NULL. */
     char path[];
 };
 
+/* A handle on a resolved path, which is not examined. `link` may be NULL. */
+tsr_status tsr_store_new(const char *path, const char *link, tsr_store **out, tsr_error *err);
 tsr_store *tsr_store_retain(tsr_store *store);
+
+/* A handle on wherever the store's link leads now, which is the same handle if it has not moved or leads nowhere. */
+tsr_status tsr_store_follow_link(tsr_store *store, tsr_store **out, tsr_error *err);
+
+/* Makes a provisional store again, if another handle has taken it back. */
+tsr_status tsr_store_revive(tsr_store *store, tsr_error *err);
+
+/* Keeps a provisional store. */
+static inline void tsr_store_confirm(tsr_store *store) {
+    atomic_store(&store->undone_by, 0);
+}
 
 tsr_status tsr_no_collection(const tsr_store *store, const char *collection, tsr_error *err);
 

@@ -1,4 +1,5 @@
 /* Listing a store's collections, and describing the store. */
+#include "store/read/order.h"
 #include "store/read/usage.h"
 
 /* Measures without a lock, so it starts over if a writer collects a file meanwhile. `debris` may be NULL. */
@@ -15,36 +16,44 @@ static tsr_status measure_latest(tsr_store *store, tsr_head *head, tsr_usage *us
     }
 }
 
-static tsr_status visit_collections(const tsr_head *head, const tsr_usage *usage, tsr_collection_visitor visit,
-                                    void *context, tsr_error *err) {
-    tsr_status status = TSR_OK;
+static tsr_status visit_collections(const tsr_head *head, tsr_order order, const tsr_usage *usage,
+                                    tsr_collection_visitor visit, void *context, tsr_error *err) {
+    tsr_matches all;
+    tsr_status status = tsr_match_collections(head, NULL, order, &all, err);
     bool wanted = true;
-    for (size_t i = 0; status == TSR_OK && wanted && i < head->count; i++) {
+    for (size_t i = 0; status == TSR_OK && wanted && i < all.count; i++) {
+        const tsr_listing *listing = all.items[i].listing;
         tsr_manifest manifest;
-        status = tsr_manifest_decode(head->listings[i].encoded, &manifest, err);
+        status = tsr_manifest_decode(listing->encoded, &manifest, err);
         tsr_collection_info info = tsr_manifest_info(&manifest);
         if (usage->collections) {
-            info.stored_bytes = usage->collections[i].stored;
-            info.reclaimable_bytes = usage->collections[i].exclusive;
+            info.stored_bytes = usage->collections[listing - head->listings].stored;
+            info.reclaimable_bytes = usage->collections[listing - head->listings].exclusive;
         }
         wanted = status == TSR_OK && visit(context, &info);
         tsr_manifest_free(&manifest);
     }
+    free(all.items);
     return status;
 }
 
-tsr_status tsr_store_collections(tsr_store *store, bool measure, tsr_collection_visitor visit, void *context,
-                                 tsr_error *err) {
+tsr_status tsr_store_collections_by(tsr_store *store, tsr_order order, bool measure, tsr_collection_visitor visit,
+                                    void *context, tsr_error *err) {
     TSR_NEED(store && visit, err);
     tsr_head head;
     tsr_usage usage = {0};
     tsr_status status =
         measure ? measure_latest(store, &head, &usage, NULL, err) : tsr_head_read(store->path, &head, err);
     if (status == TSR_OK)
-        status = visit_collections(&head, &usage, visit, context, err);
+        status = visit_collections(&head, order, &usage, visit, context, err);
     tsr_usage_free(&usage);
     tsr_head_free(&head);
     return status;
+}
+
+tsr_status tsr_store_collections(tsr_store *store, bool measure, tsr_collection_visitor visit, void *context,
+                                 tsr_error *err) {
+    return tsr_store_collections_by(store, TSR_ORDER_CHANGED, measure, visit, context, err);
 }
 
 static bool add_to_totals(void *context, const tsr_collection_info *collection) {
@@ -63,7 +72,7 @@ tsr_status tsr_store_describe(tsr_store *store, tsr_store_info *out, tsr_error *
     tsr_store_info info = TSR_SIZED(tsr_store_info, .format_version = TSR_FORMAT_VERSION);
     tsr_status status = measure_latest(store, &head, &usage, &info.reclaimable_bytes, err);
     if (status == TSR_OK)
-        status = visit_collections(&head, &usage, add_to_totals, &info, err);
+        status = visit_collections(&head, TSR_ORDER_CHANGED, &usage, add_to_totals, &info, err);
     if (status == TSR_OK)
         status = tsr_measure_directory(store, &info.files, &info.stored_bytes, err);
     info.id = head.store_id;

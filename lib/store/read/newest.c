@@ -1,18 +1,19 @@
-/* Finding the newest collection that is whole. */
-#include <fnmatch.h>
+#include "store/read/newest.h"
 
-#include "store/io/store.h"
 #include "store/read/findings.h"
+#include "store/read/order.h"
 
-static tsr_status open_if_whole(tsr_store *store, const char *collection, const tsr_progress *progress,
-                                tsr_snapshot **out, tsr_error *err) {
-    TSR_TRY(tsr_snapshot_open(store, collection, NULL, out, err));
+tsr_status tsr_open_if_whole(tsr_store *store, const tsr_head *head, const tsr_listing *listing, bool verify,
+                             const tsr_progress *progress, tsr_snapshot **out, tsr_error *err) {
+    TSR_TRY(tsr_snapshot_load_listed(store, head, listing, (tsr_load_mode){0}, out, err));
     tsr_meta meta;
     tsr_status status = tsr_snapshot_meta(*out, &meta, err);
     if (status == TSR_OK && tsr_meta_get(&meta, TSR_LOST_KEY, NULL))
         status = TSR_FAIL(err, TSR_ERR_CORRUPT, "a repair left it incomplete");
-    if (status == TSR_OK)
+    if (status == TSR_OK && verify)
         status = tsr_snapshot_verify(*out, &TSR_SIZED(tsr_observer, .progress = *progress), err);
+    for (size_t i = 0; status == TSR_OK && i < (*out)->manifest.file_count; i++)
+        status = tsr_data_file_check((*out)->files[i]->file, err);
     if (status != TSR_OK) {
         tsr_snapshot_close(*out);
         *out = NULL;
@@ -21,32 +22,29 @@ static tsr_status open_if_whole(tsr_store *store, const char *collection, const 
 }
 
 /* Gives TSR_ERR_CONFLICT if a collection was dropped meanwhile, for then there may be a newer one than `head` knows. */
-static tsr_status open_newest_in(tsr_store *store, const tsr_head *head, const char *pattern,
+static tsr_status open_newest_in(tsr_store *store, const tsr_head *head, tsr_matches matches, const char *pattern,
                                  const tsr_observer *observer, tsr_snapshot **out, tsr_error *err) {
-    size_t skipped = 0;
-    for (size_t i = head->count; i-- > 0;) {
-        tsr_name name = tsr_name_of(head->listings[i].name);
-        if (fnmatch(pattern, name.text, 0) != 0)
-            continue;
+    for (size_t i = matches.count; i-- > 0;) {
+        const tsr_listing *listing = matches.items[i].listing;
         tsr_error failure;
-        tsr_status status = open_if_whole(store, name.text, &observer->progress, out, &failure);
+        tsr_status status = tsr_open_if_whole(store, head, listing, true, &observer->progress, out, &failure);
         if (status == TSR_OK || status == TSR_ERR_NOT_FOUND)
             return status == TSR_OK ? TSR_OK : TSR_ERR_CONFLICT;
         if (status != TSR_ERR_CORRUPT)
             return tsr_pass(err, &failure);
-        skipped++;
+        tsr_name name = tsr_name_of(listing->name);
         tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_SKIPPED, .collection = name.text},
                    "skipped collection '%s': %s", name.text, failure.message);
     }
-    if (skipped > 0)
+    if (matches.count > 0)
         return TSR_FAIL(err, TSR_ERR_CORRUPT,
                         "every collection of %s that matches '%s' is damaged or incomplete (%zu in all)", store->path,
-                        pattern, skipped);
+                        pattern, matches.count);
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no collection of %s matches '%s'", store->path, pattern);
 }
 
-tsr_status tsr_snapshot_open_newest(tsr_store *store, const char *pattern, const tsr_observer *observer,
-                                    tsr_snapshot **out, tsr_error *err) {
+tsr_status tsr_snapshot_open_newest_by(tsr_store *store, const char *pattern, tsr_order order,
+                                       const tsr_observer *observer, tsr_snapshot **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(store, err);
     tsr_observer chosen;
@@ -54,9 +52,18 @@ tsr_status tsr_snapshot_open_newest(tsr_store *store, const char *pattern, const
     tsr_status status = TSR_ERR_CONFLICT;
     while (status == TSR_ERR_CONFLICT) {
         tsr_head head;
+        tsr_matches matches;
         TSR_TRY(tsr_head_read(store->path, &head, err));
-        status = open_newest_in(store, &head, pattern ? pattern : "*", &chosen, out, err);
+        status = tsr_match_collections(&head, pattern, order, &matches, err);
+        if (status == TSR_OK)
+            status = open_newest_in(store, &head, matches, pattern ? pattern : "*", &chosen, out, err);
+        free(matches.items);
         tsr_head_free(&head);
     }
     return status;
+}
+
+tsr_status tsr_snapshot_open_newest(tsr_store *store, const char *pattern, const tsr_observer *observer,
+                                    tsr_snapshot **out, tsr_error *err) {
+    return tsr_snapshot_open_newest_by(store, pattern, TSR_ORDER_CHANGED, observer, out, err);
 }

@@ -98,6 +98,8 @@ tsr_status tsr_view_copy_on_write(tsr_view *view, tsr_view **out, tsr_error *err
     else
         status = tsr_view_slice(view, NULL, 0, &memory->source, err);
     if (status == TSR_OK)
+        status = tsr_view_detach(&memory->source, err);
+    if (status == TSR_OK)
         status = wrap_privately(memory, out, err);
     if (status != TSR_OK)
         free_private_memory(memory);

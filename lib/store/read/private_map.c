@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Snapshots keep no descriptors, so this opens the file again. */
-uint8_t *tsr_map_privately(const tsr_data_file *file, uint64_t offset, uint64_t size) {
+/* Snapshots keep no descriptors for data files, so this opens the file again, if it still has its name. */
+static uint8_t *map_by_name(const tsr_data_file *file, uint64_t offset, uint64_t size) {
     int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return NULL;
@@ -14,6 +14,13 @@ uint8_t *tsr_map_privately(const tsr_data_file *file, uint64_t offset, uint64_t 
     if (fstat(fd, &facts) == 0 && facts.st_ino == file->inode && facts.st_dev == file->device)
         map = tsr_map_private(fd, offset, size);
     close(fd);
+    return map;
+}
+
+uint8_t *tsr_map_privately(const tsr_data_file *file, uint64_t offset, uint64_t size) {
+    uint8_t *map = map_by_name(file, offset, size);
+    if (!map)
+        map = tsr_map_from_template(file->map + offset, size);
     if (map && size >= TSR_HUGE_PAGE)
         tsr_advise(map, size, TSR_ADVISE_HUGE_PAGES);
     return map;

@@ -1,7 +1,6 @@
 #include "store/read/snapshot.h"
 
 #include "os/file.h"
-#include "store/format/meta.h"
 #include "store/format/names.h"
 
 static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mode *mode, tsr_error *err) {
@@ -22,11 +21,12 @@ static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mo
 static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snapshot *previous, tsr_error *err) {
     const tsr_file_use *use = &snap->manifest.files[position];
     const tsr_file_use *known = previous ? tsr_manifest_file(&previous->manifest, use->id) : NULL;
-    tsr_data_file *file = known ? previous->files[known - previous->manifest.files].file : NULL;
-    if (!file || atomic_load(&file->damaged) || tsr_data_file_check(file, NULL) != TSR_OK)
-        return tsr_data_file_open(snap->store->path, use->id, use->size, &snap->files[position].file, err);
-    snap->files[position].file = tsr_data_file_retain(file);
-    return TSR_OK;
+    tsr_data_file *file = known ? previous->files[known - previous->manifest.files]->file : NULL;
+    if (file && !atomic_load(&file->damaged) && tsr_data_file_check(file, NULL) == TSR_OK)
+        tsr_data_file_retain(file);
+    else
+        TSR_TRY(tsr_data_file_open(snap->store->path, use->id, use->size, &file, err));
+    return tsr_snapshot_file_new(file, snap->manifest.name, snap->skip_verify, &snap->files[position], err);
 }
 
 tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_load_mode mode,
@@ -34,7 +34,8 @@ tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_l
     *out = NULL;
     tsr_manifest manifest;
     tsr_status status = tsr_manifest_decode(listing->encoded, &manifest, err);
-    tsr_snapshot *snap = status == TSR_OK ? calloc(1, sizeof *snap + manifest.file_count * sizeof *snap->files) : NULL;
+    tsr_snapshot *snap =
+        status == TSR_OK ? calloc(1, sizeof *snap + manifest.file_count * sizeof(tsr_snapshot_file *)) : NULL;
     if (!snap) {
         tsr_manifest_free(&manifest);
         return status == TSR_OK ? tsr_out_of_memory(err) : status;
@@ -57,33 +58,51 @@ tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_l
     return status;
 }
 
-static bool lacks_files(const tsr_snapshot *snap) {
+bool tsr_snapshot_lacks_files(const tsr_snapshot *snap) {
     for (size_t i = 0; i < snap->manifest.layer_count; i++)
         if (!snap->layers[i])
             return true;
     for (size_t i = 0; i < snap->manifest.file_count; i++)
-        if (snap->files[i].file && snap->files[i].file->missing)
+        if (snap->files[i] && snap->files[i]->file->missing)
             return true;
     return false;
 }
 
+/* Sets `overtaken`, and gives no snapshot, if files are absent because a writer got in between. */
+static tsr_status try_listing(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_load_mode mode,
+                              bool *overtaken, tsr_snapshot **out, tsr_error *err) {
+    tsr_error failure;
+    tsr_status status = tsr_snapshot_load(store, head, listing, mode, out, &failure);
+    bool suspect = status == TSR_ERR_CORRUPT || (*out && tsr_snapshot_lacks_files(*out));
+    *overtaken = suspect && tsr_head_has_moved(store->path, head);
+    if (!*overtaken)
+        return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
+    tsr_snapshot_close(*out);
+    *out = NULL;
+    return TSR_OK;
+}
+
 tsr_status tsr_snapshot_load_latest(tsr_store *store, const char *collection, tsr_load_mode mode, tsr_snapshot **out,
                                     tsr_error *err) {
-    for (;;) {
-        *out = NULL;
+    *out = NULL;
+    tsr_status status = TSR_OK;
+    for (bool overtaken = true; status == TSR_OK && overtaken;) {
         tsr_head head;
         TSR_TRY(tsr_head_read(store->path, &head, err));
         const tsr_listing *listing = tsr_head_find(&head, collection);
-        tsr_error failure;
-        tsr_status status = listing ? tsr_snapshot_load(store, &head, listing, mode, out, &failure)
-                                    : tsr_no_collection(store, collection, &failure);
-        bool suspect = status == TSR_ERR_CORRUPT || (*out && lacks_files(*out));
-        bool overtaken = suspect && tsr_head_has_moved(store->path, &head);
+        status = listing ? try_listing(store, &head, listing, mode, &overtaken, out, err)
+                         : tsr_no_collection(store, collection, err);
         tsr_head_free(&head);
-        if (!overtaken)
-            return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
-        tsr_snapshot_close(*out);
     }
+    return status;
+}
+
+tsr_status tsr_snapshot_load_listed(tsr_store *store, const tsr_head *head, const tsr_listing *listing,
+                                    tsr_load_mode mode, tsr_snapshot **out, tsr_error *err) {
+    bool overtaken = false;
+    TSR_TRY(try_listing(store, head, listing, mode, &overtaken, out, err));
+    tsr_name name = tsr_name_of(listing->name);
+    return overtaken ? tsr_snapshot_load_latest(store, name.text, mode, out, err) : TSR_OK;
 }
 
 tsr_status tsr_snapshot_open(tsr_store *store, const char *collection, const tsr_snapshot_options *options,
@@ -99,8 +118,12 @@ tsr_status tsr_snapshot_open(tsr_store *store, const char *collection, const tsr
 tsr_status tsr_snapshot_refresh(tsr_snapshot *snap, tsr_snapshot **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(snap, err);
-    tsr_load_mode mode = {.previous = snap, .skip_verify = snap->skip_verify};
-    return tsr_snapshot_load_latest(snap->store, snap->manifest.name, mode, out, err);
+    tsr_store *store;
+    TSR_TRY(tsr_store_follow_link(snap->store, &store, err));
+    tsr_load_mode mode = {.previous = store == snap->store ? snap : NULL, .skip_verify = snap->skip_verify};
+    tsr_status status = tsr_snapshot_load_latest(store, snap->manifest.name, mode, out, err);
+    tsr_store_close(store);
+    return status;
 }
 
 tsr_snapshot *tsr_snapshot_retain(tsr_snapshot *snap) {
@@ -113,10 +136,9 @@ void tsr_snapshot_close(tsr_snapshot *snap) {
         return;
     for (size_t i = 0; i < snap->manifest.layer_count; i++)
         tsr_index_release(snap->layers[i]);
-    for (size_t i = 0; i < snap->manifest.file_count; i++) {
-        tsr_private_map_free(atomic_load(&snap->files[i].private_map));
-        tsr_data_file_release(snap->files[i].file);
-    }
+    for (size_t i = 0; i < snap->manifest.file_count; i++)
+        tsr_snapshot_file_release(snap->files[i]);
+    tsr_snapshot_close(snap->successor);
     tsr_manifest_free(&snap->manifest);
     tsr_store_close(snap->store);
     free(snap);
@@ -150,33 +172,49 @@ tsr_status tsr_snapshot_file_of(tsr_snapshot *snap, const tsr_extent *extent, ts
     const tsr_file_use *use = tsr_manifest_file(&snap->manifest, extent->file);
     if (!use)
         return TSR_FAIL(err, TSR_ERR_CORRUPT, "HEAD does not list data file %016" PRIx64, extent->file);
-    *out = &snap->files[use - snap->manifest.files];
+    *out = snap->files[use - snap->manifest.files];
     return TSR_OK;
 }
 
-tsr_status tsr_snapshot_read_meta(tsr_snapshot *snap, const tsr_extent *extent, tsr_meta *out, tsr_error *err) {
-    *out = (tsr_meta){0};
-    if (!extent || extent->size == 0)
-        return TSR_OK;
-    tsr_snapshot_file *holder;
-    const uint8_t *encoded;
-    TSR_TRY(tsr_snapshot_file_of(snap, extent, &holder, err));
-    TSR_TRY(tsr_extent_read(holder->file, extent, 0, extent->size, &encoded, err));
-    if (!tsr_meta_open(tsr_bytes_of(encoded, extent->size), out))
-        return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s holds malformed metadata", holder->file->path);
+/* Points `extent`, whose file is gone, to the successor's `same` if that has the same checksums. */
+static tsr_status find_moved(tsr_snapshot *snap, tsr_extent *extent, const tsr_extent *same, tsr_snapshot_file **out,
+                             tsr_error *err) {
+    if (!same || !tsr_extent_same_checksums(extent, same))
+        return TSR_FAIL(err, TSR_ERR_CONFLICT,
+                        "that part of collection '%s' has been replaced since generation %" PRIu64
+                        ", and its old bytes deleted",
+                        snap->manifest.name, snap->manifest.generation);
+    *extent = *same;
+    return tsr_snapshot_file_of(snap->successor, extent, out, err);
+}
+
+tsr_status tsr_snapshot_files_of(tsr_snapshot *snap, tsr_bytes name, tsr_header *header, tsr_snapshot_file **out,
+                                 tsr_error *err) {
+    for (uint32_t i = 0; i < header->part_count; i++) {
+        TSR_TRY(tsr_snapshot_file_of(snap, &header->parts[i], &out[i], err));
+        if (!snap->successor || !out[i]->file->missing)
+            continue;
+        tsr_pair entry = {.key = name};
+        tsr_header later = {0};
+        TSR_TRY(tsr_snapshot_header(snap->successor, name, &entry.value, err));
+        if (entry.value.size > 0)
+            TSR_TRY(tsr_read_header(entry, &later, err));
+        TSR_TRY(find_moved(snap, &header->parts[i], tsr_header_part(&later, header->roles[i]), &out[i], err));
+    }
     return TSR_OK;
 }
 
 tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_error *err) {
     TSR_NEED(snap && out, err);
-    return tsr_blame(snap, NULL, tsr_snapshot_read_meta(snap, &snap->manifest.meta, out, err), err);
-}
-
-tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status status, tsr_error *err) {
-    if (status != TSR_ERR_CORRUPT || !err)
-        return status;
-    if (name)
-        return TSR_FAIL(err, status, "tensor '%s' of collection '%s' is damaged: %s", name, snap->manifest.name,
-                        err->message);
-    return TSR_FAIL(err, status, "the metadata of collection '%s' is damaged: %s", snap->manifest.name, err->message);
+    *out = (tsr_meta){0};
+    tsr_extent extent = snap->manifest.meta;
+    if (extent.size == 0)
+        return TSR_OK;
+    tsr_snapshot_file *holder;
+    tsr_status status = tsr_snapshot_file_of(snap, &extent, &holder, err);
+    if (status == TSR_OK && snap->successor && holder->file->missing)
+        status = find_moved(snap, &extent, &snap->successor->manifest.meta, &holder, err);
+    if (status == TSR_OK)
+        status = tsr_snapshot_file_meta(holder, &extent, out, err);
+    return tsr_blame(snap->manifest.name, NULL, status, err);
 }

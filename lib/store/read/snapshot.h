@@ -2,15 +2,9 @@
 #ifndef TSR_STORE_READ_SNAPSHOT_H
 #define TSR_STORE_READ_SNAPSHOT_H
 
-#include "store/io/extent_reader.h"
 #include "store/io/index.h"
 #include "store/io/store.h"
-#include "store/read/private_map.h"
-
-typedef struct {
-    tsr_data_file *file;
-    _Atomic(tsr_private_map *) private_map; /* Made for the first copy-on-write view. */
-} tsr_snapshot_file;
+#include "store/read/snapshot_file.h"
 
 struct tsr_snapshot {
     atomic_size_t references;
@@ -18,11 +12,11 @@ struct tsr_snapshot {
     uint64_t store_id;
     atomic_uint_least64_t seen_head; /* The checksum of the latest HEAD known to hold this generation. */
     bool skip_verify;
-    atomic_bool all_verified;
+    tsr_snapshot *successor; /* Or NULL. A later generation, with the bytes of files that were gone at the open. */
     tsr_manifest manifest;
     tsr_collection_info info;
     tsr_index *layers[TSR_MAX_LAYERS]; /* NULL for a damaged one, if that was tolerated. */
-    tsr_snapshot_file files[];         /* In the manifest's order. */
+    tsr_snapshot_file *files[];        /* In the manifest's order. NULL if only the indexes were opened. */
 };
 
 typedef struct {
@@ -32,13 +26,21 @@ typedef struct {
     bool indexes_only;
 } tsr_load_mode;
 
-/* Opens a collection of a given HEAD. Unless the caller holds a lock, its files may have been collected since. */
+/* Opens a collection of a given HEAD. Its files may have been deleted since. */
 tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_load_mode mode,
                              tsr_snapshot **out, tsr_error *err);
 
 /* Opens the latest generation, starting over if a writer gets in between. */
 tsr_status tsr_snapshot_load_latest(tsr_store *store, const char *collection, tsr_load_mode mode, tsr_snapshot **out,
                                     tsr_error *err);
+
+/* Opens a collection of a HEAD that was read already, or else its latest generation if that one's files are gone.
+ * Returns TSR_ERR_NOT_FOUND if it has been dropped. */
+tsr_status tsr_snapshot_load_listed(tsr_store *store, const tsr_head *head, const tsr_listing *listing,
+                                    tsr_load_mode mode, tsr_snapshot **out, tsr_error *err);
+
+/* Whether an index could not be opened, or a data file is missing. */
+bool tsr_snapshot_lacks_files(const tsr_snapshot *snap);
 
 tsr_snapshot *tsr_snapshot_retain(tsr_snapshot *snap);
 
@@ -51,11 +53,9 @@ tsr_status tsr_snapshot_header(tsr_snapshot *snap, tsr_bytes name, tsr_bytes *he
 /* The file that holds one of the snapshot's extents. */
 tsr_status tsr_snapshot_file_of(tsr_snapshot *snap, const tsr_extent *extent, tsr_snapshot_file **out, tsr_error *err);
 
-/* Verifies and opens the metadata in `extent`, which may be NULL or empty. */
-tsr_status tsr_snapshot_read_meta(tsr_snapshot *snap, const tsr_extent *extent, tsr_meta *out, tsr_error *err);
-
-/* Adds to a damage error what it harms: the tensor `name`, or the collection's metadata if NULL. Returns `status`. */
-tsr_status tsr_blame(const tsr_snapshot *snap, const char *name, tsr_status status, tsr_error *err);
+/* The same for each part of the tensor `name`. With a successor, it may point the header to where a part has moved. */
+tsr_status tsr_snapshot_files_of(tsr_snapshot *snap, tsr_bytes name, tsr_header *header, tsr_snapshot_file **out,
+                                 tsr_error *err);
 
 static inline tsr_status tsr_no_tensor(const char *collection, const char *name, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor '%s' in collection '%s'", name, collection);

@@ -2,22 +2,36 @@
 
 static const _Alignas(TSR_ALIGNMENT) uint8_t no_values[1];
 
-static bool must_verify(const tsr_snapshot *snap) {
-    return !snap->skip_verify && !atomic_load_explicit(&snap->all_verified, memory_order_relaxed);
+static bool must_verify(const tsr_snapshot_file *holder) {
+    return !atomic_load_explicit(&holder->trusted, memory_order_relaxed);
 }
 
 /* Gives the address of a whole part, having verified bytes [begin, end) of it. */
-static tsr_status borrow_part(tsr_snapshot *snap, const tsr_extent *part, uint64_t begin, uint64_t end,
+static tsr_status borrow_part(tsr_snapshot_file *holder, const tsr_extent *part, uint64_t begin, uint64_t end,
                               const void **out, tsr_error *err) {
-    tsr_extent_range whole = {.data = no_values};
-    if (part && part->size > 0) {
-        tsr_snapshot_file *holder;
-        TSR_TRY(tsr_snapshot_file_of(snap, part, &holder, err));
-        TSR_TRY(tsr_extent_resolve(holder->file, part, 0, part->size, TSR_ADDRESS_ONLY, &whole, err));
-        if (begin < end && must_verify(snap))
-            TSR_TRY(tsr_extent_read(holder->file, part, begin, end, NULL, err));
-    }
+    tsr_extent_range whole;
+    TSR_TRY(tsr_extent_resolve(holder->file, part, 0, part->size, TSR_ADDRESS_ONLY, &whole, err));
+    if (begin < end && must_verify(holder))
+        TSR_TRY(tsr_extent_read(holder->file, part, begin, end, NULL, err));
     *out = whole.data;
+    return TSR_OK;
+}
+
+static tsr_status borrow_payload(const tsr_stored_view *stored, uint64_t begin, uint64_t end, const void **out,
+                                 tsr_error *err) {
+    if (stored->payload.size > 0)
+        return borrow_part(stored->files[0], &stored->payload, begin, end, out, err);
+    *out = no_values;
+    return TSR_OK;
+}
+
+static tsr_status borrow_array(const tsr_stored_view *stored, const tsr_header *header, tsr_role role, tsr_dtype dtype,
+                               uint64_t begin, uint64_t end, const void **out, tsr_error *err) {
+    const tsr_extent *part = tsr_header_part(header, role);
+    uint64_t width = tsr_dtype_describe(dtype)->unit_bytes;
+    if (part)
+        return borrow_part(stored->files[part - header->parts], part, begin * width, end * width, out, err);
+    *out = no_values;
     return TSR_OK;
 }
 
@@ -28,14 +42,10 @@ static tsr_status borrow_parameters(const tsr_stored_view *stored, uint64_t begi
         return TSR_OK;
     tsr_header header;
     tsr_stored_header(stored, &header);
-    uint64_t width = tsr_dtype_describe(quant->scale_dtype)->unit_bytes;
-    TSR_TRY(borrow_part(stored->snap, tsr_header_part(&header, TSR_ROLE_SCALES), begin * width, end * width,
-                        &quant->scales, err));
+    TSR_TRY(borrow_array(stored, &header, TSR_ROLE_SCALES, quant->scale_dtype, begin, end, &quant->scales, err));
     if (quant->scheme != TSR_SCHEME_AFFINE)
         return TSR_OK;
-    width = tsr_dtype_describe(quant->zero_dtype)->unit_bytes;
-    return borrow_part(stored->snap, tsr_header_part(&header, TSR_ROLE_ZERO_POINTS), begin * width, end * width,
-                       &quant->zero_points, err);
+    return borrow_array(stored, &header, TSR_ROLE_ZERO_POINTS, quant->zero_dtype, begin, end, &quant->zero_points, err);
 }
 
 typedef struct {
@@ -46,31 +56,39 @@ typedef struct {
 static tsr_status verify_span(void *context, uint64_t begin, uint64_t end) {
     const span_check *check = context;
     const void *data;
-    return borrow_part(check->stored->snap, &check->stored->payload, begin, end, &data, check->err);
+    return borrow_payload(check->stored, begin, end, &data, check->err);
 }
 
-static tsr_status load_selection(const tsr_stored_view *stored, tsr_selection *selection, tsr_error *err) {
+static tsr_status load_selection(const tsr_stored_view *stored, tsr_selection *selection, bool all_scales,
+                                 tsr_error *err) {
     if (stored->view.tensor.data)
         return TSR_OK; /* Borrowed whole already. */
-    TSR_TRY(borrow_part(stored->snap, &stored->payload, 0, 0, &selection->whole.data, err));
-    if (stored->payload.size > 0 && must_verify(stored->snap))
+    TSR_TRY(borrow_payload(stored, 0, 0, &selection->whole.data, err));
+    if (stored->payload.size > 0 && must_verify(stored->files[0]))
         TSR_TRY(tsr_selection_spans(selection, (uint64_t)1 << stored->payload.block_shift, verify_span,
                                     &(span_check){stored, err}));
     if (!selection->whole.quant)
         return TSR_OK;
     uint64_t begin = 0, end = selection->quant.count;
-    if (stored->payload.size > 0)
+    if (stored->payload.size > 0 && !all_scales)
         tsr_selection_scales(selection, &begin, &end);
     return borrow_parameters(stored, begin, end, &selection->quant, err);
 }
 
-static tsr_status load(const tsr_view *root, tsr_selection *selection, tsr_error *err) {
+tsr_status tsr_stored_blame(const tsr_stored_view *stored, tsr_status status, tsr_error *err) {
+    return stored->part_count ? tsr_blame(stored->files[0]->collection, stored->view.name, status, err) : status;
+}
+
+static tsr_status load(const tsr_view *root, tsr_selection *selection, bool all_scales, tsr_error *err) {
     const tsr_stored_view *stored = (const tsr_stored_view *)root;
-    return tsr_blame(stored->snap, root->name, load_selection(stored, selection, err), err);
+    return tsr_stored_blame(stored, load_selection(stored, selection, all_scales, err), err);
 }
 
 static void destroy(tsr_view *view) {
-    tsr_snapshot_close(((tsr_stored_view *)view)->snap);
+    tsr_stored_view *stored = (tsr_stored_view *)view;
+    for (uint32_t i = 0; i < stored->part_count; i++)
+        tsr_snapshot_file_release(stored->files[i]);
+    tsr_snapshot_close(stored->snap);
     free(view);
 }
 
@@ -84,8 +102,9 @@ static bool find_meta(void *snap, const char *key, tsr_value *value) {
 }
 
 static tsr_siblings siblings(const tsr_view *root) {
-    return TSR_SIZED(tsr_siblings, .find = find_sibling, .meta = find_meta,
-                     .context = ((const tsr_stored_view *)root)->snap);
+    tsr_snapshot *snap = ((const tsr_stored_view *)root)->snap;
+    return snap ? TSR_SIZED(tsr_siblings, .find = find_sibling, .meta = find_meta, .context = snap)
+                : (tsr_siblings){.struct_size = sizeof(tsr_siblings)};
 }
 
 static const tsr_view_class stored_class = {.load = load, .destroy = destroy, .siblings = siblings};
@@ -107,8 +126,8 @@ static const uint64_t *keep(uint64_t **space, const uint64_t *array, uint32_t co
 }
 
 static void describe(tsr_stored_view *stored, const tsr_header *header, const tsr_header_details *details,
-                     const char *name, size_t name_size) {
-    uint64_t *space = stored->space;
+                     tsr_pair entry) {
+    uint64_t *space = stored->space + header->part_count;
     tsr_tensor *tensor = &stored->view.tensor;
     *tensor = TSR_SIZED(tsr_tensor, .dtype = (tsr_dtype)header->dtype, .rank = header->rank, .size = details->size,
                         .shape = keep(&space, header->shape, header->rank));
@@ -131,37 +150,52 @@ static void describe(tsr_stored_view *stored, const tsr_header *header, const ts
     const tsr_extent *payload = tsr_header_part(header, TSR_ROLE_PAYLOAD);
     stored->payload = payload ? *payload : (tsr_extent){0};
     stored->tie_group = details->tie_group;
-    stored->view.name = memcpy(space, name, name_size + 1);
+    char *name = memcpy(space, entry.key.data, entry.key.size + 1);
+    stored->view.name = name;
+    stored->header =
+        tsr_bytes_of(memcpy(name + entry.key.size + 1, entry.value.data, entry.value.size), entry.value.size);
 }
 
-/* The cache miss on a small tensor's bytes is much of its lookup, so it is started before the view is built. */
-static void prefetch_payload(tsr_snapshot *snap, const tsr_header *header) {
-    const tsr_extent *payload = tsr_header_part(header, TSR_ROLE_PAYLOAD);
-    const void *data;
-    if (borrow_part(snap, payload, 0, 0, &data, NULL) == TSR_OK)
-        __builtin_prefetch(data);
-}
-
-/* `entry.key` is followed by a NUL. */
-static tsr_status view_header(tsr_snapshot *snap, tsr_pair entry, bool values_next, tsr_view **out, tsr_error *err) {
-    const char *name = (const char *)entry.key.data;
-    tsr_header header;
+/* `entry.key` is followed by a NUL, and `header` is its value, decoded. */
+static tsr_status new_view(tsr_pair entry, const tsr_header *header, tsr_snapshot_file *const *files, tsr_view **out,
+                           tsr_error *err) {
     tsr_header_details details;
-    TSR_TRY(tsr_read_header(entry, &header, err));
-    if (values_next)
-        prefetch_payload(snap, &header);
-    TSR_TRY(tsr_header_explain(&header, name, &details, err));
-    size_t arrays = 1 + details.quantized + 2 * details.sharded;
-    tsr_stored_view *stored = malloc(sizeof *stored + arrays * header.rank * sizeof(uint64_t) + entry.key.size + 1);
+    TSR_TRY(tsr_header_explain(header, (const char *)entry.key.data, &details, err));
+    size_t words = header->part_count + (1 + details.quantized + 2 * details.sharded) * header->rank;
+    tsr_stored_view *stored = malloc(sizeof *stored + words * sizeof(uint64_t) + entry.key.size + 1 + entry.value.size);
     if (!stored)
         return tsr_out_of_memory(err);
-    describe(stored, &header, &details, name, entry.key.size);
+    describe(stored, header, &details, entry);
     stored->view.class = &stored_class;
     stored->view.root = NULL;
     atomic_init(&stored->view.references, 1);
-    stored->snap = tsr_snapshot_retain(snap);
-    stored->header = entry.value;
+    stored->snap = NULL;
+    stored->part_count = header->part_count;
+    stored->files = (tsr_snapshot_file **)stored->space;
+    for (uint32_t i = 0; i < header->part_count; i++)
+        stored->files[i] = tsr_snapshot_file_retain(files[i]);
     *out = &stored->view;
+    return TSR_OK;
+}
+
+static tsr_status view_header(tsr_snapshot *snap, tsr_pair entry, bool values_next, tsr_view **out, tsr_error *err) {
+    const char *name = (const char *)entry.key.data;
+    tsr_header header;
+    tsr_snapshot_file *files[TSR_MAX_PARTS];
+    TSR_TRY(tsr_read_header(entry, &header, err));
+    TSR_TRY(tsr_blame(snap->manifest.name, name, tsr_snapshot_files_of(snap, entry.key, &header, files, err), err));
+    uint8_t storage[2 * TSR_MAX_HEADER];
+    if (snap->successor) { /* The parts may have moved. */
+        tsr_encoder moved = tsr_encoder_into(storage, sizeof storage);
+        tsr_header_encode(&moved, &header);
+        entry.value = tsr_encoded(&moved);
+    }
+    /* The cache miss on a small tensor's bytes is much of its lookup, so it is started before the view is built. */
+    const void *data;
+    if (values_next && header.part_count > 0 && borrow_part(files[0], header.parts, 0, 0, &data, NULL) == TSR_OK)
+        __builtin_prefetch(data);
+    TSR_TRY(new_view(entry, &header, files, out, err));
+    ((tsr_stored_view *)*out)->snap = tsr_snapshot_retain(snap);
     return TSR_OK;
 }
 
@@ -185,15 +219,53 @@ tsr_status tsr_snapshot_find(tsr_snapshot *snap, const char *name, tsr_view **ou
 tsr_status tsr_snapshot_get(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err) {
     TSR_TRY(find(snap, name, true, out, err));
     tsr_stored_view *stored = (tsr_stored_view *)*out;
-    tsr_status status = borrow_part(snap, &stored->payload, 0, stored->payload.size, &stored->view.tensor.data, err);
+    tsr_status status = borrow_payload(stored, 0, stored->payload.size, &stored->view.tensor.data, err);
     if (status == TSR_OK && stored->view.tensor.quant)
         status = borrow_parameters(stored, 0, stored->quant.count, &stored->quant, err);
     if (status == TSR_OK)
         return TSR_OK;
-    status = tsr_blame(snap, name, status, err);
+    status = tsr_stored_blame(stored, status, err);
     tsr_view_release(*out);
     *out = NULL;
     return status;
+}
+
+/* The same tensor, with as much of it borrowed as `like` has, and no snapshot. */
+static tsr_status duplicate(const tsr_stored_view *stored, const tsr_tensor *like, tsr_view **out, tsr_error *err) {
+    tsr_header header;
+    tsr_stored_header(stored, &header);
+    TSR_TRY(
+        new_view((tsr_pair){tsr_string_bytes(stored->view.name), stored->header}, &header, stored->files, out, err));
+    tsr_stored_view *copy = (tsr_stored_view *)*out;
+    copy->view.tensor.data = like->data;
+    if (like->quant && like->quant->count != 1) {
+        copy->quant.scales = like->quant->scales;
+        copy->quant.zero_points = like->quant->zero_points;
+    }
+    return TSR_OK;
+}
+
+tsr_status tsr_view_detach(tsr_view **view, tsr_error *err) {
+    TSR_NEED(view && *view, err);
+    tsr_view *given = *view, *detached;
+    tsr_stored_view *stored = (tsr_stored_view *)tsr_stored(given);
+    if (!stored || !stored->snap)
+        return TSR_OK;
+    if (!given->root && atomic_load(&given->references) == 1) {
+        tsr_snapshot_close(stored->snap);
+        stored->snap = NULL;
+        return TSR_OK;
+    }
+    TSR_TRY(duplicate(stored, given->tensor.whole ? given->tensor.whole : &given->tensor, &detached, err));
+    if (given->tensor.whole) {
+        tsr_view *root = detached;
+        tsr_status status = tsr_view_reroot(given, root, &detached, err);
+        tsr_view_release(root);
+        TSR_TRY(status);
+    }
+    tsr_view_release(given);
+    *view = detached;
+    return TSR_OK;
 }
 
 tsr_status tsr_view_meta(const tsr_view *view, tsr_meta *out, tsr_error *err) {
@@ -204,8 +276,10 @@ tsr_status tsr_view_meta(const tsr_view *view, tsr_meta *out, tsr_error *err) {
         return TSR_OK;
     tsr_header header;
     tsr_stored_header(stored, &header);
-    tsr_status status = tsr_snapshot_read_meta(stored->snap, tsr_header_part(&header, TSR_ROLE_META), out, err);
-    return tsr_blame(stored->snap, view->name, status, err);
+    const tsr_extent *part = tsr_header_part(&header, TSR_ROLE_META);
+    return part ? tsr_stored_blame(stored, tsr_snapshot_file_meta(stored->files[part - header.parts], part, out, err),
+                                   err)
+                : TSR_OK;
 }
 
 uint64_t tsr_view_tie_group(const tsr_view *view) {
@@ -222,9 +296,9 @@ static tsr_status widen(void *context, uint64_t begin, uint64_t end) {
 
 bool tsr_stored_span(const tsr_view *view, tsr_snapshot_file **holder, tsr_extent_range *span, uint64_t *size) {
     const tsr_stored_view *stored = view ? tsr_stored(view) : NULL;
-    if (!stored || view->tensor.size == 0 ||
-        tsr_snapshot_file_of(stored->snap, &stored->payload, holder, NULL) != TSR_OK)
+    if (!stored || view->tensor.size == 0)
         return false;
+    *holder = stored->files[0];
     uint64_t ends[2] = {0, stored->payload.size};
     tsr_selection selection;
     if (view->tensor.whole && tsr_view_resolve(view, NULL, 0, &selection, NULL) == TSR_OK) {

@@ -5,7 +5,7 @@
 #include "store/io/debris.h"
 #include "store/read/stack.h"
 
-enum { DEAD_SHARE = 5, MAX_PADDING = 4096 };
+enum { MAX_PADDING = 4096 };
 
 typedef struct {
     uint64_t file, offset, footprint;
@@ -73,7 +73,7 @@ static const extent_use *credit_users(const extent_use *use, const extent_use *e
     return next;
 }
 
-static tsr_status weigh_files(const survey *work, bool thorough, tsr_usage *out, tsr_error *err) {
+static tsr_status weigh_files(const survey *work, const tsr_usage_query *query, tsr_usage *out, tsr_error *err) {
     for (const extent_use *use = work->uses, *end = use + work->count; use < end;) {
         uint64_t file = use->file, size = 0, live = 0, reached = 0;
         for (; use < end && use->file == file; use = credit_users(use, end, out)) {
@@ -83,13 +83,24 @@ static tsr_status weigh_files(const survey *work, bool thorough, tsr_usage *out,
         }
         tsr_table_read(&work->file_sizes, TSR_BYTES_OF(file), &size, sizeof size);
         uint64_t dead = size - tsr_min(live, size);
-        if (dead == 0 || (!thorough && dead < size / DEAD_SHARE))
+        if (dead == 0 || (!query->thorough && !tsr_is_sparse(size, live)) ||
+            (query->files && !tsr_table_get(query->files, TSR_BYTES_OF(file), NULL)))
             continue;
         out->live_in_sparse += live;
         out->dead_in_sparse += dead;
-        TSR_TRY(tsr_table_set(&out->sparse_files, TSR_BYTES_OF(file), TSR_BYTES_OF(size), err));
+        TSR_TRY(tsr_table_set(&out->sparse_files, TSR_BYTES_OF(file), TSR_BYTES_OF(live), err));
     }
     return TSR_OK;
+}
+
+tsr_status tsr_uses_any(const tsr_listing *listing, const tsr_table *files, bool *uses, tsr_error *err) {
+    tsr_manifest manifest;
+    tsr_status status = tsr_manifest_decode(listing->encoded, &manifest, err);
+    *uses = false;
+    for (size_t i = 0; status == TSR_OK && i < manifest.file_count; i++)
+        *uses |= tsr_table_get(files, TSR_BYTES_OF(manifest.files[i].id), NULL);
+    tsr_manifest_free(&manifest);
+    return status;
 }
 
 tsr_status tsr_measure_usage(tsr_store *store, const tsr_head *head, tsr_usage_query query, tsr_usage *out,
@@ -99,7 +110,10 @@ tsr_status tsr_measure_usage(tsr_store *store, const tsr_head *head, tsr_usage_q
     tsr_status status = out->collections ? TSR_OK : tsr_out_of_memory(err);
     for (; status == TSR_OK && work.collection < head->count; work.collection++) {
         const tsr_listing *listing = &head->listings[work.collection];
-        if (query.ignored && tsr_table_get(query.ignored, listing->name, NULL))
+        bool wanted = !query.ignored || !tsr_table_get(query.ignored, listing->name, NULL);
+        if (wanted && query.files)
+            status = tsr_uses_any(listing, query.files, &wanted, err);
+        if (!wanted)
             continue;
         tsr_snapshot *snap;
         status = tsr_snapshot_load(store, head, listing, (tsr_load_mode){.indexes_only = true}, &snap, err);
@@ -111,7 +125,7 @@ tsr_status tsr_measure_usage(tsr_store *store, const tsr_head *head, tsr_usage_q
     }
     if (status == TSR_OK && work.count > 0) {
         qsort(work.uses, work.count, sizeof *work.uses, by_place);
-        status = weigh_files(&work, query.thorough, out, err);
+        status = weigh_files(&work, &query, out, err);
     }
     free(work.uses);
     tsr_table_clear(&work.file_sizes);
@@ -127,7 +141,7 @@ void tsr_usage_free(tsr_usage *usage) {
 tsr_status tsr_measure_debris(const tsr_store *store, const tsr_head *head, const tsr_table *ignored, uint64_t *bytes,
                               tsr_error *err) {
     tsr_table debris = {0};
-    tsr_status status = tsr_list_debris(store, head, ignored, &debris, err);
+    tsr_status status = tsr_list_debris(store, head, ignored, &debris, NULL, err);
     *bytes = 0;
     for (size_t i = 0; status == TSR_OK && i < debris.count; i++) {
         tsr_path path;
@@ -148,7 +162,9 @@ typedef struct {
 static tsr_status add_file(void *context, const char *name, tsr_error *err) {
     directory_size *total = context;
     tsr_path path;
-    uint64_t size;
+    uint64_t size, held;
+    if (tsr_parse_hold_name(name, &held))
+        return TSR_OK; /* A second name of a data file. */
     TSR_TRY(tsr_size_of_file(tsr_join(&path, total->directory, name), &size, err));
     total->files++;
     total->bytes += size;

@@ -60,7 +60,7 @@ static tsr_status judge_tensor(batch *work, tsr_bytes name, uint64_t file, tsr_e
     tsr_file_name file_name = tsr_name_file(file, TSR_DATA_FILE);
     tsr_finding finding = {
         .collection = work->snap->manifest.name, .tensor = name.data ? text.text : NULL, .file = file_name.text};
-    tsr_blame(work->snap, finding.tensor, TSR_ERR_CORRUPT, failure);
+    tsr_blame(finding.collection, finding.tensor, TSR_ERR_CORRUPT, failure);
     record_fault(work->audit, finding, failure);
     return tsr_table_set(&work->blamed, owner, TSR_NO_BYTES, err);
 }
@@ -146,7 +146,7 @@ static tsr_status audit_files(tsr_audit *audit, tsr_snapshot *snap, bool *indexe
     *indexes_sound = audit->faults == faults_before;
     for (size_t i = 0; i < manifest->file_count; i++) {
         tsr_file_name name = tsr_name_file(manifest->files[i].id, TSR_DATA_FILE);
-        tsr_status status = tsr_data_file_check(snap->files[i].file, &failure);
+        tsr_status status = tsr_data_file_check(snap->files[i]->file, &failure);
         TSR_TRY(judge_file(audit, manifest->name, name.text, status, &failure, err));
     }
     return TSR_OK;
@@ -163,8 +163,8 @@ tsr_status tsr_audit_snapshot(tsr_audit *audit, tsr_snapshot *snap, tsr_error *e
         status = add_extent(&work, (tsr_bytes){0}, &snap->manifest.meta, err);
     if (status == TSR_OK)
         status = run_batch(&work, err);
-    if (status == TSR_OK && audit->faults == faults_before)
-        atomic_store(&snap->all_verified, true);
+    for (size_t i = 0; status == TSR_OK && audit->faults == faults_before && i < snap->manifest.file_count; i++)
+        atomic_store(&snap->files[i]->trusted, true);
     tsr_crew_dismiss(&work.workers.crew);
     free(work.pieces);
     free(work.task_starts);
@@ -205,10 +205,9 @@ static tsr_status audit_collections(tsr_audit *audit, tsr_store *store, const ts
     for (size_t i = 0; status == TSR_OK && i < head->count; i++) {
         if (!is_chosen(&head->listings[i], collection))
             continue;
-        tsr_name name = tsr_name_of(head->listings[i].name);
         tsr_snapshot *snap;
-        status = tsr_snapshot_load_latest(store, name.text,
-                                          (tsr_load_mode){.previous = previous, .tolerate_damage = true}, &snap, err);
+        tsr_load_mode mode = {.previous = previous, .tolerate_damage = true};
+        status = tsr_snapshot_load_listed(store, head, &head->listings[i], mode, &snap, err);
         tsr_snapshot_close(previous);
         previous = snap;
         if (status == TSR_OK)

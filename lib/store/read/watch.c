@@ -3,20 +3,39 @@
 
 enum { MAX_POLL_MS = 20 };
 
+/* A copy of a store has the same id, and may reach the same generation with other contents. */
+static tsr_status differs(const tsr_snapshot *snap, const tsr_head *head, bool *changed, tsr_error *err) {
+    const tsr_manifest *ours = &snap->manifest;
+    const tsr_listing *listing = tsr_head_find(head, ours->name);
+    *changed = !listing || listing->generation != ours->generation || head->store_id != snap->store_id;
+    if (*changed)
+        return TSR_OK;
+    tsr_manifest now;
+    tsr_status status = tsr_manifest_decode(listing->encoded, &now, err);
+    *changed = status == TSR_OK &&
+               (now.healed != ours->healed || now.contents != ours->contents || now.meta.digest != ours->meta.digest);
+    tsr_manifest_free(&now);
+    return status;
+}
+
 tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err) {
     TSR_NEED(snap && changed, err);
     *changed = false;
     uint64_t checksum = 0;
-    if (tsr_head_peek(snap->store->path, &checksum, NULL) == TSR_OK && checksum == atomic_load(&snap->seen_head))
+    const char *path = snap->store->link ? snap->store->link : snap->store->path;
+    if (tsr_head_peek(path, &checksum, NULL) == TSR_OK && checksum == atomic_load(&snap->seen_head))
         return TSR_OK;
+    tsr_store *store;
     tsr_head head;
-    TSR_TRY(tsr_head_read(snap->store->path, &head, err));
-    const tsr_listing *listing = tsr_head_find(&head, snap->manifest.name);
-    *changed = !listing || listing->generation != snap->manifest.generation || head.store_id != snap->store_id;
-    if (!*changed)
+    TSR_TRY(tsr_store_follow_link(snap->store, &store, err));
+    tsr_status status = tsr_head_read(store->path, &head, err);
+    if (status == TSR_OK)
+        status = differs(snap, &head, changed, err);
+    if (status == TSR_OK && !*changed)
         atomic_store(&snap->seen_head, head.checksum);
     tsr_head_free(&head);
-    return TSR_OK;
+    tsr_store_close(store);
+    return status;
 }
 
 /* Polls, because inotify runs out of instances long before readers do and misses other hosts' commits. */

@@ -6,11 +6,14 @@
 #include "store/io/lock.h"
 #include "store/read/findings.h"
 #include "store/upkeep/set_aside.h"
+#include "store/upkeep/strays.h"
 
 typedef struct {
-    const tsr_store *store;
+    tsr_store *store;
     tsr_head head;
     tsr_table newest; /* A collection's name to the generation of its newest index, then that index's manifest. */
+    tsr_table strays;
+    bool has_replica;
 } reconstruction;
 
 static tsr_status consider(reconstruction *work, const tsr_index_origin *origin, const tsr_manifest *manifest,
@@ -53,7 +56,7 @@ static tsr_status read_index(void *context, const char *name, tsr_error *err) {
 static tsr_status set_aside_unreached(reconstruction *work, bool rebuilt, const tsr_observer *observer,
                                       tsr_error *err) {
     tsr_table unreached = {0};
-    tsr_status status = tsr_list_debris(work->store, &work->head, NULL, &unreached, err);
+    tsr_status status = tsr_list_debris(work->store, &work->head, NULL, &unreached, NULL, err);
     bool doubtful = rebuilt || status == TSR_ERR_CORRUPT;
     if (status == TSR_ERR_CORRUPT)
         status = TSR_OK; /* Missing files are dealt with next. */
@@ -104,24 +107,32 @@ static tsr_status recover(reconstruction *work, const tsr_observer *observer, ts
     if (status != TSR_OK)
         return status == TSR_ERR_CORRUPT ? rebuild(work, observer, err) : status;
     TSR_TRY(tsr_head_check_writable(&work->head, directory, err));
-    TSR_TRY(set_aside_unreached(work, false, observer, err));
+    TSR_TRY(tsr_adopt_strays(work->store, &work->head, work->has_replica, &work->strays, observer, err));
+    bool outdated = work->strays.count > 0;
+    if (outdated && !damaged)
+        TSR_TRY(tsr_set_aside(work->store, TSR_HEAD_FILE, observer, err));
+    TSR_TRY(set_aside_unreached(work, outdated, observer, err));
+    if (damaged || outdated)
+        TSR_TRY(tsr_head_publish(directory, &work->head, err));
     if (!damaged)
         return TSR_OK;
-    TSR_TRY(tsr_head_publish(directory, &work->head, err));
     tsr_notify(observer, (tsr_finding){.kind = TSR_FINDING_HEALED, .file = TSR_HEAD_FILE},
                "healed HEAD from its other copy");
     return TSR_OK;
 }
 
-tsr_status tsr_recover_head(const tsr_store *store, const tsr_observer *observer, tsr_error *err) {
+tsr_status tsr_recover_head(tsr_store *store, bool has_replica, const tsr_observer *observer, tsr_error *err) {
     tsr_lock lock;
-    TSR_TRY(tsr_lock_join(&lock, store->path, &observer->progress, err));
-    reconstruction work = {.store = store};
+    TSR_TRY(tsr_lock_join(&lock, store->path, false, &observer->progress, err));
+    reconstruction work = {.store = store, .has_replica = has_replica};
+    tsr_deferred_findings findings = {0};
     tsr_status status = tsr_lock_publish(&lock, &observer->progress, err);
     if (status == TSR_OK)
-        status = recover(&work, observer, err);
+        status = recover(&work, tsr_defer_findings(&findings), err);
     tsr_lock_release(&lock);
+    tsr_status delivered = tsr_deliver_findings(&findings, observer, status == TSR_OK ? err : NULL);
     tsr_head_free(&work.head);
     tsr_table_clear(&work.newest);
-    return status;
+    tsr_table_clear(&work.strays);
+    return status == TSR_OK ? delivered : status;
 }

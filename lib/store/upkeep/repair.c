@@ -53,10 +53,10 @@ static tsr_status search_suppliers(repairer *work, collection_search search, voi
         TSR_TRY(search(work, work->last_supplier, query, found, err));
     for (supplier *it = work->suppliers; it < work->suppliers + work->supplier_count; it++) {
         for (size_t i = it->head.count; i-- > 0 && !*found;) {
-            tsr_name name = tsr_name_of(it->head.listings[i].name);
             tsr_snapshot *snap;
             tsr_error failure;
-            tsr_status status = tsr_snapshot_open(it->store, name.text, NULL, &snap, &failure);
+            tsr_status status = tsr_snapshot_load_listed(it->store, &it->head, &it->head.listings[i],
+                                                         (tsr_load_mode){0}, &snap, &failure);
             if (status == TSR_ERR_CORRUPT || status == TSR_ERR_NOT_FOUND)
                 continue;
             status = status == TSR_OK ? search(work, snap, query, found, err) : tsr_pass(err, &failure);
@@ -231,7 +231,7 @@ static tsr_status restage(repairer *work, tsr_error *err) {
     TSR_TRY(tsr_txn_draft(work->txn, manifest->name, &work->draft, err));
     tsr_draft *draft = work->draft;
     tsr_draft_clear(draft);
-    draft->keeps_generation = draft->replaces_meta = true;
+    draft->keeps_generation = draft->heals = draft->replaces_meta = true;
     draft->meta_extent = manifest->meta;
     TSR_TRY(tsr_draft_expect(draft, manifest->generation, err));
     TSR_TRY(restore_tensors(work, err));
@@ -298,8 +298,8 @@ tsr_status tsr_store_repair(tsr_store *store, const tsr_repair_options *options,
     repairer work = {.suppliers = {{.store = store}, {.store = chosen.replica}},
                      .supplier_count = chosen.replica ? 2 : 1};
     TSR_TRY(TSR_READ_SIZED(tsr_observer, &work.observer, chosen.observer, err));
-    TSR_TRY(tsr_recover_head(store, &work.observer, err));
-    TSR_TRY(tsr_txn_begin(store, &TSR_SIZED(tsr_txn_options, .progress = work.observer.progress), &work.txn, err));
+    TSR_TRY(tsr_recover_head(store, chosen.replica != NULL, &work.observer, err));
+    TSR_TRY(tsr_txn_start(store, work.observer.progress, true, &work.txn, err));
     tsr_status status = repair_collections(&work, err);
     tsr_txn_close(work.txn);
     tsr_snapshot_close(work.damaged);

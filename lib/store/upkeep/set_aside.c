@@ -40,6 +40,7 @@ tsr_status tsr_set_aside(const tsr_store *store, const char *name, const tsr_obs
         return TSR_OK;
     if (mkdir(tsr_join(&directory, store->path, DAMAGED_DIRECTORY), 0777) != 0 && errno != EEXIST)
         return tsr_fail_system(err, errno, "create", directory.text);
+    TSR_TRY(tsr_sync_directory(store->path, err));
     tsr_join(&to, directory.text, name);
     if (strcmp(name, TSR_HEAD_FILE) == 0)
         unlink(to.text); /* An earlier repair may have kept another HEAD. */

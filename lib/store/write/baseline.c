@@ -1,34 +1,58 @@
 #include "store/write/baseline.h"
 
+enum { LINEAR_LOOKUPS = 32 }; /* About as many as cost what a table of all collections does. */
+
 tsr_status tsr_baseline_update(tsr_baseline *baseline, tsr_error *err) {
     const char *directory = baseline->store->path;
     bool first = !baseline->head.storage;
-    uint64_t store_id = baseline->head.store_id;
+    uint64_t store_id = baseline->head.store_id, checksum = baseline->head.checksum;
+    tsr_table_clear(&baseline->places);
     tsr_head_free(&baseline->head);
     TSR_TRY(tsr_head_read(directory, &baseline->head, err));
+    if (baseline->head.checksum != checksum)
+        baseline->opened.text[0] = '\0';
     if (!first && baseline->head.store_id != store_id)
         return TSR_FAIL(err, TSR_ERR_CONFLICT, "%s was replaced by another store", directory);
     return tsr_head_check_writable(&baseline->head, directory, err);
 }
 
+const tsr_listing *tsr_baseline_find(tsr_baseline *baseline, const char *collection) {
+    const tsr_head *head = &baseline->head;
+    for (size_t i = baseline->places.count; baseline->lookups > LINEAR_LOOKUPS && i < head->count; i++)
+        if (tsr_table_set(&baseline->places, head->listings[i].name, TSR_BYTES_OF(i), NULL) != TSR_OK)
+            break;
+    baseline->lookups++;
+    if (baseline->places.count < head->count)
+        return tsr_head_find(head, collection);
+    size_t place;
+    return tsr_table_read(&baseline->places, tsr_string_bytes(collection), &place, sizeof place)
+               ? &head->listings[place]
+               : NULL;
+}
+
 tsr_status tsr_baseline_open(tsr_baseline *baseline, const char *collection, tsr_snapshot **out, tsr_error *err) {
-    *out = baseline->snap;
-    if (*out && strcmp((*out)->manifest.name, collection) == 0 &&
-        atomic_load(&(*out)->seen_head) == baseline->head.checksum)
-        return TSR_OK;
     *out = NULL;
-    const tsr_listing *listing = tsr_head_find(&baseline->head, collection);
-    if (!listing)
-        return TSR_OK;
-    TSR_TRY(tsr_snapshot_load(baseline->store, &baseline->head, listing, (tsr_load_mode){.previous = baseline->snap},
-                              out, err));
-    tsr_snapshot_close(baseline->snap);
-    baseline->snap = *out;
+    if (strcmp(baseline->opened.text, collection) != 0) {
+        const tsr_listing *listing = tsr_baseline_find(baseline, collection);
+        if (!listing)
+            return TSR_OK;
+        tsr_snapshot *snap;
+        tsr_error failure;
+        tsr_load_mode mode = {.previous = baseline->snap};
+        tsr_status status = tsr_snapshot_load_listed(baseline->store, &baseline->head, listing, mode, &snap, &failure);
+        if (status != TSR_OK && status != TSR_ERR_NOT_FOUND)
+            return tsr_pass(err, &failure);
+        tsr_snapshot_close(baseline->snap);
+        baseline->snap = snap;
+        baseline->opened = tsr_name_of(listing->name);
+    }
+    *out = baseline->snap;
     return TSR_OK;
 }
 
 void tsr_baseline_free(tsr_baseline *baseline) {
     tsr_snapshot_close(baseline->snap);
+    tsr_table_clear(&baseline->places);
     tsr_head_free(&baseline->head);
     tsr_store_close(baseline->store);
 }

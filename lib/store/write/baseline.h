@@ -2,18 +2,26 @@
 #ifndef TSR_STORE_WRITE_BASELINE_H
 #define TSR_STORE_WRITE_BASELINE_H
 
+#include "base/table.h"
 #include "store/read/snapshot.h"
 
 typedef struct {
     tsr_store *store;
-    tsr_head head;      /* As of the beginning, then as of the commit. The writer's lock keeps its files in place. */
-    tsr_snapshot *snap; /* The collection last asked for. */
+    tsr_head head;    /* As of the beginning, then as of the commit. */
+    tsr_table places; /* Once many names have been looked up: each to its listing's number. */
+    size_t lookups;
+    tsr_name opened;    /* The collection last asked for, or empty... */
+    tsr_snapshot *snap; /* ...and its snapshot, or NULL if it has been dropped. */
 } tsr_baseline;
 
 /* Reads the current HEAD. Returns TSR_ERR_CONFLICT if it is another store's than before. */
 tsr_status tsr_baseline_update(tsr_baseline *baseline, tsr_error *err);
 
-/* A collection as `head` has it, or NULL if it has none. Borrowed until another is asked for. */
+/* NULL if `head` has no such collection. */
+const tsr_listing *tsr_baseline_find(tsr_baseline *baseline, const char *collection);
+
+/* A collection as `head` has it, or as it is now if another writer has deleted those files. NULL if there is none.
+ * Borrowed until another is asked for. */
 tsr_status tsr_baseline_open(tsr_baseline *baseline, const char *collection, tsr_snapshot **out, tsr_error *err);
 
 void tsr_baseline_free(tsr_baseline *baseline);

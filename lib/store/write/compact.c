@@ -4,6 +4,7 @@
 #define TINY_FILE (64 * TSR_KIB)
 #define MIN_BUDGET (64 * TSR_MIB)
 enum { MIN_FILES_MERGED = 4, TOO_MANY_FILES = 256 };
+enum { FAR_TOO_MANY_FILES = 4096 }; /* Each is a mapping for every reader, and a process may have about 65,000. */
 
 typedef struct {
     tsr_txn *txn;
@@ -182,12 +183,20 @@ static tsr_status compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_manif
     TSR_TRY(skip_unreachable(plan, stack, candidates, err));
     TSR_TRY(choose_files(txn, candidates, budget, sparse_files, err));
     plan->outdated = sparse_files->count > 0;
-    return plan->outdated ? tsr_relocate(txn, plan->draft, stack, plan->manifest.meta, sparse_files, err) : TSR_OK;
+    if (!plan->outdated)
+        return TSR_OK;
+    plan->compacted = *plan->original;
+    plan->compacted.tensors = (tsr_table){0};
+    plan->draft = &plan->compacted;
+    TSR_TRY(tsr_table_add_all(&plan->compacted.tensors, &plan->original->tensors, err));
+    return tsr_relocate(txn, plan->draft, stack, plan->manifest.meta, sparse_files, err);
 }
 
 tsr_status tsr_plan_compact(tsr_txn *txn, tsr_plan *plan, tsr_plans all, tsr_error *err) {
     if (plan->draft->keeps_generation)
         return TSR_OK; /* gc and repair choose for themselves what moves. */
+    if (!all.frees_space && plan->manifest.file_count < FAR_TOO_MANY_FILES)
+        return TSR_OK;
     tsr_manifest candidates = {0};
     tsr_table sparse_files = {0};
     tsr_status status = compact(txn, plan, all, &candidates, &sparse_files, err);

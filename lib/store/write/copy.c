@@ -16,6 +16,7 @@ static bool is_ours(const tsr_files *files, const tsr_data_file *file) {
         return known->inode == file->inode && known->device == file->device;
     tsr_path path;
     struct stat facts;
+    tsr_lock_claim(files->lock, file->id);
     return stat(tsr_locate(&path, files->directory, file->id, TSR_DATA_FILE), &facts) == 0 &&
            facts.st_ino == file->inode && facts.st_dev == file->device;
 }
@@ -29,14 +30,12 @@ tsr_status tsr_bring_extent(tsr_txn *txn, tsr_purpose purpose, tsr_data_file *fi
     return tsr_meter_add(tsr_txn_meter(txn), extent->size, err);
 }
 
-static tsr_status copy_header(tsr_txn *txn, tsr_draft *draft, const char *name, tsr_snapshot *source,
+static tsr_status copy_header(tsr_txn *txn, tsr_draft *draft, const char *name, tsr_snapshot_file *const *files,
                               const tsr_header *header, tsr_error *err) {
     tsr_header copy = *header;
     for (uint32_t i = 0; i < header->part_count; i++) {
-        tsr_snapshot_file *holder;
-        TSR_TRY(tsr_snapshot_file_of(source, &header->parts[i], &holder, err));
         tsr_purpose purpose = {draft->name.text, name, header->roles[i]};
-        TSR_TRY(tsr_bring_extent(txn, purpose, holder->file, &header->parts[i], &copy.parts[i], err));
+        TSR_TRY(tsr_bring_extent(txn, purpose, files[i]->file, &header->parts[i], &copy.parts[i], err));
     }
     return tsr_draft_stage(draft, tsr_string_bytes(name), &copy, err);
 }
@@ -57,8 +56,8 @@ tsr_status tsr_txn_copy(tsr_txn *txn, const char *collection, const char *name, 
         tsr_header_put_retied_fields(&untied, &header, 0);
         header.fields = tsr_encoded(&untied);
     }
-    tsr_status status = copy_header(txn, draft, name, stored->snap, &header, err);
-    return tsr_txn_settle(txn, tsr_blame(stored->snap, view->name, status, err));
+    tsr_status status = copy_header(txn, draft, name, stored->files, &header, err);
+    return tsr_txn_settle(txn, tsr_stored_blame(stored, status, err));
 }
 
 typedef struct {
@@ -70,8 +69,12 @@ typedef struct {
 static tsr_status copy_tensor(void *context, tsr_bytes name, const tsr_header *header, tsr_error *err) {
     collection_copy *copy = context;
     tsr_name text = tsr_name_of(name);
-    return tsr_blame(copy->source, text.text, copy_header(copy->txn, copy->draft, text.text, copy->source, header, err),
-                     err);
+    tsr_snapshot_file *files[TSR_MAX_PARTS];
+    tsr_header found = *header;
+    tsr_status status = tsr_snapshot_files_of(copy->source, name, &found, files, err);
+    if (status == TSR_OK)
+        status = copy_header(copy->txn, copy->draft, text.text, files, &found, err);
+    return tsr_blame(copy->source->manifest.name, text.text, status, err);
 }
 
 tsr_status tsr_txn_copy_collection(tsr_txn *txn, const char *collection, tsr_snapshot *source, tsr_error *err) {

@@ -126,7 +126,7 @@ static tsr_status keep_or_share(tsr_dedup *dedup, tsr_incoming *part, tsr_extent
         add_candidates_like(dedup, part, fresh);
     for (const tsr_candidate *it = part->candidates; it < part->candidates + part->candidate_count; it++) {
         TSR_TRY(compare_written(dedup, fresh, it->file, &it->extent, &equal, err));
-        if (equal) {
+        if (equal && tsr_files_try_claim(dedup->files, it->file)) {
             TSR_TRY(share(dedup, it, fresh, err));
             return tsr_extent_undo(&dedup->files->writer, err);
         }
@@ -138,8 +138,16 @@ tsr_status tsr_dedup_finish(tsr_dedup *dedup, tsr_incoming *part, tsr_extent *ou
     *out = (tsr_extent){0};
     if (part->size == 0)
         return tsr_meter_add(dedup->meter, 0, err);
-    if (!part->writing)
-        return share(dedup, &part->candidates[part->candidate_count - 1], out, err);
+    if (!part->writing) {
+        const tsr_candidate *equal = &part->candidates[part->candidate_count - 1];
+        if (tsr_files_try_claim(dedup->files, equal->file))
+            return share(dedup, equal, out, err);
+        const uint8_t *bytes; /* Another writer has deleted the file, but it is still mapped. */
+        part->candidate_count = 0;
+        TSR_TRY(tsr_extent_read(equal->file, &equal->extent, 0, part->size, &bytes, err));
+        TSR_TRY(tsr_extent_begin(&dedup->files->writer, part->size, err));
+        TSR_TRY(tsr_extent_write(&dedup->files->writer, bytes, part->size, err));
+    }
     part->writing = false;
     TSR_TRY(tsr_extent_finish(&dedup->files->writer, out, err));
     return out->size > TSR_ALIGNMENT ? keep_or_share(dedup, part, out, err) : TSR_OK;

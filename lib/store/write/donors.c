@@ -46,8 +46,8 @@ tsr_status tsr_donors_add(tsr_donors *donors, const tsr_listing *listing, tsr_er
     TSR_TRY(tsr_reserve(&donors->items, &donors->capacity, donors->count + 1, sizeof(tsr_snapshot *), err));
     tsr_load_mode mode = {.previous = donors->count ? donors->items[donors->count - 1] : donors->baseline->snap};
     tsr_error failure;
-    tsr_status status = tsr_snapshot_load(donors->baseline->store, &donors->baseline->head, listing, mode,
-                                          &donors->items[donors->count], &failure);
+    tsr_status status = tsr_snapshot_load_listed(donors->baseline->store, &donors->baseline->head, listing, mode,
+                                                 &donors->items[donors->count], &failure);
     donors->count += status == TSR_OK;
     return status == TSR_ERR_IO || status == TSR_ERR_MEMORY ? tsr_pass(err, &failure) : TSR_OK;
 }

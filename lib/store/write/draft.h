@@ -15,9 +15,13 @@ typedef struct {
     uint64_t expected_generation;
     tsr_table tensors; /* A name to its header, or to no bytes for a removal. */
     tsr_table meta;    /* A key to its value, or to no bytes for a removal. */
+    /* Edits of tensors' metadata wait here, so that each tensor's is written once however many keys are set. */
+    tsr_encoder edit_log; /* For each: where the tensor's previous edit is, its key and its value. */
+    tsr_table last_edits; /* A tensor's name to where its latest edit is. Places count from 1, and 0 is none. */
 
     /* Set by gc and repair only, and left out of tokens. */
     bool keeps_generation; /* Bytes move, but the contents stay. */
+    bool heals;            /* Readers must be told, even so. */
     bool flatten;          /* Merge the whole stack. */
     uint64_t only_over;    /* Unless 0, the commit skips this draft if the collection's top index has another id. */
     bool replaces_meta;
@@ -28,6 +32,7 @@ typedef struct {
 typedef struct {
     tsr_draft **items;
     size_t count, capacity;
+    tsr_table by_name;
 } tsr_drafts;
 
 /* Finds or starts the draft of a collection, whose name has been checked. */
@@ -43,6 +48,14 @@ void tsr_draft_drop(tsr_draft *draft);
 void tsr_draft_create(tsr_draft *draft);
 
 tsr_status tsr_draft_expect(tsr_draft *draft, uint64_t generation, tsr_error *err);
+
+/* Stages an encoded header, or no bytes for a removal, and forgets the waiting edits of that name. */
+tsr_status tsr_draft_set(tsr_draft *draft, tsr_bytes name, tsr_bytes header, tsr_error *err);
+
+tsr_status tsr_draft_add_edit(tsr_draft *draft, tsr_bytes name, tsr_pair edit, tsr_error *err);
+
+/* Moves a tensor's waiting edits into an empty table, from each key to its latest value. */
+tsr_status tsr_draft_take_edits(tsr_draft *draft, tsr_bytes name, tsr_table *edits, tsr_error *err);
 
 /* Stages a header, whose files the transaction knows. */
 tsr_status tsr_draft_stage(tsr_draft *draft, tsr_bytes name, const tsr_header *header, tsr_error *err);

@@ -19,19 +19,23 @@ static tsr_status read_meta(tsr_files *files, const tsr_extent *extent, uint8_t 
     return TSR_OK;
 }
 
-tsr_status tsr_rewrite_meta(tsr_dedup *dedup, tsr_purpose purpose, const tsr_pair *edits, size_t count,
-                            tsr_extent *extent, tsr_error *err) {
+tsr_status tsr_rewrite_meta(tsr_dedup *dedup, tsr_purpose purpose, const tsr_table *edits, tsr_extent *extent,
+                            tsr_error *err) {
     uint8_t *copy = NULL;
     tsr_meta before;
     tsr_encoder after = {0};
+    tsr_pair *sorted = NULL;
     tsr_status status = read_meta(dedup->files, extent, &copy, &before, err);
+    if (status == TSR_OK)
+        status = tsr_table_sorted(edits, &sorted, err);
     if (status == TSR_OK) {
-        tsr_meta_encode(&after, &before, edits, count);
+        tsr_meta_encode(&after, &before, sorted, edits->count);
         status = tsr_encoder_status(&after, err);
     }
     if (status == TSR_OK)
         status = tsr_dedup_bytes(dedup, purpose, tsr_encoded(&after), extent, err);
     free(after.data);
+    free(sorted);
     free(copy);
     return status;
 }

@@ -4,8 +4,8 @@
 
 #include "store/write/dedup.h"
 
-/* Applies sorted edits to the metadata in `extent`, which may be empty, and replaces `extent` with the result. */
-tsr_status tsr_rewrite_meta(tsr_dedup *dedup, tsr_purpose purpose, const tsr_pair *edits, size_t count,
-                            tsr_extent *extent, tsr_error *err);
+/* Applies edits to the metadata in `extent`, which may be empty, and replaces `extent` with the result. */
+tsr_status tsr_rewrite_meta(tsr_dedup *dedup, tsr_purpose purpose, const tsr_table *edits, tsr_extent *extent,
+                            tsr_error *err);
 
 #endif

@@ -26,13 +26,25 @@ tsr_status tsr_plan_meta(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
                                     &(tsr_header){.part_count = 1, .parts = {draft->meta_extent}}, err));
     }
     draft->replaces_meta = true;
-    tsr_pair *edits;
-    TSR_TRY(tsr_table_sorted(&draft->meta, &edits, err));
     tsr_purpose purpose = {.collection = draft->name.text, .role = TSR_ROLE_META};
-    tsr_status status =
-        tsr_rewrite_meta(tsr_txn_dedup(txn), purpose, edits, draft->meta.count, &draft->meta_extent, err);
-    free(edits);
-    return status;
+    return tsr_rewrite_meta(tsr_txn_dedup(txn), purpose, &draft->meta, &draft->meta_extent, err);
+}
+
+tsr_status tsr_plan_is_idle(tsr_txn *txn, const tsr_plan *plan, bool *idle, tsr_error *err) {
+    const tsr_draft *draft = plan->draft;
+    *idle = plan->listing && !draft->cleared && !draft->keeps_generation;
+    if (!*idle || (draft->tensors.count == 0 && !draft->replaces_meta))
+        return TSR_OK;
+    tsr_snapshot *base;
+    TSR_TRY(base_of(txn, plan, &base, err));
+    *idle = base && (!draft->replaces_meta || tsr_extent_same_checksums(&draft->meta_extent, &base->manifest.meta));
+    for (size_t i = 0; *idle && i < draft->tensors.count; i++) {
+        tsr_pair staged = tsr_table_at(&draft->tensors, i);
+        if (staged.value.size == 0) /* A removal matters only if there is something to remove. */
+            TSR_TRY(tsr_snapshot_header(base, staged.key, &staged.value, err));
+        *idle = staged.value.size == 0;
+    }
+    return TSR_OK;
 }
 
 /* Adds an extent's footprint to its file's use if `sign` is 1, and subtracts it if `sign` is (uint64_t)-1. */
@@ -74,7 +86,8 @@ static tsr_status start_manifest(tsr_plan *plan, tsr_error *err) {
         TSR_TRY(tsr_manifest_decode(plan->listing->encoded, manifest, err));
     if (!plan->listing || plan->draft->cleared) {
         tsr_manifest_free(manifest);
-        *manifest = (tsr_manifest){.generation = manifest->generation, .modified = manifest->modified};
+        *manifest = (tsr_manifest){
+            .generation = manifest->generation, .modified = manifest->modified, .saved = manifest->saved};
         memcpy(manifest->name, plan->draft->name.text, sizeof manifest->name);
     }
     return TSR_OK;
@@ -82,6 +95,8 @@ static tsr_status start_manifest(tsr_plan *plan, tsr_error *err) {
 
 static size_t merge_depth(const tsr_plan *plan) {
     const tsr_manifest *manifest = &plan->manifest;
+    if (plan->frugal && manifest->layer_count < TSR_MAX_LAYERS)
+        return 0;
     if (plan->draft->flatten || manifest->layer_count == TSR_MAX_LAYERS)
         return manifest->layer_count;
     size_t depth = 0;
@@ -185,20 +200,26 @@ static tsr_status write_index(tsr_txn *txn, tsr_plan *plan, tsr_index_origin ori
     return status;
 }
 
-tsr_status tsr_plan_build(tsr_txn *txn, tsr_plan *plan, uint64_t generation, tsr_error *err) {
+tsr_status tsr_plan_build(tsr_txn *txn, tsr_plan *plan, uint64_t generation, size_t siblings, tsr_error *err) {
     tsr_manifest *manifest = &plan->manifest;
     if (!plan->draft->keeps_generation) {
         time_t now = time(NULL);
         manifest->generation = generation;
         manifest->modified = now > 0 ? (uint64_t)now : 0;
     }
+    if (plan->draft->heals)
+        manifest->healed = generation;
+    else if (plan->draft->cleared || !plan->listing)
+        manifest->saved = generation;
     manifest->layer_count -= plan->depth;
     memmove(manifest->layers, manifest->layers + plan->depth, manifest->layer_count * sizeof *manifest->layers);
     tsr_manifest_encode(&plan->result, manifest);
     TSR_TRY(tsr_encoder_status(&plan->result, err));
 
-    tsr_index_origin origin = {
-        .store_id = tsr_txn_head(txn)->store_id, .generation = generation, .manifest = tsr_encoded(&plan->result)};
+    tsr_index_origin origin = {.store_id = tsr_txn_head(txn)->store_id,
+                               .generation = generation,
+                               .siblings = siblings,
+                               .manifest = tsr_encoded(&plan->result)};
     tsr_layer layer;
     TSR_TRY(write_index(txn, plan, origin, &layer, err));
     tsr_manifest_push(manifest, &layer);
@@ -207,8 +228,10 @@ tsr_status tsr_plan_build(tsr_txn *txn, tsr_plan *plan, uint64_t generation, tsr
     return tsr_encoder_status(&plan->result, err);
 }
 
-void tsr_plan_free(tsr_plan *plan) {
+void tsr_plan_reset(tsr_plan *plan) {
     tsr_manifest_free(&plan->manifest);
+    tsr_table_clear(&plan->compacted.tensors);
     free(plan->staged);
     free(plan->result.data);
+    *plan = (tsr_plan){.original = plan->original, .draft = plan->original, .listing = plan->listing};
 }

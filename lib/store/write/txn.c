@@ -1,5 +1,7 @@
 #include "store/write/txn.h"
 
+enum { MAX_REVIVALS = 10 };
+
 struct tsr_txn {
     tsr_txn_state state;
     tsr_lock lock;
@@ -11,22 +13,43 @@ struct tsr_txn {
     tsr_put put;
 };
 
-tsr_status tsr_txn_begin(tsr_store *store, const tsr_txn_options *options, tsr_txn **out, tsr_error *err) {
-    TSR_NEED_OUT(out, err);
-    TSR_NEED(store, err);
-    tsr_txn_options chosen;
-    TSR_TRY(TSR_READ_SIZED(tsr_txn_options, &chosen, options, err));
+/* A store without a commit may be provisional. Whoever would take it back looks for other writers with the right to
+ * publish, so once we have had that right, it is either gone or safe. */
+static tsr_status settle_in(tsr_txn *txn, tsr_error *err) {
+    tsr_head_free(&txn->baseline.head);
+    TSR_TRY(tsr_lock_publish(&txn->lock, &txn->meter.progress, err));
+    tsr_status status = tsr_baseline_update(&txn->baseline, err);
+    tsr_lock_end_publishing(&txn->lock);
+    return status;
+}
+
+static tsr_status join(tsr_txn *txn, bool keep_all, tsr_error *err) {
+    TSR_TRY(tsr_lock_join(&txn->lock, txn->baseline.store->path, keep_all, &txn->meter.progress, err));
+    TSR_TRY(tsr_baseline_update(&txn->baseline, err));
+    return txn->baseline.head.generation == 0 ? settle_in(txn, err) : TSR_OK;
+}
+
+static tsr_status start(tsr_txn *txn, bool keep_all, tsr_error *err) {
+    tsr_store *store = txn->baseline.store;
+    tsr_error failure;
+    for (unsigned tries = 1; join(txn, keep_all, &failure) != TSR_OK; tries++) {
+        if (!store->provisional || failure.system_error != ENOENT || tries == MAX_REVIVALS)
+            return tsr_pass(err, &failure);
+        tsr_lock_release(&txn->lock);
+        TSR_TRY(tsr_store_revive(store, err));
+    }
+    return tsr_files_open(&txn->files, &txn->lock, err);
+}
+
+tsr_status tsr_txn_start(tsr_store *store, tsr_progress progress, bool keep_all, tsr_txn **out, tsr_error *err) {
+    *out = NULL;
     tsr_txn *txn = calloc(1, sizeof *txn);
     if (!txn)
         return tsr_out_of_memory(err);
     txn->baseline.store = tsr_store_retain(store);
-    txn->meter.progress = chosen.progress;
+    txn->meter.progress = progress;
     txn->dedup = (tsr_dedup){.files = &txn->files, .meter = &txn->meter, .donors.baseline = &txn->baseline};
-    tsr_status status = tsr_files_open(&txn->files, store->path, err);
-    if (status == TSR_OK)
-        status = tsr_lock_join(&txn->lock, store->path, &chosen.progress, err);
-    if (status == TSR_OK)
-        status = tsr_baseline_update(&txn->baseline, err);
+    tsr_status status = start(txn, keep_all, err);
     if (status == TSR_OK)
         *out = txn;
     else
@@ -34,8 +57,26 @@ tsr_status tsr_txn_begin(tsr_store *store, const tsr_txn_options *options, tsr_t
     return status;
 }
 
+tsr_status tsr_txn_begin(tsr_store *store, const tsr_txn_options *options, tsr_txn **out, tsr_error *err) {
+    TSR_NEED_OUT(out, err);
+    TSR_NEED(store, err);
+    tsr_txn_options chosen;
+    TSR_TRY(TSR_READ_SIZED(tsr_txn_options, &chosen, options, err));
+    return tsr_txn_start(store, chosen.progress, false, out, err);
+}
+
+tsr_status tsr_txn_take_turn(tsr_txn *txn, tsr_error *err) {
+    tsr_file_writer *file = &txn->files.writer.file;
+    if (file->size >= TSR_HUGE_PAGE) /* Others need not wait while a big payload reaches the disk. */
+        TSR_TRY(tsr_file_writer_sync(file, err));
+    TSR_TRY(tsr_meter_report(&txn->meter, err)); /* The last chance to cancel, unless there is a wait. */
+    TSR_TRY(tsr_lock_publish(&txn->lock, &txn->meter.progress, err));
+    txn->meter.progress = (tsr_progress){0};
+    return TSR_OK;
+}
+
 void tsr_txn_end(tsr_txn *txn) {
-    bool inherited = txn->lock.bytes.inherited;
+    bool inherited = tsr_lock_is_inherited(&txn->lock);
     if (!inherited)
         tsr_crew_dismiss(&txn->dedup.workers.crew);
     tsr_files_discard(&txn->files, inherited);
@@ -95,7 +136,7 @@ tsr_status tsr_txn_require(const tsr_txn *txn, tsr_txn_state state, tsr_error *e
     };
     if (!txn)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the transaction is NULL");
-    if (txn->lock.bytes.inherited)
+    if (tsr_lock_is_inherited(&txn->lock))
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the transaction belongs to the process that forked this one");
     return txn->state == state ? TSR_OK : TSR_FAIL(err, TSR_ERR_ARGUMENT, "the transaction %s", obstacles[txn->state]);
 }

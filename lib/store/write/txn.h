@@ -21,6 +21,12 @@ typedef struct {
     uint8_t fields[TSR_MAX_HEADER];
 } tsr_put;
 
+/* tsr_txn_begin. With `keep_all`, for work that reads all of its baseline, no file is deleted while it is open. */
+tsr_status tsr_txn_start(tsr_store *store, tsr_progress progress, bool keep_all, tsr_txn **out, tsr_error *err);
+
+/* Waits for the right to publish. From then on the transaction runs no callback. */
+tsr_status tsr_txn_take_turn(tsr_txn *txn, tsr_error *err);
+
 tsr_baseline *tsr_txn_baseline(tsr_txn *txn);
 tsr_drafts *tsr_txn_drafts(tsr_txn *txn);
 tsr_files *tsr_txn_files(tsr_txn *txn);

@@ -1,0 +1,117 @@
+/* Sending a snapshot to another process. */
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "os/file.h"
+#include "store/read/snapshot.h"
+
+/* The token has the manifest, so HEAD need not list that generation any more. Later commits soon merge its indexes
+ * away, and those are then opened through the sender's descriptors. */
+static const char magic[8] = {'T', 'S', 'R', 'S', 'N', 'A', 'P', '1'};
+
+static void encode(tsr_encoder *out, const tsr_snapshot *snap, tsr_bytes manifest) {
+    tsr_put_raw(out, magic, sizeof magic);
+    tsr_put_bytes(out, tsr_string_bytes(snap->store->path));
+    tsr_put_bytes(out, tsr_string_bytes(snap->store->link ? snap->store->link : snap->store->path));
+    tsr_put_word(out, snap->store_id);
+    tsr_put_number(out, snap->skip_verify);
+    tsr_put_bytes(out, manifest);
+    tsr_put_number(out, (uint64_t)getpid());
+    for (size_t i = 0; i < snap->manifest.layer_count; i++)
+        tsr_put_number(out, (uint64_t)tsr_index_descriptor(snap->layers[i]));
+    tsr_put_word(out, tsr_hash(out->data, out->size));
+}
+
+tsr_status tsr_snapshot_token(tsr_snapshot *snap, void **token, size_t *size, tsr_error *err) {
+    TSR_NEED_OUT(token, err);
+    TSR_NEED(snap && size, err);
+    tsr_encoder manifest = {0}, out = {0};
+    tsr_manifest_encode(&manifest, &snap->manifest);
+    encode(&out, snap, tsr_encoded(&manifest));
+    free(manifest.data);
+    if (manifest.failed || out.failed) {
+        free(out.data);
+        return tsr_out_of_memory(err);
+    }
+    *token = out.data;
+    *size = out.size;
+    return TSR_OK;
+}
+
+static tsr_status too_late(const tsr_snapshot *snap, tsr_error *err) {
+    return TSR_FAIL(err, TSR_ERR_CONFLICT, "generation %" PRIu64 " of collection '%s' is gone",
+                    snap->manifest.generation, snap->manifest.name);
+}
+
+static tsr_status borrow_layers(tsr_snapshot *snap, tsr_decoder *in, tsr_error *err) {
+    uint64_t process = tsr_take_number(in);
+    for (size_t i = 0; i < snap->manifest.layer_count; i++) {
+        const tsr_layer *layer = &snap->manifest.layers[i];
+        tsr_path path;
+        uint64_t size = 0; /* The descriptor may be anything by now, and is opened only if it looks like the index. */
+        tsr_descriptor_path(&path, process, tsr_take_number(in));
+        if (!snap->layers[i] && (tsr_size_of_file(path.text, &size, NULL) != TSR_OK || size != layer->size ||
+                                 tsr_index_open_at(path.text, layer, &snap->layers[i], NULL) != TSR_OK))
+            return too_late(snap, err);
+    }
+    return TSR_OK;
+}
+
+/* Compaction may have moved the bytes of the data files that are gone. */
+static tsr_status open_successor(tsr_snapshot *snap, tsr_error *err) {
+    tsr_error failure;
+    tsr_load_mode mode = {.previous = snap, .skip_verify = snap->skip_verify};
+    tsr_status status = tsr_snapshot_load_latest(snap->store, snap->manifest.name, mode, &snap->successor, &failure);
+    if (status == TSR_ERR_NOT_FOUND)
+        return too_late(snap, err);
+    return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
+}
+
+static tsr_status check_identity(const tsr_store *store, uint64_t store_id, tsr_error *err) {
+    tsr_head head;
+    TSR_TRY(tsr_head_read(store->path, &head, err));
+    bool same = head.store_id == store_id;
+    tsr_head_free(&head);
+    return same ? TSR_OK : TSR_FAIL(err, TSR_ERR_CONFLICT, "another store has taken its place");
+}
+
+static tsr_status reopen(tsr_store *store, tsr_decoder *in, tsr_snapshot **out, tsr_error *err) {
+    tsr_head head = {.store_id = tsr_take_word(in)};
+    tsr_load_mode mode = {.skip_verify = tsr_take_number(in), .tolerate_damage = true};
+    tsr_listing listing = {.encoded = tsr_take_bytes(in)};
+    TSR_TRY(check_identity(store, head.store_id, err));
+    TSR_TRY(tsr_snapshot_load(store, &head, &listing, mode, out, err));
+    TSR_TRY(borrow_layers(*out, in, err));
+    return tsr_snapshot_lacks_files(*out) ? open_successor(*out, err) : TSR_OK;
+}
+
+static void take_path(tsr_decoder *in, tsr_path *path) {
+    tsr_bytes text = tsr_take_raw(in, tsr_take_at_most(in, TSR_MAX_DIRECTORY));
+    path->text[text.size] = '\0';
+    memcpy(path->text, text.data, text.size);
+}
+
+tsr_status tsr_snapshot_from_token(const void *token, size_t size, tsr_snapshot **out, tsr_error *err) {
+    TSR_NEED_OUT(out, err);
+    TSR_NEED(token, err);
+    const uint8_t *bytes = token;
+    size_t covered = size - sizeof(uint64_t);
+    if (size < sizeof magic + sizeof(uint64_t) || memcmp(bytes, magic, sizeof magic) != 0 ||
+        tsr_hash(bytes, covered) != tsr_load_word(bytes + covered))
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "these %zu bytes are not a snapshot's token", size);
+    tsr_decoder in = tsr_decode(tsr_bytes_of(bytes + sizeof magic, covered - sizeof magic));
+    tsr_path path, link;
+    take_path(&in, &path);
+    take_path(&in, &link);
+    tsr_store *examined, *store;
+    TSR_TRY(tsr_store_open(path.text, NULL, &examined, err));
+    tsr_store_close(examined);
+    TSR_TRY(tsr_store_new(path.text, link.text, &store, err));
+    tsr_status status = reopen(store, &in, out, err);
+    tsr_store_close(store);
+    if (status != TSR_OK) {
+        tsr_snapshot_close(*out);
+        *out = NULL;
+    }
+    return status;
+}
