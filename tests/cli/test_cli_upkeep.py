@@ -145,7 +145,7 @@ def test_damaged_bytes_never_leave_the_store(cli, store, new_store, tmp_path):
     assert cli("cat", store, "big", status=3).stdout == b""
     for args in [("show", "big"), ("export", tmp_path / "out.safetensors"), ("cp", new_store)]:
         assert "'big'" in cli(args[0], store, *args[1:], status=3).stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.safetensors", "model.tsr", "new.tsr"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.safetensors", "model.tsr"]
     cli("cat", store, "step")
     assert cli("cat", store, "big", "--no-verify").stdout[1:] == payload[1:]
 
@@ -210,3 +210,34 @@ def test_an_old_checkpoint_that_repair_left_incomplete_displaces_no_whole_one(cl
     put(cli, new_store, "w", b"x", "-c", "step-4")
     cli("prune", new_store, "step-*", "--keep-last", 1)
     assert collections(cli, new_store) == ["step-4"]
+
+
+def test_collections_newest_and_prune_can_go_by_name_or_by_save(cli, new_store):
+    for step in (9, 100, 10):
+        put(cli, new_store, "w", noise(step, step), "-c", f"step-{step}")
+    cli("meta", new_store, "-c", "step-9", "--set", "score=1")
+    newest = {order: cli("newest", new_store, "--order", order).stdout for order in ("changed", "saved", "name")}
+    assert newest == {"changed": b"step-9\n", "saved": b"step-10\n", "name": b"step-100\n"}
+    assert [row["name"] for row in cli.json("collections", new_store, "--order", "name")] == [
+        "step-9",
+        "step-10",
+        "step-100",
+    ]
+    assert "changed, saved or name" in cli("prune", new_store, "*", "--keep-last", 1, "--order", "age", status=2).stderr
+    cli("prune", new_store, "*", "--keep-last", 1, "--order", "name")
+    assert collections(cli, new_store) == ["step-100"]
+
+
+def test_prune_says_why_it_keeps_more_unless_it_may_not_look(cli, new_store):
+    for step in (1, 2):
+        put(cli, new_store, "w", noise(1000, step), "-c", f"step-{step}")
+    damage(new_store, noise(1000, 2))
+    assert "'step-2' stays, but does not count" in cli("prune", new_store, "*", "--keep-last", 1).stderr
+    assert collections(cli, new_store) == ["step-1", "step-2"]
+    cli("prune", new_store, "*", "--keep-last", 1, "--no-verify")
+    assert collections(cli, new_store) == ["step-2"]
+
+
+def test_a_failed_first_write_leaves_no_store(cli, tmp_path):
+    put(cli, tmp_path / "runs" / "new.tsr", "w", noise(3_000_000, 1), shape=4_000_000, status=1)
+    assert not (tmp_path / "runs").exists()

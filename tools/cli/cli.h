@@ -32,6 +32,7 @@ typedef enum cli_option_id {
     OPT_KEEP_LAST,
     OPT_NETWORK,
     OPT_NO_VERIFY,
+    OPT_ORDER,
     OPT_PREFIX,
     OPT_QUIET,
     OPT_RAW,
@@ -174,6 +175,9 @@ int tsr_cli_caught_signal(void);  /* Or 0. */
 tsr_status tsr_cli_check_signal(tsr_error *err);
 
 /* ---- Opening and changing stores (store.c) ---- */
+
+/* The value of --order. */
+tsr_status tsr_cli_order(cli_call *call, tsr_order *order);
 
 typedef enum cli_access { CLI_EXISTING, CLI_CREATE, CLI_EVEN_DAMAGED } cli_access;
 

@@ -27,6 +27,8 @@ const cli_option tsr_cli_options[OPT_COUNT] = {
     [OPT_NETWORK] = {"network", 0, CLI_FLAG, NULL,
                      "Delete files on a network file system too, which faults readers on other hosts."},
     [OPT_NO_VERIFY] = {"no-verify", 0, CLI_FLAG, NULL, "Read a stored payload without checking it."},
+    [OPT_ORDER] = {"order", 0, CLI_STRING, "ORDER",
+                   "What is newer: changed (default), saved, which ignores edits, or name."},
     [OPT_PREFIX] = {"prefix", 0, CLI_STRING, "TEXT", "Put this in front of every name."},
     [OPT_QUIET] = {"quiet", 'q', CLI_FLAG, NULL, "Print no remarks, reports or progress bar."},
     [OPT_RAW] = {"raw", 0, CLI_FLAG, NULL, "Show a quantized tensor as it is stored."},
@@ -233,7 +235,7 @@ const cli_command tsr_cli_commands[] = {
         .description = "Lists collections, oldest first by the last commit that changed them. Logical is the sum of a "
                        "collection's payloads, stored counts equal ones once, and reclaimable is the part that no "
                        "other collection uses.",
-        .options = {USE(JSON)},
+        .options = {USE(ORDER), USE(JSON)},
         .examples = {"tsrdb collections run.tsr"},
         .run = tsr_cli_collections,
     },
@@ -244,7 +246,7 @@ const cli_command tsr_cli_commands[] = {
         .synonyms = "latest last",
         .description = "Prints the name of the newest collection that matches GLOB and verifies, and reports the "
                        "damaged ones that it skipped.",
-        .options = {USE(JSON)},
+        .options = {USE(ORDER), USE(JSON)},
         .examples = {"tsrdb newest run.tsr 'step-*'"},
         .run = tsr_cli_newest,
     },
@@ -262,8 +264,9 @@ const cli_command tsr_cli_commands[] = {
         .operands = "STORE GLOB",
         .summary = "Remove all but the newest collections",
         .description = "Removes, in one commit, all but the newest N collections that match GLOB, and gives their "
-                       "space back.",
-        .options = {NEED(KEEP_LAST), COLLECTING},
+                       "space back. It first verifies the newest until one is sound, and keeps that one in any case.",
+        .options = {NEED(KEEP_LAST), USE(ORDER), USE_AS(NO_VERIFY, "Do not read the collections that are kept."),
+                    COLLECTING},
         .examples = {"tsrdb prune run.tsr 'step-*' --keep-last 3"},
         .run = tsr_cli_prune,
     },

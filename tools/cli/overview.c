@@ -104,16 +104,18 @@ static bool list_collection(void *context, const tsr_collection_info *info) {
 }
 
 tsr_status tsr_cli_collections(cli_call *call) {
+    tsr_order order;
+    TSR_TRY(tsr_cli_order(call, &order));
     tsr_store *store = NULL;
     TSR_TRY(tsr_cli_open_store(call, call->operands[0], CLI_EXISTING, &store));
     collection_list list = {.call = call, .table.alignment = "lrlrrrr", .measured = true};
     if (call->json)
         tsr_cli_json_array(NULL);
-    tsr_status status = tsr_store_collections(store, true, list_collection, &list, call->err);
+    tsr_status status = tsr_store_collections_by(store, order, true, list_collection, &list, call->err);
     /* If damage prevents measuring, still list the names: the user needs them for a repair. */
     if (status == TSR_ERR_CORRUPT && list.count == 0) {
         list.measured = false;
-        (void)tsr_store_collections(store, false, list_collection, &list, NULL);
+        (void)tsr_store_collections_by(store, order, false, list_collection, &list, NULL);
     }
     tsr_cli_table_end(&list.table);
     tsr_store_close(store);
@@ -123,13 +125,15 @@ tsr_status tsr_cli_collections(cli_call *call) {
 }
 
 tsr_status tsr_cli_newest(cli_call *call) {
+    tsr_order order;
+    TSR_TRY(tsr_cli_order(call, &order));
     tsr_store *store = NULL;
     TSR_TRY(tsr_cli_open_store(call, call->operands[0], CLI_EXISTING, &store));
     cli_findings findings = {.call = call};
     tsr_observer observer = tsr_cli_observer(&findings, "verifying");
     tsr_snapshot *snap = NULL;
     tsr_cli_begin_findings(call);
-    tsr_status status = tsr_snapshot_open_newest(store, call->operands[1], &observer, &snap, call->err);
+    tsr_status status = tsr_snapshot_open_newest_by(store, call->operands[1], order, &observer, &snap, call->err);
     tsr_cli_end_findings(call);
     if (status == TSR_OK && call->json) {
         tsr_cli_json_string("name", tsr_snapshot_info(snap)->name);

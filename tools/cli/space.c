@@ -22,18 +22,21 @@ static void report_space(const cli_call *call, const tsr_gc_result *result) {
         line = tsr_cli_format("%s, moving %s", line.text, tsr_cli_size(result->moved_bytes).text);
     tsr_cli_line("%s", line.text);
     if (result->deferred_bytes > 0)
-        tsr_cli_remark("%s must wait for a later 'tsrdb gc': another writer is at work, or the store is on a network "
+        tsr_cli_remark("%s must wait for a later 'tsrdb gc': another writer needs it, or the store is on a network "
                        "file system (see --network)",
                        tsr_cli_size(result->deferred_bytes).text);
 }
 
 static tsr_status give_back(cli_call *call, collector collect) {
+    tsr_order order;
+    TSR_TRY(tsr_cli_order(call, &order));
     tsr_store *store = NULL;
     TSR_TRY(tsr_cli_open_store(call, call->operands[0], CLI_EXISTING, &store));
     cli_findings findings = {.call = call, .hushed = cli_hushed(call)};
-    tsr_observer observer = tsr_cli_observer(&findings, "compacting");
+    tsr_observer observer = tsr_cli_observer(&findings, "checking and compacting");
     tsr_gc_options options = TSR_SIZED(tsr_gc_options, .observer = &observer, .dry_run = cli_given(call, OPT_DRY_RUN),
-                                       .thorough = cli_given(call, OPT_THOROUGH));
+                                       .thorough = cli_given(call, OPT_THOROUGH), .order = order,
+                                       .skip_verify = cli_given(call, OPT_NO_VERIFY));
     tsr_gc_result result = {.struct_size = sizeof result};
     tsr_cli_begin_findings(call);
     tsr_status status = collect(call, store, &options, &result);

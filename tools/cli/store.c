@@ -3,9 +3,20 @@
 
 #include "cli.h"
 
+tsr_status tsr_cli_order(cli_call *call, tsr_order *order) {
+    static const char *const names[] = {
+        [TSR_ORDER_CHANGED] = "changed", [TSR_ORDER_SAVED] = "saved", [TSR_ORDER_NAME] = "name"};
+    size_t index = TSR_ORDER_CHANGED;
+    if (cli_given(call, OPT_ORDER))
+        TSR_TRY(CLI_CHOOSE(call, OPT_ORDER, names, &index));
+    *order = (tsr_order)index;
+    return TSR_OK;
+}
+
 tsr_status tsr_cli_open_store(cli_call *call, const char *path, cli_access access, tsr_store **out) {
-    tsr_store_options options = TSR_SIZED(tsr_store_options, .allow_damaged = access == CLI_EVEN_DAMAGED,
-                                          .collect_on_network = cli_given(call, OPT_NETWORK));
+    tsr_store_options options =
+        TSR_SIZED(tsr_store_options, .provisional = true, .allow_damaged = access == CLI_EVEN_DAMAGED,
+                  .collect_on_network = cli_given(call, OPT_NETWORK));
     /* A new store would fail any --expect-generation but 0, so do not create one. */
     options.create = access == CLI_CREATE && call->options[OPT_EXPECT].number == 0;
     tsr_status status = tsr_store_open(path, &options, out, call->err);
