@@ -413,4 +413,4 @@ def test_progress_counts_bytes_and_can_cancel(store, capsys):
 
     with pytest.raises(ZeroDivisionError):
         tsrdb.copy(store, store.with_name("copy"), progress=lambda done, total: 1 / 0)
-    assert tsrdb.collections(store.with_name("copy")) == []
+    assert not store.with_name("copy").exists()

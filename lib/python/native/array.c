@@ -68,7 +68,7 @@ static PyObject *describe_array(const tsr_tensor *tensor, tsr_binding_layout *la
     return dtype == Py_None ? numpy_dtype(TSR_DTYPE_U8) : dtype;
 }
 
-PyObject *tsr_binding_view_array(PyObject *self, PyObject *Py_UNUSED(unused)) {
+PyObject *tsr_binding_array_over(PyObject *self) {
     const tsr_binding_view *view = (tsr_binding_view *)self;
     const tsr_tensor *tensor = tsr_view_tensor(view->view);
     tsr_binding_layout layout;

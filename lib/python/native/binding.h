@@ -115,7 +115,7 @@ bool tsr_binding_lay_out(const tsr_tensor *tensor, bool as_bytes, tsr_binding_la
 bool tsr_binding_import_numpy(void);
 
 /* A NumPy array over a view's values, which keeps the view alive. */
-PyObject *tsr_binding_view_array(PyObject *self, PyObject *unused);
+PyObject *tsr_binding_array_over(PyObject *self);
 
 /* A view of a NumPy array, which must outlive it. Succeeds with NULL for an object that needs converting first. */
 bool tsr_binding_array_view(PyObject *array, tsr_view **out);
@@ -136,6 +136,9 @@ extern PyType_Spec tsr_binding_view_spec;
 /* Takes over the reference to `view`, even when it fails. */
 PyObject *tsr_binding_view_new(tsr_view *view, bool writable);
 
+/* A read-only array that keeps only the view's own files alive. Takes over the reference to `view`. */
+PyObject *tsr_binding_array_new(tsr_view *view);
+
 PyObject *tsr_binding_wrap(PyObject *module, PyObject *args);
 
 /* ---- snapshot.c, source.c, store.c and txn.c ---- */
@@ -154,6 +157,8 @@ extern PyType_Spec tsr_binding_snapshot_spec, tsr_binding_source_spec, tsr_bindi
 
 /* Takes the outcome of a call that opens a snapshot, and the snapshot with it. */
 PyObject *tsr_binding_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err);
+
+PyObject *tsr_binding_snapshot_from_token(PyObject *module, PyObject *bytes);
 
 /* (name, generation, modified, tensors, logical_bytes) */
 PyObject *tsr_binding_collection_info(const tsr_collection_info *info);

@@ -33,6 +33,7 @@ static PyMethodDef functions[] = {
     {"address", tsr_binding_address, METH_O, NULL},
     {"check_local_path", check_local_path, METH_O, NULL},
     {"set_threads", set_threads, METH_O, NULL},
+    {"snapshot_from_token", tsr_binding_snapshot_from_token, METH_O, NULL},
     {"wrap", tsr_binding_wrap, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -33,6 +33,29 @@ static PyObject *snapshot_store_id(PyObject *self, PyObject *Py_UNUSED(unused)) 
     return PyLong_FromUnsignedLongLong(tsr_snapshot_store_id(snapshot_of(self)));
 }
 
+static PyObject *snapshot_token(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    void *token = NULL;
+    size_t size = 0;
+    tsr_error err;
+    if (!tsr_binding_ok(tsr_snapshot_token(snapshot_of(self), &token, &size, &err), &err))
+        return NULL;
+    PyObject *bytes = PyBytes_FromStringAndSize(token, (Py_ssize_t)size);
+    tsr_free(token);
+    return bytes;
+}
+
+PyObject *tsr_binding_snapshot_from_token(PyObject *Py_UNUSED(module), PyObject *bytes) {
+    char *token = NULL;
+    Py_ssize_t size = 0;
+    if (PyBytes_AsStringAndSize(bytes, &token, &size) != 0)
+        return NULL;
+    tsr_snapshot *snap = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_from_token(token, (size_t)size, &snap, &err));
+    return tsr_binding_snapshot_new(status, snap, &err);
+}
+
 static PyObject *snapshot_metadata(PyObject *self, PyObject *Py_UNUSED(unused)) {
     tsr_meta meta;
     tsr_error err;
@@ -65,14 +88,6 @@ static PyObject *snapshot_find(PyObject *self, PyObject *key) {
     return tsr_binding_view_new(view, false);
 }
 
-/* Takes over the reference to `view`. */
-static PyObject *new_array(tsr_view *view) {
-    PyObject *base = tsr_binding_view_new(view, false);
-    PyObject *array = base ? tsr_binding_view_array(base, NULL) : NULL;
-    Py_XDECREF(base);
-    return array;
-}
-
 static PyObject *snapshot_array(PyObject *self, PyObject *key) {
     const char *name = lookup_name(key);
     if (!name)
@@ -81,7 +96,7 @@ static PyObject *snapshot_array(PyObject *self, PyObject *key) {
     tsr_error err;
     tsr_status status = TSR_OK;
     TSR_BINDING_UNLOCKED(status = tsr_snapshot_get(snapshot_of(self), name, &view, &err));
-    return tsr_binding_ok(status, &err) ? new_array(view) : NULL;
+    return tsr_binding_ok(status, &err) ? tsr_binding_array_new(view) : NULL;
 }
 
 /* ---- Every tensor ---- */
@@ -136,7 +151,7 @@ static bool add_array(PyObject *arrays, tsr_view *header, void *groups) {
     tsr_error err;
     if (!tsr_binding_ok(tsr_view_slice(header, NULL, 0, &view, &err), &err))
         return false;
-    PyObject *array = new_array(view);
+    PyObject *array = tsr_binding_array_new(view);
     uint64_t group = tsr_view_tie_group(header);
     return set_named(arrays, header, array && group ? first_of_group(groups, group, array) : array);
 }
@@ -233,6 +248,7 @@ static PyMethodDef methods[] = {
     {"names", snapshot_names, METH_NOARGS, NULL},
     {"refresh", snapshot_refresh, METH_NOARGS, NULL},
     {"store_id", snapshot_store_id, METH_NOARGS, NULL},
+    {"token", snapshot_token, METH_NOARGS, NULL},
     {"verify", snapshot_verify, METH_O, NULL},
     {"wait", snapshot_wait, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -19,7 +19,7 @@ static PyObject *store_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     if (!self)
         return NULL;
     tsr_store_options options =
-        TSR_SIZED(tsr_store_options, .create = create, .collect_on_network = collect_on_network);
+        TSR_SIZED(tsr_store_options, .create = create, .provisional = true, .collect_on_network = collect_on_network);
     tsr_error err;
     tsr_status status = TSR_OK;
     TSR_BINDING_UNLOCKED(status = tsr_store_open(path, &options, &((store_object *)self)->store, &err));
@@ -37,6 +37,10 @@ static PyObject *store_path(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return PyUnicode_DecodeFSDefault(tsr_store_path(store_of(self)));
 }
 
+static PyObject *store_frees_space(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(tsr_store_frees_space(store_of(self)));
+}
+
 static PyObject *store_snapshot(PyObject *self, PyObject *args) {
     const char *collection = NULL;
     int verify = 0;
@@ -50,29 +54,25 @@ static PyObject *store_snapshot(PyObject *self, PyObject *args) {
     return tsr_binding_snapshot_new(status, snap, &err);
 }
 
-/* Parses (str or None, progress, notes). */
-static bool read_watched(PyObject *args, const char **text, tsr_binding_watch *watch) {
-    *watch = (tsr_binding_watch){0};
-    return PyArg_ParseTuple(args, "zOO!", text, &watch->progress, &PyList_Type, &watch->notes);
-}
-
 static PyObject *store_newest(PyObject *self, PyObject *args) {
     const char *pattern = NULL;
-    tsr_binding_watch watch;
-    if (!read_watched(args, &pattern, &watch))
+    int order = 0;
+    tsr_binding_watch watch = {0};
+    if (!PyArg_ParseTuple(args, "ziOO!", &pattern, &order, &watch.progress, &PyList_Type, &watch.notes))
         return NULL;
     tsr_observer observer = tsr_binding_observer(&watch);
     tsr_snapshot *snap = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(status = tsr_snapshot_open_newest(store_of(self), pattern, &observer, &snap, &err));
+    TSR_BINDING_UNLOCKED(
+        status = tsr_snapshot_open_newest_by(store_of(self), pattern, (tsr_order)order, &observer, &snap, &err));
     return tsr_binding_snapshot_new(status, snap, &err);
 }
 
 static PyObject *store_verify(PyObject *self, PyObject *args) {
     const char *collection = NULL;
-    tsr_binding_watch watch;
-    if (!read_watched(args, &collection, &watch))
+    tsr_binding_watch watch = {0};
+    if (!PyArg_ParseTuple(args, "zOO!", &collection, &watch.progress, &PyList_Type, &watch.notes))
         return NULL;
     tsr_observer observer = tsr_binding_observer(&watch);
     tsr_error err;
@@ -94,19 +94,23 @@ static bool note_collection(void *watch, const tsr_collection_info *info) {
     return true;
 }
 
-static PyObject *store_collections(PyObject *self, PyObject *Py_UNUSED(unused)) {
+static PyObject *store_collections(PyObject *self, PyObject *args) {
+    int order = 0;
+    if (!PyArg_ParseTuple(args, "|i", &order))
+        return NULL;
     tsr_binding_watch watch = {.progress = Py_None, .notes = PyList_New(0)};
     if (!watch.notes)
         return NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(status = tsr_store_collections(store_of(self), false, note_collection, &watch, &err));
+    TSR_BINDING_UNLOCKED(
+        status = tsr_store_collections_by(store_of(self), (tsr_order)order, false, note_collection, &watch, &err));
     if (!tsr_binding_ok(status, &err))
         Py_CLEAR(watch.notes);
     return watch.notes;
 }
 
-/* ---- Giving space back. Each returns the bytes freed. ---- */
+/* ---- Giving space back. Each returns (bytes freed, bytes deferred). ---- */
 
 typedef enum { GC, DROP, PRUNE } upkeep;
 
@@ -119,20 +123,24 @@ static tsr_status run_upkeep(tsr_store *store, upkeep kind, const char *target, 
     return tsr_store_gc(store, options, result, err);
 }
 
-/* `args` is (notes[, collection or pattern[, keep_last]]). */
+/* `args` is (notes[, collection or pattern[, keep_last, order, verify]]). */
 static PyObject *store_upkeep(PyObject *self, PyObject *args, upkeep kind) {
     const char *target = NULL;
     unsigned long long keep_last = 0;
+    int order = 0, verify = 1;
     tsr_binding_watch watch = {.progress = Py_None};
-    if (!PyArg_ParseTuple(args, "O!|sK", &PyList_Type, &watch.notes, &target, &keep_last))
+    if (!PyArg_ParseTuple(args, "O!|sKip", &PyList_Type, &watch.notes, &target, &keep_last, &order, &verify))
         return NULL;
     tsr_observer observer = tsr_binding_observer(&watch);
-    tsr_gc_options options = TSR_SIZED(tsr_gc_options, .observer = &observer);
+    tsr_gc_options options =
+        TSR_SIZED(tsr_gc_options, .observer = &observer, .order = (tsr_order)order, .skip_verify = !verify);
     tsr_gc_result result = {.struct_size = sizeof result};
     tsr_error err;
     tsr_status status = TSR_OK;
     TSR_BINDING_UNLOCKED(status = run_upkeep(store_of(self), kind, target, keep_last, &options, &result, &err));
-    return tsr_binding_ok(status, &err) ? PyLong_FromUnsignedLongLong(result.freed_bytes) : NULL;
+    return tsr_binding_ok(status, &err)
+               ? Py_BuildValue("KK", (unsigned long long)result.freed_bytes, (unsigned long long)result.deferred_bytes)
+               : NULL;
 }
 
 static PyObject *store_gc(PyObject *self, PyObject *args) {
@@ -181,8 +189,9 @@ static PyObject *store_quantize(PyObject *self, PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"begin", store_begin, METH_O, NULL},
-    {"collections", store_collections, METH_NOARGS, NULL},
+    {"collections", store_collections, METH_VARARGS, NULL},
     {"drop", store_drop, METH_VARARGS, NULL},
+    {"frees_space", store_frees_space, METH_NOARGS, NULL},
     {"gc", store_gc, METH_VARARGS, NULL},
     {"newest", store_newest, METH_VARARGS, NULL},
     {"path", store_path, METH_NOARGS, NULL},

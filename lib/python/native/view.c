@@ -26,6 +26,24 @@ static void view_dealloc(PyObject *self) {
     tsr_binding_free(self);
 }
 
+PyObject *tsr_binding_array_new(tsr_view *view) {
+    tsr_error err;
+    if (!tsr_binding_ok(tsr_view_detach(&view, &err), &err)) {
+        tsr_view_release(view);
+        return NULL;
+    }
+    PyObject *base = tsr_binding_view_new(view, false);
+    PyObject *array = base ? tsr_binding_array_over(base) : NULL;
+    Py_XDECREF(base);
+    return array;
+}
+
+static PyObject *view_array(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    const tsr_binding_view *view = (tsr_binding_view *)self;
+    return view->writable || view->owner ? tsr_binding_array_over(self)
+                                         : tsr_binding_array_new(tsr_view_retain(view->view));
+}
+
 /* ---- Wrapping the caller's memory ---- */
 
 /* Reads a tuple with one entry for each axis. */
@@ -215,7 +233,7 @@ static PyObject *view_quant(PyObject *self, PyObject *Py_UNUSED(unused)) {
     static const uint64_t whole_axes[TSR_MAX_RANK];
     const tsr_tensor *tensor = tensor_of(self);
     const tsr_quant *quant = tensor->quant;
-    if (!quant || tensor->whole) /* In a slice, only some of the scales have been verified. */
+    if (!quant || tensor->whole) /* A slice's scales are on the grid of the whole tensor. */
         Py_RETURN_NONE;
     return Py_BuildValue("NNN", tsr_binding_dimensions(quant->block ? quant->block : whole_axes, tensor->rank),
                          parameters(quant->scales, quant->scale_dtype, quant->count),
@@ -262,7 +280,7 @@ static PyObject *get_shard(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyMethodDef methods[] = {
-    {"array", tsr_binding_view_array, METH_NOARGS, NULL},
+    {"array", view_array, METH_NOARGS, NULL},
     {"capsule", tsr_binding_view_capsule, METH_VARARGS, NULL},
     {"copy", view_copy, METH_VARARGS, NULL},
     {"copy_on_write", view_copy_on_write, METH_NOARGS, NULL},

@@ -4,8 +4,10 @@ import operator
 import os
 import re
 import threading
+import time
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tsrdb import _core, _paths, _store
@@ -20,23 +22,38 @@ from tsrdb._state import Contents, open_verified, rebuild, take_apart
 _DIGITS = 12
 
 
+@dataclass
+class _BackgroundSave:
+    process: int = field(default_factory=os.getpid)
+    thread: int | None = None
+    finished: bool = False
+    failure: BaseException | None = None
+
+
 class CheckpointManager:
     """Saves a run's states as the collections <prefix><step>, and keeps the last `keep_last` saved, or all if None.
 
-    It serves one thread at a time. Each method first waits for the background save, and raises its failure.
+    It goes by the order of the saves, whatever is edited later. Before it drops any, it verifies the last, unless
+    `verify_kept` is false. It serves one thread at a time, and that thread's signal handlers. Each method first waits
+    for the background save, and raises its failure.
     """
 
     def __init__(
-        self, path: StrPath, keep_last: int | None = None, *, prefix: str = "step-", collect_on_network: bool = False
+        self,
+        path: StrPath,
+        keep_last: int | None = None,
+        *,
+        prefix: str = "step-",
+        collect_on_network: bool = False,
+        verify_kept: bool = True,
     ) -> None:
         self._path = _paths.absolute(path)
         self._keep_last = None if keep_last is None else _store.check_count("keep_last", keep_last, 1)
         self._prefix = prefix
         self._glob = re.sub(r"[*?[\\]", r"\\\g<0>", prefix) + "[0-9]" * _DIGITS
         self._collect_on_network = collect_on_network
-        self._process = os.getpid()
-        self._finished: threading.Event | None = None  # Of the background save that has not been waited for.
-        self._failure: BaseException | None = None
+        self._verify_kept = verify_kept
+        self._background: _BackgroundSave | None = None  # Until it has been waited for.
 
     def collection(self, step: int) -> str:
         """The name of a step's collection."""
@@ -48,7 +65,7 @@ class CheckpointManager:
         """The steps that the store holds, in the order in which they were saved."""
         self.wait()
         try:
-            names = [collection.name for collection in _store.collections(self._path)]
+            names = [collection.name for collection in _store.collections(self._path, order="saved")]
         except NotFoundError:
             return []
         ours = re.compile(re.escape(self._prefix) + "[0-9]" * _DIGITS)
@@ -67,41 +84,57 @@ class CheckpointManager:
         self.wait()
         collection = self.collection(step)
         contents = take_apart(state, metadata)
-        if not background:
+        # Python does not wait for a thread that an exit handler starts. By then, the main thread counts as ended.
+        # And a save that is still pending is the one whose progress callback this is.
+        if not background or not threading.main_thread().is_alive() or self._background:
             self._write(contents, collection, progress)
             return
-        finished = threading.Event()
-        arguments = (contents.detached(), collection, progress, finished)
+        save = _BackgroundSave()
+        arguments = (contents.detached(), collection, progress, save)
+        self.wait()  # A signal handler may have started another while the state was copied.
         threading.Thread(target=self._write_in_background, args=arguments, name="tsrdb-save", daemon=False).start()
-        self._process, self._finished = os.getpid(), finished
+        self._background = save
 
     def _write(self, contents: Contents, collection: str, progress: Progress) -> None:
+        on_network = self._collect_on_network
         with reporting(progress, "saving") as report:
-            contents.commit(self._path, collection, report)
+            contents.commit(self._path, collection, report, on_network)
         if self._keep_last is not None:
-            _store.prune(self._path, self._glob, keep_last=self._keep_last, collect_on_network=self._collect_on_network)
+            _store.prune(
+                self._path,
+                self._glob,
+                keep_last=self._keep_last,
+                order="saved",
+                verify=self._verify_kept,
+                collect_on_network=on_network,
+            )
 
     def _write_in_background(
-        self, contents: Contents, collection: str, progress: Progress, finished: threading.Event
+        self, contents: Contents, collection: str, progress: Progress, save: _BackgroundSave
     ) -> None:
+        save.thread = threading.get_ident()
         try:
             self._write(contents, collection, progress)
         except BaseException as error:
             error.add_note(f"while saving {collection!r} to {self._path} in the background")
-            self._failure = error
+            save.failure = error
             # Log it now: the process may end before wait() or the next save can raise it.
             log_remarks([f"could not save {collection!r} to {self._path} in the background: {error!r}"])
         finally:
-            finished.set()
+            save.finished = True
 
     def wait(self) -> None:
         """Waits until the background save, if there is one, is durable. Raises its failure, once."""
-        if self._finished is None or self._process != os.getpid():  # A forked child has no such thread.
+        save = self._background
+        if save is None or (save.thread == threading.get_ident() and not save.finished):  # Its own progress callback.
             return
-        self._finished.wait()
-        failure, self._finished, self._failure = self._failure, None, None
-        if failure is not None:
-            raise failure
+        # A forked child has no such thread. And a signal handler that waits too would deadlock on an Event's lock.
+        while not save.finished and save.process == os.getpid():
+            time.sleep(0.002)
+        if self._background is save:
+            self._background = None
+            if save.failure is not None and save.process == os.getpid():
+                raise save.failure
 
     def restore(
         self,
@@ -122,7 +155,9 @@ class CheckpointManager:
         skipped: _store.Findings = []
         try:
             with reporting(progress, "verifying") as report:
-                snapshot = _core.Store(os.fsencode(self._path)).newest(self._glob, report, skipped)
+                snapshot = _core.Store(os.fsencode(self._path)).newest(
+                    self._glob, _store.order_number("saved"), report, skipped
+                )
         except NotFoundError:
             return None
         for _, _, message in skipped:

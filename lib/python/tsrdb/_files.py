@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Any, Literal
 
-from tsrdb import _core, _metadata, _paths
+from tsrdb import _core, _metadata, _paths, _writing
 from tsrdb._frameworks import Framework
 from tsrdb._progress import Progress, log_remarks, reporting
 from tsrdb._snapshot import StrPath
@@ -55,7 +55,7 @@ def import_files(
     """
     values = _metadata.encode_all(metadata)
     source = open_source(files, format, glob, prefix, skip_unsupported)  # First, so that a bad file creates no store.
-    with reporting(progress, "importing") as report, closing(_core.Store(os.fsencode(path), True).begin(None)) as txn:
+    with reporting(progress, "importing") as report, closing(_writing.begin(path, collection)) as txn:
         if replace:
             txn.clear(collection)
         txn.import_source(collection, source, cast, report)

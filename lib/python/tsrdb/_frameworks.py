@@ -13,6 +13,10 @@ from tsrdb._device import Device
 
 FrameworkName = Literal["numpy", "torch"]
 
+SCALAR_BYTES = 64
+# A copy of any other dtype would not remember what it was.
+_PLAIN = {"bool", "f16", "bf16", "f32", "f64", "c64", "c128", *(f"{sign}{8 << n}" for sign in "iu" for n in range(4))}
+
 
 class Adapter(Protocol):
     """The functions that each framework's module offers."""
@@ -70,6 +74,8 @@ class Framework:
         self.device = device
         self.writable = writable or name == "torch"
         self.dequantize = dequantize
+        self.copies_scalars = False
+        """Whether tensors of up to SCALAR_BYTES get memory of their own, and so keep no file alive."""
         self._tied: dict[int, Any] = {}
         self.adopt = adapter_named(name).adopter(device)
         """Makes a tensor over the values of a view, which must be writable if the framework is."""
@@ -80,6 +86,10 @@ class Framework:
             return self._tied[group]
         if self.dequantize and header.quantized:
             tensor = self.adopt(header.copy((), "f32"))
+        elif self.copies_scalars and header.nbytes <= SCALAR_BYTES and header.dtype in _PLAIN and not header.quantized:
+            tensor = self.adopt(header.copy(()))
+            if not self.writable:
+                tensor.flags.writeable = False
         else:
             tensor = self.adopt(header.copy_on_write() if self.writable else header.slice(()))
         return self._tied.setdefault(group, tensor) if group else tensor

@@ -85,7 +85,10 @@ class Snapshot(Mapping[str, Any]):
         return _metadata.public(self._native.metadata())
 
     def changed(self) -> bool:
-        """Whether the collection has been changed or dropped since. Cheap enough to ask on every request."""
+        """Whether the collection has been changed, healed or dropped since, or a link in its path leads elsewhere.
+
+        Cheap enough to ask on every request.
+        """
         return self._native.changed()
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -112,22 +115,27 @@ class Snapshot(Mapping[str, Any]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        store_id = self._native.store_id()  # Raises if closed.
-        return {**vars(self), "_native": store_id, "_framework": (self._framework.name, self._framework.device)}
+        token = self._native.token()  # Raises if closed.
+        return {**vars(self), "_native": token, "_framework": (self._framework.name, self._framework.device)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A failure waits for the first use: raised here, it would kill a worker before it could report anything."""
         vars(self).update(state, _framework=Framework(*state["_framework"]))
         try:
-            self._native = _core.Store(os.fsencode(self._path)).snapshot(self._collection, self._verify)
-            if self._native.store_id() != state["_native"]:
-                raise ConflictError("another store has taken its place")
-            found = self._native.info()[1]
-            if found != self._generation:
-                raise ConflictError(f"expected generation {self._generation}, found {found}")
+            sent = state["_native"]
+            self._native = _core.snapshot_from_token(sent) if isinstance(sent, bytes) else self._reopen_latest(sent)
         except (Error, OSError) as error:
             kind = ConflictError if isinstance(error, NotFoundError) else type(error)  # NotFoundError is a KeyError.
             self._disable(kind, f"cannot reopen the snapshot of {self._collection!r} in {self._path}: {error}")
+
+    def _reopen_latest(self, store_id: int) -> _core.Snapshot:
+        """For pickles of release 0.1, which have only the store's id."""
+        native = _core.Store(os.fsencode(self._path)).snapshot(self._collection, self._verify)
+        if native.store_id() != store_id:
+            raise ConflictError("another store has taken its place")
+        if native.info()[1] != self._generation:
+            raise ConflictError(f"expected generation {self._generation}, found {native.info()[1]}")
+        return native
 
 
 def open(
@@ -141,4 +149,4 @@ def open(
     """Opens the latest generation of a collection. No tensor is read until it is asked for."""
     borrower = Framework(framework, device)
     store = _core.Store(os.fsencode(path))
-    return Snapshot(store.snapshot(collection, verify), store.path(), borrower, verify)
+    return Snapshot(store.snapshot(collection, verify), os.path.abspath(os.fsdecode(path)), borrower, verify)

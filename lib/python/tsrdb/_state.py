@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from tsrdb import _core, _metadata, _tensors
+from tsrdb import _core, _metadata, _tensors, _writing
 from tsrdb._device import Device
 from tsrdb._errors import UnsupportedError
-from tsrdb._frameworks import Framework, FrameworkName
+from tsrdb._frameworks import SCALAR_BYTES, Framework, FrameworkName
 from tsrdb._progress import Callback, Progress, reporting, with_total
 from tsrdb._quantization import with_scales_joined
 from tsrdb._snapshot import StrPath
 from tsrdb._structure import Decoder, Encoder, Revive
+
+# Above this many bytes, a collection is too much for a kept loss or step count to hold on to.
+_WORTH_UNPINNING = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,12 @@ class Contents:
             txn.tie(collection, name, target)
         _metadata.write(txn, collection, None, self.metadata)
 
-    def commit(self, path: StrPath, collection: str, progress: Callback | None = None) -> int:
+    def commit(
+        self, path: StrPath, collection: str, progress: Callback | None = None, collect_on_network: bool = False
+    ) -> int:
         """Makes these the whole contents of the collection."""
         total = sum(map(_tensors.payload_size, self.tensors.values())) if progress else 0
-        with closing(_core.Store(os.fsencode(path), True).begin(with_total(progress, total))) as txn:
+        with closing(_writing.begin(path, collection, with_total(progress, total), collect_on_network)) as txn:
             txn.clear(collection)
             self.put(txn, collection)
             if progress:
@@ -115,12 +120,14 @@ def rebuild(
     def headers() -> dict[str, _core.View]:
         return with_scales_joined(snapshot.headers()) if framework.dequantize and not keep_codes else snapshot.headers()
 
+    framework.copies_scalars = snapshot.info()[4] > _WORTH_UNPINNING
     entries = _metadata.reserved(snapshot)
     if not partial:
         _metadata.refuse_if_incomplete(snapshot, entries)
     if _metadata.STRUCTURE in entries:
         use_torch = framework.name == "torch"
         arrays = Framework("numpy", writable=True, dequantize=framework.dequantize) if use_torch else framework
+        arrays.copies_scalars = framework.copies_scalars
         decoder = Decoder(
             headers(),
             framework.borrow,
@@ -131,7 +138,11 @@ def rebuild(
         )
         return decoder.state(_metadata.decode(entries[_metadata.STRUCTURE]))
     if not framework.writable and not framework.dequantize:
-        return snapshot.arrays()
+        borrowed = snapshot.arrays()
+        if framework.copies_scalars:
+            scalars = [name for name, array in borrowed.items() if array.nbytes <= SCALAR_BYTES]
+            borrowed.update((name, framework.borrow(snapshot.find(name))) for name in scalars)
+        return borrowed
     return {name: framework.borrow(header) for name, header in headers().items()}
 
 
@@ -155,7 +166,8 @@ def load(
     partial: bool = False,
     progress: Progress = False,
 ) -> Any:
-    """Gives back what was saved, with its nesting, key types and plain values. Tensors are borrowed, not copied.
+    """Gives back what was saved, with its nesting, key types and plain values. Tensors are borrowed, not copied,
+    except those of at most 64 bytes in a collection over 256 KiB: keeping one of them must not keep its whole file.
 
     NumPy arrays are read-only. Torch tensors may be written to, which changes neither the store nor any tensor that was
     not saved as tied. `dequantize` turns quantized tensors into float32, and uses up any tensors that hold their

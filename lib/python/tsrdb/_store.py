@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal, SupportsIndex
 
-from tsrdb import _core
+from tsrdb import _core, _writing
 from tsrdb._errors import CorruptionError
 from tsrdb._progress import Progress, log_remarks, reporting, with_total
 from tsrdb._snapshot import StrPath
@@ -14,6 +14,9 @@ Findings = list[tuple[int, str | None, str]]
 
 # The numbers are those of tsr_finding_kind.
 _DROPPED, _SKIPPED = 3, 5
+
+Order = Literal["changed", "saved", "name"]
+_ORDERS = ("changed", "saved", "name")  # As in tsr_order.
 
 _SCHEMES: dict[str, tuple[str | None, bool, int]] = {
     **{f"int{bits}-{kind}": (None, kind == "affine", bits) for bits in (8, 4) for kind in ("symmetric", "affine")},
@@ -41,8 +44,16 @@ def check_count(name: str, value: int, least: int = 0) -> int:
     return value
 
 
-def _log_skipped(findings: Findings) -> None:
+def order_number(order: Order) -> int:
+    if order not in _ORDERS:
+        raise ValueError(f"order must be one of {', '.join(_ORDERS)}, found {order!r}")
+    return _ORDERS.index(order)
+
+
+def _report_leftovers(store: _core.Store, findings: Findings, deferred_bytes: int) -> None:
     log_remarks(message for kind, _, message in findings if kind == _SKIPPED)
+    if deferred_bytes:
+        _writing.warn_if_space_stays(store)
 
 
 def set_threads(count: int) -> None:
@@ -53,9 +64,9 @@ def set_threads(count: int) -> None:
     _core.set_threads(check_count("count", count))
 
 
-def collections(path: StrPath) -> list[Collection]:
-    """Lists the collections, oldest first."""
-    return [Collection(*info) for info in _core.Store(os.fsencode(path)).collections()]
+def collections(path: StrPath, *, order: Order = "changed") -> list[Collection]:
+    """Lists the collections, oldest first: by their last change, by when they were last saved whole, or by name."""
+    return [Collection(*info) for info in _core.Store(os.fsencode(path)).collections(order_number(order))]
 
 
 def verify(path: StrPath, collection: str | None = None, *, progress: Progress = False) -> None:
@@ -76,10 +87,13 @@ def copy(
     Only the bytes that the destination lacks are moved, verified on the way. Returns its new generation.
     """
     source = _core.Store(os.fsencode(path)).snapshot(collection, True)
-    store = _core.Store(os.fsencode(destination), True)
+    target = collection if to is None else to
     total = Collection(*source.info()).nbytes
-    with reporting(progress, "copying") as report, closing(store.begin(with_total(report, total))) as txn:
-        txn.copy_collection(collection if to is None else to, source)
+    with (
+        reporting(progress, "copying") as report,
+        closing(_writing.begin(destination, target, with_total(report, total))) as txn,
+    ):
+        txn.copy_collection(target, source)
         if report:
             report(total, total)
         return txn.commit()
@@ -115,21 +129,35 @@ def quantize(
 def drop(path: StrPath, collection: str, *, collect_on_network: bool = False) -> None:
     """Removes a collection and gives its space back. Open snapshots of it go on working."""
     findings: Findings = []
-    _core.Store(os.fsencode(path), False, collect_on_network).drop(findings, collection)
-    _log_skipped(findings)
+    store = _core.Store(os.fsencode(path), False, collect_on_network)
+    _, deferred = store.drop(findings, collection)
+    _report_leftovers(store, findings, deferred)
 
 
-def prune(path: StrPath, glob: str, *, keep_last: int, collect_on_network: bool = False) -> list[str]:
-    """Drops all but the newest `keep_last` collections that match `glob`, in one commit. Returns their names."""
+def prune(
+    path: StrPath,
+    glob: str,
+    *,
+    keep_last: int,
+    order: Order = "changed",
+    verify: bool = True,
+    collect_on_network: bool = False,
+) -> list[str]:
+    """Drops all but the newest `keep_last` collections that match `glob`, in one commit. Returns their names.
+
+    It first verifies the newest until one is sound, unless told not to, and keeps that one in any case.
+    """
     findings: Findings = []
-    _core.Store(os.fsencode(path), False, collect_on_network).prune(findings, glob, check_count("keep_last", keep_last))
-    _log_skipped(findings)
+    store = _core.Store(os.fsencode(path), False, collect_on_network)
+    _, deferred = store.prune(findings, glob, check_count("keep_last", keep_last), order_number(order), verify)
+    _report_leftovers(store, findings, deferred)
     return [name for kind, name, _ in findings if kind == _DROPPED and name]
 
 
 def gc(path: StrPath, *, collect_on_network: bool = False) -> int:
     """Gives back the space that no collection uses. Returns the bytes freed."""
     findings: Findings = []
-    freed = _core.Store(os.fsencode(path), False, collect_on_network).gc(findings)
-    _log_skipped(findings)
+    store = _core.Store(os.fsencode(path), False, collect_on_network)
+    freed, deferred = store.gc(findings)
+    _report_leftovers(store, findings, deferred)
     return freed

@@ -1,11 +1,10 @@
 """Transactions, for changing single tensors."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from tsrdb import _core, _metadata, _tensors
+from tsrdb import _core, _metadata, _tensors, _writing
 from tsrdb._snapshot import StrPath
 
 
@@ -61,7 +60,7 @@ def transaction(path: StrPath, collection: str = "main", *, expect: int | None =
     """
     if expect is not None and not 0 <= expect < 2**64:
         raise ValueError(f"expect must be a generation, or 0, found {expect}")
-    with closing(_core.Store(os.fsencode(path), True).begin(None)) as native:
+    with closing(_writing.begin(path, None)) as native:
         if expect is not None:
             native.expect(collection, expect)
         txn = Transaction(native, collection)

@@ -34,7 +34,7 @@ from torch.distributed.checkpoint.planner import (
 )
 from torch.futures import Future
 
-from tsrdb import _core, _metadata, _paths, _tensors, _torch
+from tsrdb import _core, _metadata, _paths, _tensors, _torch, _writing
 from tsrdb._errors import ConflictError, UnsupportedError
 from tsrdb._frameworks import Framework
 from tsrdb._snapshot import StrPath
@@ -177,7 +177,7 @@ class StorageWriter(_Location, storage.StorageWriter):
         others = {plan.storage_data for plan in plans} - {self._collection, None}
         if others:
             raise ValueError(f"the ranks name different collections: {self._collection!r} and {others.pop()!r}")
-        self._txn = _core.Store(self._path, True).begin(None)
+        self._txn = _writing.begin(self._path, self._collection)
         return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
