@@ -31,11 +31,11 @@ static void on_finding(void *context, const tsr_finding *finding) {
 }
 
 static const tsr_observer writing_observer = {
-    .struct_size = sizeof writing_observer, .progress = {on_progress}, .finding = on_finding};
+    .struct_size = sizeof writing_observer, .progress = {on_progress, NULL}, .finding = on_finding};
 
 static editor begin_watched(void) {
     editor edit = {.state = &expected, .err = &last_error};
-    MUST(tsr_txn_begin(store, &TSR_SIZED(tsr_txn_options, .progress = {on_progress}), &edit.txn, &last_error));
+    MUST(tsr_txn_begin(store, &TSR_SIZED(tsr_txn_options, .progress = {on_progress, NULL}), &edit.txn, &last_error));
     return edit;
 }
 
