@@ -113,10 +113,10 @@ void tsr_date_after(int fd, int64_t seconds) {
         futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = seconds + 1}});
 }
 
-void tsr_hold_blocks(int fd, uint64_t size) {
+bool tsr_hold_blocks(int fd, uint64_t size) {
     struct stat facts;
-    if (fstat(fd, &facts) == 0 && (uint64_t)facts.st_blocks * 512 < size)
-        (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size);
+    return fstat(fd, &facts) != 0 || (uint64_t)facts.st_blocks * 512 >= size ||
+           fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size) == 0 || (errno != ENOSPC && errno != EDQUOT);
 }
 
 bool tsr_free_blocks(int fd) {

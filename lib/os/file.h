@@ -35,8 +35,10 @@ tsr_status tsr_is_named(int fd, const char *path, bool *named, tsr_error *err);
 /* Moves a file's time of modification past that second, if it is not there yet, and if the file system lets it. */
 void tsr_date_after(int fd, int64_t seconds);
 
-/* Makes an empty file hold on to disk space, if there is any, and gives that space back. Its size stays 0. */
-void tsr_hold_blocks(int fd, uint64_t size);
+/* Makes an empty file take up disk space, where the file system can. Returns false only if the disk is full. */
+bool tsr_hold_blocks(int fd, uint64_t size);
+
+/* Gives that space back. */
 bool tsr_free_blocks(int fd);
 
 static inline bool tsr_is_disk_full(const tsr_error *failure) {

@@ -1,7 +1,9 @@
 /* A disk of a fixed size: a write fails if the store's blocks would pass it. What frees space must work on a full one.
  */
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,7 +15,7 @@
 enum { PAGE = 4096, LARGE = 1 << 20 };
 
 static struct {
-    uint64_t capacity;
+    uint64_t capacity; /* Or 0, until it is filled. */
     unsigned refusals;
     long changes_left; /* Until the process is killed, unless negative. */
 } disk;
@@ -49,6 +51,28 @@ static int refuse_what_does_not_fit(call *it) {
     return ENOSPC;
 }
 
+/* A deleted file keeps its blocks while it is mapped. */
+static uint64_t space_pinned(void) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    REQUIRE(maps);
+    uint64_t total = 0;
+    for (char line[PAGE], *dash; fgets(line, sizeof line, maps);) {
+        uint64_t start = strtoull(line, &dash, 16);
+        if (strstr(line, ".data (deleted)") || strstr(line, ".index (deleted)"))
+            total += strtoull(dash + 1, NULL, 16) - start;
+    }
+    (void)fclose(maps);
+    return total;
+}
+
+/* In place of libc's, for the reserve. */
+int fallocate(int fd, int mode, off_t offset, off_t len) {
+    if (disk.capacity == 0 || space_used() + space_pinned() + (uint64_t)len <= disk.capacity)
+        return (int)syscall(SYS_fallocate, fd, mode, offset, len);
+    errno = ENOSPC;
+    return -1;
+}
+
 static void fill_disk(uint64_t room) {
     disk.capacity = space_used() + room;
     disk.refusals = 0;
@@ -76,9 +100,14 @@ static void put(tsr_store *store, unsigned collection, unsigned first, unsigned 
     MUST(edit_commit(&edit));
 }
 
-static tsr_store *two_checkpoints(void) {
+static tsr_store *empty_store(void) {
+    disk.capacity = 0;
     expected = (model){.tensor_limit = 8};
-    tsr_store *store = open_store(store_path());
+    return open_store(store_path());
+}
+
+static tsr_store *two_checkpoints(void) {
+    tsr_store *store = empty_store();
     put(store, 0, 0, 1, LARGE, 0);
     put(store, 1, 0, 1, LARGE, 1);
     return store;
@@ -153,15 +182,53 @@ static void writer_killed_while_overwriting_head_leaves_old_or_new(void **state)
     tsr_store_close(store);
 }
 
-static void remove_frees_a_full_disk(void **state) {
+static void remove_frees_a_disk_that_fills_again_and_again(void **state) {
     (void)state;
-    tsr_store *store = two_checkpoints();
-    put(store, 1, 1, 1, LARGE, 2);
+    tsr_store *store = empty_store();
+    for (unsigned tensor = 0; tensor < 3; tensor++)
+        put(store, 0, tensor, 1, LARGE, tensor);
+    for (unsigned tensor = 0; tensor < 3; tensor++) {
+        fill_disk(0);
+        editor edit = edit_begin(store, &expected, &last_error);
+        edit_remove(&edit, 0, tensor);
+        MUST(edit_commit(&edit));
+        require_freed(LARGE - 16 * PAGE);
+    }
+    tsr_store_close(store);
+}
+
+enum { MANY = 2000 };
+typedef enum { PUT, REMOVE } many_edit;
+
+static tsr_status edit_many(tsr_store *store, many_edit kind, int count) {
+    static uint8_t bytes[100];
+    tsr_txn *txn;
+    MUST(tsr_txn_begin(store, NULL, &txn, &last_error));
+    for (int i = 0; i < count; i++) {
+        char name[300];
+        (void)snprintf(name, sizeof name, "%0200d", i);
+        memcpy(bytes, &i, sizeof i);
+        tsr_tensor tensor = TSR_SIZED(tsr_tensor, .dtype = TSR_DTYPE_U8, .rank = 1, .shape = (uint64_t[]){sizeof bytes},
+                                      .data = bytes, .size = sizeof bytes);
+        MUST(kind == PUT ? tsr_txn_put(txn, NULL, name, &tensor, &last_error)
+                         : tsr_txn_remove(txn, NULL, name, &last_error));
+    }
+    tsr_status status = tsr_txn_commit(txn, NULL, &last_error);
+    tsr_txn_close(txn);
+    return status;
+}
+
+/* The reserve holds neither half of the headers nor as many tombstones, but it does hold an index of a few. */
+static void large_removal_keeps_the_reserve_unless_it_fits(void **state) {
+    (void)state;
+    tsr_store *store = empty_store();
+    MUST(edit_many(store, PUT, MANY));
     fill_disk(0);
-    editor edit = edit_begin(store, &expected, &last_error);
-    edit_remove(&edit, 1, 1);
-    MUST(edit_commit(&edit));
-    require_freed(LARGE - 16 * PAGE);
+    assert_int_equal(edit_many(store, REMOVE, MANY / 2), TSR_ERR_IO);
+    assert_int_equal(space_used(), disk.capacity);
+    MUST(edit_many(store, REMOVE, MANY - 5));
+    watch_calls((watcher){0});
+    assert_true(space_used() + MANY * 200 < disk.capacity);
     tsr_store_close(store);
 }
 
@@ -186,8 +253,7 @@ static void compaction_never_fails_a_commit(void **state) {
     for (uint64_t room = 0; room == 0 || disk.refusals > 0; room += PAGE, trials++) {
         set_trial("%" PRIu64 " bytes of room", room);
         remove_tree(store_path());
-        expected = (model){.tensor_limit = 8};
-        tsr_store *store = open_store(store_path());
+        tsr_store *store = empty_store();
         put(store, 0, 0, 5, 150000, 0);
         fill_disk(room);
         editor edit = edit_begin(store, &expected, &last_error);
@@ -206,8 +272,7 @@ static void compaction_never_fails_a_commit(void **state) {
 /* No two of the files can be emptied together, and the larger only with the room that the smaller gives. */
 static void gc_frees_a_full_disk_file_by_file(void **state) {
     (void)state;
-    expected = (model){.tensor_limit = 8};
-    tsr_store *store = open_store(store_path());
+    tsr_store *store = empty_store();
     const uint32_t sizes[] = {80000, 200000};
     for (unsigned i = 0; i < 2; i++) {
         put(store, i, 0, 8, sizes[i], i);
@@ -228,7 +293,8 @@ int main(void) {
         PROOF(prune_frees_a_full_disk),
         PROOF(prune_frees_a_full_disk_without_a_reserve),
         PROOF(writer_killed_while_overwriting_head_leaves_old_or_new),
-        PROOF(remove_frees_a_full_disk),
+        PROOF(remove_frees_a_disk_that_fills_again_and_again),
+        PROOF(large_removal_keeps_the_reserve_unless_it_fits),
         PROOF(save_does_not_spend_the_reserve),
         PROOF(compaction_never_fails_a_commit),
         PROOF(gc_frees_a_full_disk_file_by_file),

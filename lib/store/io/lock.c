@@ -124,8 +124,8 @@ bool tsr_lock_try_sweep(tsr_lock *lock) {
     return tsr_byte_lock(&lock->file, KEEP_ALL_BYTE, TSR_LOCK_EXCLUSIVE, false) == 0;
 }
 
-void tsr_lock_fill_reserve(const tsr_lock *lock, uint64_t head_size) {
-    tsr_hold_blocks(lock->file.fd, head_size + RESERVE_FOR_INDEXES);
+bool tsr_lock_fill_reserve(const tsr_lock *lock, uint64_t head_size) {
+    return tsr_hold_blocks(lock->file.fd, head_size + RESERVE_FOR_INDEXES);
 }
 
 void tsr_lock_spend_reserve(const tsr_lock *lock) {

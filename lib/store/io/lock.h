@@ -35,8 +35,9 @@ bool tsr_lock_others_keep_all(const tsr_lock *lock);
 /* Tries to shut out the writers that keep all files. With the right to publish, that allows unlinking. */
 bool tsr_lock_try_sweep(tsr_lock *lock);
 
-/* The lock file holds a little disk space, so that a commit that frees some can be made on a full disk. */
-void tsr_lock_fill_reserve(const tsr_lock *lock, uint64_t head_size);
+/* The lock file holds a little disk space, so that a commit that frees some can be made on a full disk. Filling
+ * returns false if there is no room. */
+bool tsr_lock_fill_reserve(const tsr_lock *lock, uint64_t head_size);
 void tsr_lock_spend_reserve(const tsr_lock *lock);
 
 /* Drops all locks. Harmless on a zeroed or released lock. */

@@ -50,8 +50,14 @@ tsr_status tsr_baseline_open(tsr_baseline *baseline, const char *collection, tsr
     return TSR_OK;
 }
 
-void tsr_baseline_free(tsr_baseline *baseline) {
+void tsr_baseline_close_snapshot(tsr_baseline *baseline) {
     tsr_snapshot_close(baseline->snap);
+    baseline->snap = NULL;
+    baseline->opened.text[0] = '\0';
+}
+
+void tsr_baseline_free(tsr_baseline *baseline) {
+    tsr_baseline_close_snapshot(baseline);
     tsr_table_clear(&baseline->places);
     tsr_head_free(&baseline->head);
     tsr_store_close(baseline->store);

@@ -24,6 +24,7 @@ const tsr_listing *tsr_baseline_find(tsr_baseline *baseline, const char *collect
  * Borrowed until another is asked for. */
 tsr_status tsr_baseline_open(tsr_baseline *baseline, const char *collection, tsr_snapshot **out, tsr_error *err);
 
+void tsr_baseline_close_snapshot(tsr_baseline *baseline);
 void tsr_baseline_free(tsr_baseline *baseline);
 
 #endif

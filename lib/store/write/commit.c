@@ -138,7 +138,7 @@ static tsr_status list_collections(commit *work, tsr_error *err) {
     return TSR_OK;
 }
 
-/* Sets `only_head` once only HEAD is left to write. */
+/* Sets `only_head` once the indexes are written, so that a failure after that cannot be the compaction's. */
 static tsr_status attempt(commit *work, effort level, bool *only_head, tsr_error *err) {
     *only_head = false;
     TSR_TRY(write_indexes(work, level, err));
@@ -157,13 +157,14 @@ static tsr_status publish(commit *work, tsr_error *err) {
         bool only_head;
         if (attempt(work, level, &only_head, &failure) == TSR_OK)
             return TSR_OK;
-        /* A sync that has failed for another reason than space may pass the next time, though the bytes are lost. */
+        /* Try again with less effort if the disk is full, or compaction may be to blame. Never after any other failure
+         * to publish: a sync that has failed may pass the next time, though the bytes are lost. */
         bool full = tsr_is_disk_full(&failure);
         if (level == FRUGAL || !(full || (level == TIDY && !only_head)))
             break;
         level++;
         TSR_TRY(tsr_files_roll_back(files, files_before, err));
-        if (level == FRUGAL && !work->brings_payloads)
+        if (full && !work->brings_payloads)
             tsr_lock_spend_reserve(tsr_txn_lock(work->txn));
     }
     if (tsr_is_disk_full(&failure) && work->plans.count == 0) {
@@ -173,6 +174,14 @@ static tsr_status publish(commit *work, tsr_error *err) {
             return status == TSR_OK ? TSR_OK : tsr_pass(err, &in_place);
     }
     return tsr_pass(err, &failure);
+}
+
+/* Before some other program takes the space. A deleted file keeps its blocks for as long as we have it mapped. */
+static void fill_reserve(commit *work, const tsr_head *head) {
+    if (tsr_lock_fill_reserve(tsr_txn_lock(work->txn), head->file_size))
+        return;
+    tsr_txn_unmap(work->txn);
+    (void)tsr_lock_fill_reserve(tsr_txn_lock(work->txn), head->file_size);
 }
 
 static tsr_status run(commit *work, uint64_t *generation, tsr_error *err) {
@@ -190,11 +199,15 @@ static tsr_status run(commit *work, uint64_t *generation, tsr_error *err) {
     tsr_status status = publish(work, err);
     if (status == TSR_OK || status == TSR_ERR_OUTCOME_UNKNOWN)
         tsr_files_hand_over(files);
-    TSR_TRY(status);
+    if (status != TSR_OK) {
+        tsr_files_discard(files, false);
+        fill_reserve(work, work->head);
+        return status;
+    }
     *generation = work->next.generation;
     if (tsr_lock_try_sweep(tsr_txn_lock(txn)))
         tsr_sweep(work->store, tsr_txn_lock(txn), &work->next, NULL); /* The commit stands even if this fails. */
-    tsr_lock_fill_reserve(tsr_txn_lock(txn), work->next.file_size);
+    fill_reserve(work, &work->next);
     return TSR_OK;
 }
 

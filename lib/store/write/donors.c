@@ -72,8 +72,12 @@ tsr_snapshot *tsr_donor_at(const tsr_donors *donors, size_t i) {
     return target && strcmp(donors->items[i]->manifest.name, target->manifest.name) == 0 ? NULL : donors->items[i];
 }
 
+void tsr_donors_close(tsr_donors *donors) {
+    while (donors->count > 0)
+        tsr_snapshot_close(donors->items[--donors->count]);
+}
+
 void tsr_donors_free(tsr_donors *donors) {
-    for (size_t i = 0; i < donors->count; i++)
-        tsr_snapshot_close(donors->items[i]);
+    tsr_donors_close(donors);
     free(donors->items);
 }

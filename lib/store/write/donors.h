@@ -33,6 +33,9 @@ tsr_status tsr_donors_open(tsr_donors *donors, const char *target, tsr_error *er
 /* Donor `i`, where number `count` is the collection being written. NULL if there is none, or it would come twice. */
 tsr_snapshot *tsr_donor_at(const tsr_donors *donors, size_t i);
 
+/* Leaves none. */
+void tsr_donors_close(tsr_donors *donors);
+
 void tsr_donors_free(tsr_donors *donors);
 
 /* The parts of `snap` that may equal one of this purpose and size, or with these checksums. They return

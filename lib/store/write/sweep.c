@@ -56,7 +56,7 @@ static tsr_status sweep_latest(const tsr_store *store, const tsr_lock *lock, tsr
     if (status == TSR_OK)
         status = tsr_sweep(store, lock, &head, err);
     if (status == TSR_OK)
-        tsr_lock_fill_reserve(lock, head.file_size);
+        (void)tsr_lock_fill_reserve(lock, head.file_size);
     tsr_head_free(&head);
     return status;
 }

@@ -75,6 +75,12 @@ tsr_status tsr_txn_take_turn(tsr_txn *txn, tsr_error *err) {
     return TSR_OK;
 }
 
+void tsr_txn_unmap(tsr_txn *txn) {
+    tsr_donors_close(&txn->dedup.donors);
+    tsr_files_free(&txn->files);
+    tsr_baseline_close_snapshot(&txn->baseline);
+}
+
 void tsr_txn_end(tsr_txn *txn) {
     bool inherited = tsr_lock_is_inherited(&txn->lock);
     if (!inherited)

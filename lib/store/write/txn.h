@@ -54,6 +54,9 @@ tsr_status tsr_txn_settle(tsr_txn *txn, tsr_status status);
 /* Requires an open transaction, checks the caller's name, and finds or starts its draft. */
 tsr_status tsr_txn_draft(tsr_txn *txn, const char *collection, tsr_draft **out, tsr_error *err);
 
+/* Closes the snapshots and mappings that staging needed. Only the end may follow. */
+void tsr_txn_unmap(tsr_txn *txn);
+
 /* Deletes the files that the transaction made and still owns, and drops its locks. */
 void tsr_txn_end(tsr_txn *txn);
 
