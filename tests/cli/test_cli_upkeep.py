@@ -54,6 +54,15 @@ def test_a_writer_commits_only_at_the_generation_it_expects(cli, store, line):
     assert cli.json("collections", store)[-1]["generation"] == result["generation"] > current
 
 
+@pytest.mark.parametrize("line", ["tie step epoch", "meta --set a=b", "meta step --set a=b"])
+def test_a_repeated_edit_reorders_nothing_and_tells_the_generation_to_expect(cli, store, line):
+    command, *arguments = line.split()
+    first = cli.json(command, store, *arguments)["generation"]
+    put(cli, store, "t", b"x", "-c", "other")
+    assert cli.json(command, store, *arguments, "--expect-generation", first)["generation"] == first
+    assert [collection["name"] for collection in cli.json("collections", store)] == ["main", "other"]
+
+
 def test_an_expectation_that_no_new_store_can_meet_creates_none(cli, new_store):
     put(cli, new_store, "t", b"x", "--expect-generation", 3, status=1)
     assert not new_store.exists()

@@ -36,6 +36,15 @@ tsr_status tsr_cli_open_snapshot(cli_call *call, const char *path, const char *c
     return status;
 }
 
+/* A commit that changed nothing gives the store's generation, and the collection's may be earlier. A later one is
+ * another writer's, which a script must not take for its own. */
+static bool note_earlier_generation(void *context, const tsr_collection_info *info) {
+    cli_change *change = context;
+    if (strcmp(info->name, change->collection) == 0 && info->generation < change->generation)
+        change->generation = info->generation;
+    return true;
+}
+
 static tsr_status stage_and_commit(cli_call *call, cli_change *change, tsr_store *store, tsr_txn *txn) {
     if (cli_given(call, OPT_EXPECT))
         TSR_TRY(tsr_txn_expect(txn, change->collection, (uint64_t)call->options[OPT_EXPECT].number, call->err));
@@ -53,6 +62,8 @@ tsr_status tsr_cli_commit(cli_call *call, cli_change *change) {
     if (status == TSR_OK)
         status = stage_and_commit(call, change, store, txn);
     tsr_txn_close(txn);
+    if (status == TSR_OK)
+        (void)tsr_store_collections(store, false, note_earlier_generation, change, NULL);
     tsr_store_close(store);
     return status;
 }

@@ -110,6 +110,26 @@ tsr_status tsr_txn_rename(tsr_txn *txn, const char *collection, const char *from
     return tsr_txn_settle(txn, tsr_draft_set(draft, tsr_string_bytes(from), TSR_NO_BYTES, err));
 }
 
+static bool are_equal(const tsr_header *a, const tsr_header *b) {
+    uint8_t storage[2][TSR_MAX_HEADER];
+    tsr_encoder x = tsr_encoder_into(storage[0], TSR_MAX_HEADER), y = tsr_encoder_into(storage[1], TSR_MAX_HEADER);
+    tsr_header_encode(&x, a);
+    tsr_header_encode(&y, b);
+    return !x.failed && !y.failed && tsr_bytes_compare(tsr_encoded(&x), tsr_encoded(&y)) == 0;
+}
+
+/* Staging an equal header would make the collection the newest, though nothing has changed. */
+static tsr_status stage_tied(tsr_txn *txn, tsr_draft *draft, const char *name, const current_tensor *target,
+                             tsr_error *err) {
+    current_tensor old;
+    if (target->generation && !tsr_table_get(&draft->last_edits, tsr_string_bytes(name), NULL)) {
+        TSR_TRY(look_up(txn, draft, name, &old, err));
+        if (old.exists && are_equal(&old.header, &target->header))
+            return tsr_draft_expect(draft, target->generation, err);
+    }
+    return stage_edited(draft, name, target, err);
+}
+
 tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, const char *target, tsr_error *err) {
     tsr_draft *draft;
     current_tensor tensor;
@@ -127,7 +147,7 @@ tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, c
         tensor.header.fields = tsr_encoded(&fields);
         TSR_TRY(stage_edited(draft, target, &tensor, err));
     }
-    return tsr_txn_settle(txn, stage_edited(draft, name, &tensor, err));
+    return tsr_txn_settle(txn, stage_tied(txn, draft, name, &tensor, err));
 }
 
 static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const char *name, tsr_pair edit,
