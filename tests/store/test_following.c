@@ -93,6 +93,42 @@ static void token_opens_the_same_generation_after_any_number_of_appends(void **s
     tsr_snapshot_close(snap);
 }
 
+static uint64_t bytes_read(void) {
+    char line[100];
+    FILE *io = fopen("/proc/self/io", "r");
+    if (!io)
+        skip(); /* This kernel does not count them. */
+    assert_non_null(fgets(line, sizeof line, io));
+    (void)fclose(io);
+    return strtoull(line + strlen("rchar:"), NULL, 10);
+}
+
+static void opening_many_collections_reads_head_again_only_when_it_has_changed(void **state) {
+    fixture *f = *state;
+    enum { COLLECTIONS = 300, NAME_SIZE = 400 };
+    char name[NAME_SIZE + 1];
+    tsr_txn *txn = begin(f->store);
+    for (int i = 0; i < COLLECTIONS; i++) {
+        (void)snprintf(name, sizeof name, "%0*d", NAME_SIZE, i);
+        OK(tsr_txn_create(txn, name, &err));
+    }
+    commit(txn);
+    uint64_t before = bytes_read();
+    for (int i = 0; i < COLLECTIONS; i++) {
+        (void)snprintf(name, sizeof name, "%0*d", NAME_SIZE, i);
+        tsr_snapshot *snap = snapshot(f->store, name);
+        assert_string_equal(tsr_snapshot_info(snap)->name, name);
+        tsr_snapshot_close(snap);
+    }
+    assert_true((bytes_read() - before) / COLLECTIONS < COLLECTIONS * NAME_SIZE / 2);
+
+    put_noise(f->store, name, "w", 1, 100);
+    assert_stored(f->store, name, "w", 1, 100);
+    OK(tsr_store_drop(f->store, name, NULL, NULL, &err));
+    tsr_snapshot *gone;
+    FAILS(tsr_snapshot_open(f->store, name, NULL, &gone, &err), TSR_ERR_NOT_FOUND, "no collection");
+}
+
 static int next_descriptor(void) {
     int fd = dup(STDERR_FILENO);
     close(fd);
@@ -164,6 +200,7 @@ int main(void) {
         STORE_TEST(reader_follows_a_link_that_is_moved),
         STORE_TEST(reader_hears_of_a_repair_but_not_of_gc),
         STORE_TEST(token_opens_the_same_generation_after_any_number_of_appends),
+        STORE_TEST(opening_many_collections_reads_head_again_only_when_it_has_changed),
         STORE_TEST(detached_views_hold_no_descriptor),
         STORE_TEST(slice_verifies_every_scale_that_it_exposes),
     };

@@ -6,6 +6,7 @@
 /* The magic, the checksum, the length and the version stay where they are in every version of the format. */
 enum { LENGTH_AT = 16, PREFIX_SIZE = 64, COPY_ALIGNMENT = 4096, MIN_RECORD = 16 };
 enum { FIELD_FILLER = 2 };
+enum { LINEAR_LOOKUPS = 32 }; /* About as many as cost what a table of all collections does. */
 static const char magic[8] = {'\x89', 'T', 'S', 'R', 'D', 'B', '\r', '\n'};
 
 bool tsr_listing_of(tsr_bytes encoded, tsr_listing *out) {
@@ -129,7 +130,20 @@ const tsr_listing *tsr_head_find(const tsr_head *head, const char *collection) {
     return NULL;
 }
 
+const tsr_listing *tsr_head_look_up(tsr_head *head, const char *collection) {
+    for (size_t i = head->places.count; head->lookups > LINEAR_LOOKUPS && i < head->count; i++)
+        if (tsr_table_set(&head->places, head->listings[i].name, TSR_BYTES_OF(i), NULL) != TSR_OK)
+            break;
+    head->lookups++;
+    if (head->places.count < head->count)
+        return tsr_head_find(head, collection);
+    size_t place;
+    return tsr_table_read(&head->places, tsr_string_bytes(collection), &place, sizeof place) ? &head->listings[place]
+                                                                                             : NULL;
+}
+
 void tsr_head_free(tsr_head *head) {
+    tsr_table_clear(&head->places);
     free(head->listings);
     free(head->storage);
     *head = (tsr_head){0};

@@ -2,6 +2,7 @@
 #ifndef TSR_STORE_FORMAT_HEAD_H
 #define TSR_STORE_FORMAT_HEAD_H
 
+#include "base/table.h"
 #include "store/format/manifest.h"
 #include "store/format/names.h"
 
@@ -21,6 +22,8 @@ typedef struct {
     tsr_listing *listings; /* Oldest first. */
     tsr_bytes fields;      /* From a later release, kept as they are. */
     uint8_t *storage;      /* What the rest points into. */
+    size_t lookups;
+    tsr_table places; /* After many lookups: each name to its listing's number. */
 } tsr_head;
 
 /* Parses one copy, which must outlast `out`. A failure leaves nothing to free. */
@@ -40,6 +43,9 @@ bool tsr_listing_of(tsr_bytes encoded, tsr_listing *out);
 
 /* NULL if there is no such collection. */
 const tsr_listing *tsr_head_find(const tsr_head *head, const char *collection);
+
+/* The same, in constant time once it has been called often. The listings must not change afterwards. */
+const tsr_listing *tsr_head_look_up(tsr_head *head, const char *collection);
 
 void tsr_head_free(tsr_head *head);
 

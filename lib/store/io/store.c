@@ -9,6 +9,8 @@
 #include "store/io/lmdb_file.h"
 #include "store/io/lock.h"
 
+enum { LONG_HEAD = 256 }; /* Collections. */
+
 /* What a directory without a readable HEAD holds. */
 typedef struct {
     bool head, lock, store_files, strangers;
@@ -195,12 +197,44 @@ tsr_store *tsr_store_retain(tsr_store *store) {
     return store;
 }
 
+static void replace_kept_head(tsr_store *store, tsr_head *head) {
+    tsr_head *old = atomic_exchange(&store->kept_head, head);
+    if (old)
+        tsr_head_free(old);
+    free(old);
+}
+
+tsr_status tsr_store_take_head(tsr_store *store, tsr_head *out, tsr_error *err) {
+    tsr_head *kept = atomic_exchange(&store->kept_head, NULL);
+    if (kept) {
+        *out = *kept;
+        free(kept);
+        uint64_t checksum = 0;
+        if (tsr_head_peek(store->path, &checksum, NULL) == TSR_OK && checksum == out->checksum)
+            return TSR_OK;
+        tsr_head_free(out);
+    }
+    return tsr_head_read(store->path, out, err);
+}
+
+void tsr_store_return_head(tsr_store *store, tsr_head *head) {
+    bool worth_keeping = head->count >= LONG_HEAD && atomic_exchange(&store->has_read_head, true);
+    tsr_head *kept = worth_keeping ? malloc(sizeof *kept) : NULL;
+    if (!kept) {
+        tsr_head_free(head);
+        return;
+    }
+    *kept = *head;
+    replace_kept_head(store, kept);
+}
+
 void tsr_store_close(tsr_store *store) {
     if (!store || atomic_fetch_sub(&store->references, 1) != 1)
         return;
     int owner = atomic_load(&store->undone_by);
     if (owner != 0 && owner == getpid())
         take_back(store);
+    replace_kept_head(store, NULL);
     free(store);
 }
 

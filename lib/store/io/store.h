@@ -1,4 +1,4 @@
-/* A store handle: only a path and options, since everything else can change under it. */
+/* A store handle: little more than a path and options, since everything else can change under it. */
 #ifndef TSR_STORE_IO_STORE_H
 #define TSR_STORE_IO_STORE_H
 
@@ -12,7 +12,9 @@ struct tsr_store {
     bool provisional;          /* The option. */
     atomic_int undone_by;      /* The process that removes the store if it is still empty at the end, or 0. */
     unsigned directories_made; /* For it. */
-    const char *link;          /* The path as it was given, made absolute, if that is not `path`. Or NULL. */
+    atomic_bool has_read_head;
+    _Atomic(tsr_head *) kept_head; /* Or NULL. */
+    const char *link;              /* The path as it was given, made absolute, if that is not `path`. Or NULL. */
     char path[];
 };
 
@@ -22,6 +24,11 @@ tsr_store *tsr_store_retain(tsr_store *store);
 
 /* A handle on wherever the store's link leads now, which is the same handle if it has not moved or leads nowhere. */
 tsr_status tsr_store_follow_link(tsr_store *store, tsr_store **out, tsr_error *err);
+
+/* The current HEAD, and its return. A handle that is used again keeps a long one, which is then read only when it has
+ * changed. Otherwise, opening each of many collections would take quadratic time. */
+tsr_status tsr_store_take_head(tsr_store *store, tsr_head *out, tsr_error *err);
+void tsr_store_return_head(tsr_store *store, tsr_head *head);
 
 /* Makes a provisional store again, if another handle has taken it back. */
 tsr_status tsr_store_revive(tsr_store *store, tsr_error *err);

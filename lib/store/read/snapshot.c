@@ -88,11 +88,11 @@ tsr_status tsr_snapshot_load_latest(tsr_store *store, const char *collection, ts
     tsr_status status = TSR_OK;
     for (bool overtaken = true; status == TSR_OK && overtaken;) {
         tsr_head head;
-        TSR_TRY(tsr_head_read(store->path, &head, err));
-        const tsr_listing *listing = tsr_head_find(&head, collection);
+        TSR_TRY(tsr_store_take_head(store, &head, err));
+        const tsr_listing *listing = tsr_head_look_up(&head, collection);
         status = listing ? try_listing(store, &head, listing, mode, &overtaken, out, err)
                          : tsr_no_collection(store, collection, err);
-        tsr_head_free(&head);
+        tsr_store_return_head(store, &head);
     }
     return status;
 }

@@ -1,12 +1,9 @@
 #include "store/write/baseline.h"
 
-enum { LINEAR_LOOKUPS = 32 }; /* About as many as cost what a table of all collections does. */
-
 tsr_status tsr_baseline_update(tsr_baseline *baseline, tsr_error *err) {
     const char *directory = baseline->store->path;
     bool first = !baseline->head.storage;
     uint64_t store_id = baseline->head.store_id, checksum = baseline->head.checksum;
-    tsr_table_clear(&baseline->places);
     tsr_head_free(&baseline->head);
     TSR_TRY(tsr_head_read(directory, &baseline->head, err));
     if (baseline->head.checksum != checksum)
@@ -17,17 +14,7 @@ tsr_status tsr_baseline_update(tsr_baseline *baseline, tsr_error *err) {
 }
 
 const tsr_listing *tsr_baseline_find(tsr_baseline *baseline, const char *collection) {
-    const tsr_head *head = &baseline->head;
-    for (size_t i = baseline->places.count; baseline->lookups > LINEAR_LOOKUPS && i < head->count; i++)
-        if (tsr_table_set(&baseline->places, head->listings[i].name, TSR_BYTES_OF(i), NULL) != TSR_OK)
-            break;
-    baseline->lookups++;
-    if (baseline->places.count < head->count)
-        return tsr_head_find(head, collection);
-    size_t place;
-    return tsr_table_read(&baseline->places, tsr_string_bytes(collection), &place, sizeof place)
-               ? &head->listings[place]
-               : NULL;
+    return tsr_head_look_up(&baseline->head, collection);
 }
 
 tsr_status tsr_baseline_open(tsr_baseline *baseline, const char *collection, tsr_snapshot **out, tsr_error *err) {
@@ -58,7 +45,6 @@ void tsr_baseline_close_snapshot(tsr_baseline *baseline) {
 
 void tsr_baseline_free(tsr_baseline *baseline) {
     tsr_baseline_close_snapshot(baseline);
-    tsr_table_clear(&baseline->places);
     tsr_head_free(&baseline->head);
     tsr_store_close(baseline->store);
 }

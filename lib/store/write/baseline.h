@@ -2,14 +2,11 @@
 #ifndef TSR_STORE_WRITE_BASELINE_H
 #define TSR_STORE_WRITE_BASELINE_H
 
-#include "base/table.h"
 #include "store/read/snapshot.h"
 
 typedef struct {
     tsr_store *store;
-    tsr_head head;    /* As of the beginning, then as of the commit. */
-    tsr_table places; /* Once many names have been looked up: each to its listing's number. */
-    size_t lookups;
+    tsr_head head;      /* As of the beginning, then as of the commit. */
     tsr_name opened;    /* The collection last asked for, or empty... */
     tsr_snapshot *snap; /* ...and its snapshot, or NULL if it has been dropped. */
 } tsr_baseline;
