@@ -155,6 +155,7 @@ def test_a_spawned_worker_gets_the_generation_that_it_was_sent(store):
         for row in range(8):
             with tsrdb.transaction(store) as txn:
                 txn.put(f"row-{row}", np.full(2, row))
+                txn.set_metadata("rows", row)
             assert pool.apply(dict, (snapshot,)).keys() == {"w"}
             assert describe(pickle.loads(pickle.dumps(snapshot))) == ({"w": [0, 1, 2]}, {"split": "train"})
 

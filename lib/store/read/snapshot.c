@@ -1,6 +1,7 @@
 #include "store/read/snapshot.h"
 
 #include "os/file.h"
+#include "store/format/meta.h"
 #include "store/format/names.h"
 
 static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mode *mode, tsr_error *err) {
@@ -139,6 +140,7 @@ void tsr_snapshot_close(tsr_snapshot *snap) {
     for (size_t i = 0; i < snap->manifest.file_count; i++)
         tsr_snapshot_file_release(snap->files[i]);
     tsr_snapshot_close(snap->successor);
+    free(snap->sent_meta);
     tsr_manifest_free(&snap->manifest);
     tsr_store_close(snap->store);
     free(snap);
@@ -208,7 +210,7 @@ tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_error *err) 
     TSR_NEED(snap && out, err);
     *out = (tsr_meta){0};
     tsr_extent extent = snap->manifest.meta;
-    if (extent.size == 0)
+    if (extent.size == 0 || (snap->sent_meta && tsr_meta_open(tsr_bytes_of(snap->sent_meta, extent.size), out)))
         return TSR_OK;
     tsr_snapshot_file *holder;
     tsr_status status = tsr_snapshot_file_of(snap, &extent, &holder, err);

@@ -13,6 +13,7 @@ struct tsr_snapshot {
     atomic_uint_least64_t seen_head; /* The checksum of the latest HEAD known to hold this generation. */
     bool skip_verify;
     tsr_snapshot *successor; /* Or NULL. A later generation, with the bytes of files that were gone at the open. */
+    uint8_t *sent_meta;      /* Or NULL. The collection's metadata, as a token brought it. */
     tsr_manifest manifest;
     tsr_collection_info info;
     tsr_index *layers[TSR_MAX_LAYERS]; /* NULL for a damaged one, if that was tolerated. */

@@ -6,16 +6,31 @@
 #include "store/read/snapshot.h"
 
 /* The token has the manifest, so HEAD need not list that generation any more. Later commits soon merge its indexes
- * away, and those are then opened through the sender's descriptors. */
+ * away, and those are then opened through the sender's descriptors. It also has the collection's metadata, unless that
+ * is large, since an append often comes with an edit of it. */
+#define MAX_SENT_META TSR_MIB
 static const char magic[8] = {'T', 'S', 'R', 'S', 'N', 'A', 'P', '1'};
 
-static void encode(tsr_encoder *out, const tsr_snapshot *snap, tsr_bytes manifest) {
+/* Empty if it is too large, or cannot be read. The receiver then looks for it in the store. */
+static tsr_bytes meta_to_send(tsr_snapshot *snap) {
+    const tsr_extent *extent = &snap->manifest.meta;
+    tsr_snapshot_file *holder;
+    const uint8_t *encoded = snap->sent_meta;
+    if (!encoded && (extent->size == 0 || extent->size > MAX_SENT_META ||
+                     tsr_snapshot_file_of(snap, extent, &holder, NULL) != TSR_OK ||
+                     tsr_extent_read(holder->file, extent, 0, extent->size, &encoded, NULL) != TSR_OK))
+        return TSR_NO_BYTES;
+    return tsr_bytes_of(encoded, extent->size);
+}
+
+static void encode(tsr_encoder *out, tsr_snapshot *snap, tsr_bytes manifest) {
     tsr_put_raw(out, magic, sizeof magic);
     tsr_put_bytes(out, tsr_string_bytes(snap->store->path));
     tsr_put_bytes(out, tsr_string_bytes(snap->store->link ? snap->store->link : snap->store->path));
     tsr_put_word(out, snap->store_id);
     tsr_put_number(out, snap->skip_verify);
     tsr_put_bytes(out, manifest);
+    tsr_put_bytes(out, meta_to_send(snap));
     tsr_put_number(out, (uint64_t)getpid());
     for (size_t i = 0; i < snap->manifest.layer_count; i++)
         tsr_put_number(out, (uint64_t)tsr_index_descriptor(snap->layers[i]));
@@ -41,6 +56,15 @@ tsr_status tsr_snapshot_token(tsr_snapshot *snap, void **token, size_t *size, ts
 static tsr_status too_late(const tsr_snapshot *snap, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_CONFLICT, "generation %" PRIu64 " of collection '%s' is gone",
                     snap->manifest.generation, snap->manifest.name);
+}
+
+static tsr_status keep_meta(tsr_snapshot *snap, tsr_bytes encoded, tsr_error *err) {
+    if (encoded.size == 0 || encoded.size != snap->manifest.meta.size)
+        return TSR_OK;
+    if (!(snap->sent_meta = malloc(encoded.size)))
+        return tsr_out_of_memory(err);
+    memcpy(snap->sent_meta, encoded.data, encoded.size);
+    return TSR_OK;
 }
 
 static tsr_status borrow_layers(tsr_snapshot *snap, tsr_decoder *in, tsr_error *err) {
@@ -81,6 +105,7 @@ static tsr_status reopen(tsr_store *store, tsr_decoder *in, tsr_snapshot **out, 
     tsr_listing listing = {.encoded = tsr_take_bytes(in)};
     TSR_TRY(check_identity(store, head.store_id, err));
     TSR_TRY(tsr_snapshot_load(store, &head, &listing, mode, out, err));
+    TSR_TRY(keep_meta(*out, tsr_take_bytes(in), err));
     TSR_TRY(borrow_layers(*out, in, err));
     return tsr_snapshot_lacks_files(*out) ? open_successor(*out, err) : TSR_OK;
 }
