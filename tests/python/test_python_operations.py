@@ -72,6 +72,30 @@ def test_a_background_save_from_an_exit_handler_is_made(store):
     assert tsrdb.CheckpointManager(store).steps() == [1, 2]
 
 
+def test_so_is_one_from_an_exit_handler_that_imports_tsrdb(store):
+    done = run_script(
+        """
+        import atexit, sys
+        @atexit.register
+        def save():
+            import numpy, tsrdb
+            tsrdb.CheckpointManager(sys.argv[1]).save(2, {"w": numpy.arange(1 << 23)}, background=True)
+        """,
+        store,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert tsrdb.CheckpointManager(store).steps() == [2]
+
+
+def test_a_background_save_that_gets_no_thread_is_made_at_once(store, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    tsrdb.CheckpointManager(store).save(1, {"w": np.ones(3)}, background=True)
+    assert tsrdb.CheckpointManager(store).steps() == [1]
+
+
 @pytest.mark.parametrize("background", [False, True])
 def test_a_signal_handler_may_save_at_any_moment(store, background):
     done = run_script(

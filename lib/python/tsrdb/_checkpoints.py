@@ -1,5 +1,6 @@
 """Numbered checkpoints of a training run."""
 
+import atexit
 import operator
 import os
 import re
@@ -20,6 +21,25 @@ from tsrdb._state import Contents, open_verified, rebuild, take_apart
 
 # With a fixed width, a glob can match one manager's collections and no others.
 _DIGITS = 12
+_THREAD_NAME = "tsrdb-save"
+
+
+class _LastExitHandler:
+    """Waits for background saves if an exit handler was the first to import this module, and `threading` with it.
+
+    Python then neither waits for threads nor calls a new handler. It does release one, while threads still run.
+    """
+
+    def __call__(self) -> None:
+        pass
+
+    def __del__(self) -> None:
+        for thread in threading.enumerate():
+            if thread.name == _THREAD_NAME:
+                thread.join()
+
+
+atexit.register(_LastExitHandler())
 
 
 @dataclass
@@ -84,15 +104,19 @@ class CheckpointManager:
         self.wait()
         collection = self.collection(step)
         contents = take_apart(state, metadata)
-        # Python does not wait for a thread that an exit handler starts. By then, the main thread counts as ended.
-        # And a save that is still pending is the one whose progress callback this is.
-        if not background or not threading.main_thread().is_alive() or self._background:
+        exiting = not threading.main_thread().is_alive()  # Python would not wait for a thread that starts now.
+        in_callback = self._background is not None  # Only its own progress callback gets past wait() during a save.
+        if not background or exiting or in_callback:
             self._write(contents, collection, progress)
             return
         save = _BackgroundSave()
         arguments = (contents.detached(), collection, progress, save)
         self.wait()  # A signal handler may have started another while the state was copied.
-        threading.Thread(target=self._write_in_background, args=arguments, name="tsrdb-save", daemon=False).start()
+        try:
+            threading.Thread(target=self._write_in_background, args=arguments, name=_THREAD_NAME, daemon=False).start()
+        except RuntimeError:  # There are too many threads, or Python is shutting down.
+            self._write(contents, collection, progress)
+            return
         self._background = save
 
     def _write(self, contents: Contents, collection: str, progress: Progress) -> None:
