@@ -173,13 +173,32 @@ static void writer_killed_while_overwriting_head_leaves_old_or_new(void **state)
         REQUIRE(waitpid(child, &status, 0) == child && (status == 0 || WIFSIGNALED(status)));
         if (compare_store(store_path(), &before, NULL, &last_error) == TSR_OK) {
             old++;
+            remove_reserve();
+            fill_disk(0);
             MUST(prune(store));
+            watch_calls((watcher){0});
         }
         require_store(store_path(), &expected);
     }
     assert_true(old > 0 && old < kills);
     image_free(&files);
     tsr_store_close(store);
+}
+
+static void prune_frees_a_full_disk_after_a_copy_of_head_was_torn(void **state) {
+    (void)state;
+    for (off_t copy = 0; copy < 2; copy++) {
+        remove_tree(store_path());
+        tsr_store *store = two_checkpoints();
+        path_name head = path_of(store_path(), "HEAD");
+        int fd = open(head.text, O_WRONLY);
+        REQUIRE(pwrite(fd, "torn", 4, copy * PAGE + 70) == 4 && close(fd) == 0);
+        remove_reserve();
+        fill_disk(0);
+        MUST(prune(store));
+        require_freed(LARGE / 2);
+        tsr_store_close(store);
+    }
 }
 
 static void remove_frees_a_disk_that_fills_again_and_again(void **state) {
@@ -293,6 +312,7 @@ int main(void) {
         PROOF(prune_frees_a_full_disk),
         PROOF(prune_frees_a_full_disk_without_a_reserve),
         PROOF(writer_killed_while_overwriting_head_leaves_old_or_new),
+        PROOF(prune_frees_a_full_disk_after_a_copy_of_head_was_torn),
         PROOF(remove_frees_a_disk_that_fills_again_and_again),
         PROOF(large_removal_keeps_the_reserve_unless_it_fits),
         PROOF(save_does_not_spend_the_reserve),

@@ -141,21 +141,31 @@ tsr_status tsr_head_publish(const char *directory, tsr_head *head, tsr_error *er
     return status;
 }
 
-/* The second copy goes first. Readers and crashes meet the old first copy until the new second one is whole. */
+static tsr_status write_copy(int fd, uint64_t offset, const char *path, tsr_bytes copy, tsr_error *err) {
+    TSR_TRY(tsr_write_at(fd, copy.data, copy.size, offset, path, err));
+    return tsr_sync_file(fd, path, err);
+}
+
+/* The copy that readers use goes last, so that one is whole at every moment. That is the first, unless it is torn. */
 static tsr_status overwrite_copies(int fd, const char *directory, const char *path, tsr_bytes copy, tsr_error *err) {
-    TSR_TRY(tsr_write_at(fd, copy.data, copy.size, copy.size, path, err));
-    TSR_TRY(tsr_sync_file(fd, path, err));
+    tsr_head first = {0};
     tsr_error failure;
-    if (tsr_write_at(fd, copy.data, copy.size, 0, path, &failure) != TSR_OK ||
-        tsr_sync_file(fd, path, &failure) != TSR_OK)
+    tsr_status status = read_copy(fd, 0, copy.size, path, &first, &failure);
+    tsr_head_free(&first);
+    if (status != TSR_OK && status != TSR_ERR_CORRUPT)
+        return tsr_pass(err, &failure);
+    bool torn = status == TSR_ERR_CORRUPT;
+    if (!torn)
+        TSR_TRY(write_copy(fd, copy.size, path, copy, err));
+    if (write_copy(fd, 0, path, copy, &failure) != TSR_OK ||
+        (torn && write_copy(fd, copy.size, path, copy, &failure) != TSR_OK))
         return outcome_unknown(directory, &failure, err);
     return TSR_OK;
 }
 
 tsr_status tsr_head_overwrite(const char *directory, tsr_head *head, tsr_error *err) {
-    TSR_TRY(tsr_head_check_copies(directory, err));
     tsr_path path;
-    int fd = open(tsr_join(&path, directory, TSR_HEAD_FILE), O_WRONLY | O_CLOEXEC);
+    int fd = open(tsr_join(&path, directory, TSR_HEAD_FILE), O_RDWR | O_CLOEXEC);
     struct stat before;
     tsr_encoder copy = {0};
     tsr_status status = TSR_OK;
