@@ -1,6 +1,7 @@
 /* Kernels and file systems that refuse things: advice about pages, hard links, and deleting what others may have
  * mapped. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "intercept.h"
@@ -87,6 +88,48 @@ static void prepared_work_lasts_without_hard_links(void **state) {
     tsr_store_close(store);
 }
 
+static int senders_descriptor = -1;
+
+/* Once the sender's descriptor has been opened, it becomes that of another file. */
+static int reuse_descriptor(call *it) {
+    if (it->kind != CALL_OPEN || !it->path || strncmp(it->path, "/proc/", strlen("/proc/")) != 0)
+        return 0;
+    if (senders_descriptor < 0)
+        senders_descriptor = (int)strtol(strrchr(it->path, '/') + 1, NULL, 10);
+    else {
+        int other = open("/dev/null", O_RDONLY);
+        REQUIRE(dup2(other, senders_descriptor) >= 0 && close(other) == 0);
+    }
+    return 0;
+}
+
+static void token_opens_its_own_index_though_the_sender_reuses_the_descriptor(void **state) {
+    (void)state;
+    expected = (model){.tensor_limit = 2};
+    tsr_store *store = open_store(store_path());
+    tsr_snapshot *original = NULL, *sent;
+    for (unsigned i = 0; i < 2; i++) {
+        editor edit = edit_begin(store, &expected, &last_error);
+        edit_put_many(&edit, 0, i, 1, 1000, 0);
+        MUST(edit_commit(&edit));
+        if (!original)
+            MUST(tsr_snapshot_open_newest(store, NULL, NULL, &original, &last_error));
+    }
+    void *token;
+    size_t size;
+    MUST(tsr_snapshot_token(original, &token, &size, &last_error));
+    watch_calls((watcher){.before = reuse_descriptor});
+    MUST(tsr_snapshot_from_token(token, size, &sent, &last_error));
+    watch_calls((watcher){0});
+    assert_true(senders_descriptor >= 0);
+    MUST(tsr_snapshot_verify(sent, NULL, &last_error));
+    assert_int_equal(tsr_snapshot_info(sent)->tensors, 1);
+    tsr_snapshot_close(sent);
+    tsr_snapshot_close(original);
+    tsr_free(token);
+    tsr_store_close(store);
+}
+
 static unsigned count_data_files(void) {
     unsigned count = 0;
     DIR *directory = opendir(store_path());
@@ -122,6 +165,7 @@ int main(void) {
         PROOF(cut_file_is_an_error_for_what_was_not_yet_read),
         PROOF(cut_file_is_an_error_where_advice_is_refused),
         PROOF(prepared_work_lasts_without_hard_links),
+        PROOF(token_opens_its_own_index_though_the_sender_reuses_the_descriptor),
         PROOF(nothing_is_moved_where_nothing_can_be_deleted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

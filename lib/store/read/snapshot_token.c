@@ -67,15 +67,27 @@ static tsr_status keep_meta(tsr_snapshot *snap, tsr_bytes encoded, tsr_error *er
     return TSR_OK;
 }
 
+/* The sender may close its descriptor at any moment, and use the number for another file. So that is opened only if it
+ * looks like the index, and only once: liblmdb must get the very file that was checked. */
+static bool borrow_layer(uint64_t process, uint64_t descriptor, const tsr_layer *layer, tsr_index **out) {
+    tsr_path path;
+    uint64_t size = 0;
+    int fd;
+    tsr_descriptor_path(&path, process, descriptor);
+    if (tsr_size_of_file(path.text, &size, NULL) != TSR_OK || size != layer->size ||
+        tsr_open_existing(path.text, &fd, &size, NULL) != TSR_OK)
+        return false;
+    tsr_status status =
+        tsr_index_open_at(tsr_descriptor_path(&path, (uint64_t)getpid(), (uint64_t)fd), layer, out, NULL);
+    close(fd);
+    return status == TSR_OK;
+}
+
 static tsr_status borrow_layers(tsr_snapshot *snap, tsr_decoder *in, tsr_error *err) {
     uint64_t process = tsr_take_number(in);
     for (size_t i = 0; i < snap->manifest.layer_count; i++) {
-        const tsr_layer *layer = &snap->manifest.layers[i];
-        tsr_path path;
-        uint64_t size = 0; /* The descriptor may be anything by now, and is opened only if it looks like the index. */
-        tsr_descriptor_path(&path, process, tsr_take_number(in));
-        if (!snap->layers[i] && (tsr_size_of_file(path.text, &size, NULL) != TSR_OK || size != layer->size ||
-                                 tsr_index_open_at(path.text, layer, &snap->layers[i], NULL) != TSR_OK))
+        uint64_t descriptor = tsr_take_number(in);
+        if (!snap->layers[i] && !borrow_layer(process, descriptor, &snap->manifest.layers[i], &snap->layers[i]))
             return too_late(snap, err);
     }
     return TSR_OK;
