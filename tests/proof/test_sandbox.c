@@ -154,6 +154,9 @@ static void nothing_is_moved_where_nothing_can_be_deleted(void **state) {
         MUST(edit_commit(&edit));
     }
     collect_garbage(store_path());
+    tsr_gc_result planned = {.struct_size = sizeof planned};
+    MUST(tsr_store_prune(store, "*", 0, &TSR_SIZED(tsr_gc_options, .dry_run = true), &planned, &last_error));
+    assert_true(planned.freed_bytes == 0 && planned.deferred_bytes > COMMITS * 1000);
     watch_calls((watcher){0});
     assert_int_equal(count_data_files(), COMMITS);
     require_store(store_path(), &expected);

@@ -212,7 +212,10 @@ def test_a_failed_first_write_leaves_no_store(store):
     assert not store.exists()
 
 
-def test_a_store_that_cannot_free_space_is_warned_of_once(store, monkeypatch):
+@pytest.mark.parametrize(
+    "replace", [lambda store: tsrdb.save(store, {"w": np.ones(2)}), lambda store: tsrdb.quantize(store, to="other")]
+)
+def test_a_store_that_cannot_free_space_is_warned_of_once(store, monkeypatch, replace):
     native = tsrdb._core.Store
 
     class OnNetwork:
@@ -228,6 +231,6 @@ def test_a_store_that_cannot_free_space_is_warned_of_once(store, monkeypatch):
         tsrdb.save(store, {"w": np.ones(1)})
         tsrdb.save(store, {"w": np.ones(1)}, "other")
         assert not caught
-        tsrdb.save(store, {"w": np.ones(2)})
-        tsrdb.save(store, {"w": np.ones(3)})
+        replace(store)
+        replace(store)
     assert ["collect_on_network=True" in str(warning.message) for warning in caught] == [True]

@@ -121,8 +121,10 @@ def quantize(
         raise ValueError(f"scheme must be one of {', '.join(_SCHEMES)}, found {scheme!r}")
     recipe = (*_SCHEMES[scheme], axis is not None, axis or 0, 0 if group is None else check_count("group", group, 1))
     errors: list[tuple[str, float]] = []
+    store = _core.Store(os.fsencode(path))
+    _writing.warn_before_changing(store, to)
     with reporting(progress, "quantizing") as report:
-        _core.Store(os.fsencode(path)).quantize(collection, to, glob, *recipe, report, errors)
+        store.quantize(collection, to, glob, *recipe, report, errors)
     return dict(errors)
 
 

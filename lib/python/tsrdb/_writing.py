@@ -23,6 +23,12 @@ def warn_if_space_stays(store: _core.Store) -> None:
         )
 
 
+def warn_before_changing(store: _core.Store, collection: str | None) -> None:
+    """Changing a collection that exists, or any if None, leaves dead files."""
+    if not store.frees_space() and any(collection in (None, name) for name, *_ in store.collections()):
+        warn_if_space_stays(store)
+
+
 def begin(
     path: str | bytes | os.PathLike[str],
     collection: str | None,
@@ -31,6 +37,5 @@ def begin(
 ) -> _core.Txn:
     """A transaction that changes `collection`, or any if None. A store that it creates stays only if it commits."""
     store = _core.Store(os.fsencode(path), True, collect_on_network)
-    if not store.frees_space() and any(collection in (None, name) for name, *_ in store.collections()):
-        warn_if_space_stays(store)
+    warn_before_changing(store, collection)
     return store.begin(progress)

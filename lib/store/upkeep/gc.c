@@ -131,6 +131,8 @@ static tsr_status compact_store(tsr_collector *work, tsr_error *err) {
 }
 
 static tsr_status estimate_at(tsr_collector *work, const tsr_head *head, tsr_error *err) {
+    if (!tsr_store_frees_space(work->store))
+        return tsr_measure_debris(work->store, head, &work->dropping, &work->result.deferred_bytes, err);
     tsr_usage usage;
     tsr_status status = tsr_measure_usage(work->store, head, query_of(work), &usage, err);
     if (status == TSR_OK)
