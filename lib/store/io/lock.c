@@ -64,7 +64,8 @@ static tsr_status rejoin(tsr_lock *lock, const tsr_progress *progress, tsr_error
     return open_file(lock, progress, err);
 }
 
-/* A directory takes no exclusive lock. So each publisher announces itself, and goes on only if no one else has. */
+/* A directory cannot be opened for writing, so it takes no exclusive lock. Instead each publisher takes a shared one,
+ * and goes on only if no one else has. Returns EAGAIN if someone has. */
 static int announce(const tsr_lock *lock) {
     if (!lock->directory.open)
         return 0;

@@ -27,7 +27,7 @@ void tsr_lock_end_publishing(tsr_lock *lock);
 /* Asks sweeps to spare a data file. Those of release 0.1 will not, so a commit still checks that it is there. */
 void tsr_lock_claim(const tsr_lock *lock, uint64_t id);
 
-/* These three are about other writers, and say true in doubt. */
+/* Whether another writer has claimed a file, is at work at all, or keeps all files. Each says true in doubt. */
 bool tsr_lock_is_claimed(const tsr_lock *lock, uint64_t id);
 bool tsr_lock_has_company(const tsr_lock *lock);
 bool tsr_lock_others_keep_all(const tsr_lock *lock);

@@ -9,9 +9,9 @@
 struct tsr_store {
     atomic_size_t references;
     bool collect_on_network;
-    bool provisional;          /* The option. */
+    bool provisional;          /* As in tsr_store_options. */
     atomic_int undone_by;      /* The process that removes the store if it is still empty at the end, or 0. */
-    unsigned directories_made; /* For it. */
+    unsigned directories_made; /* At the open. They are removed with the store. */
     atomic_bool has_read_head;
     _Atomic(tsr_head *) kept_head; /* Or NULL. */
     const char *link;              /* The path as it was given, made absolute, if that is not `path`. Or NULL. */

@@ -10,8 +10,8 @@ typedef struct {
     tsr_gc_options options;
     tsr_observer observer;
     tsr_table dropping; /* The names of the collections that are dropped, or in a dry run would be. */
-    bool confined;      /* Compact only... */
-    tsr_table files;    /* ...the data files with these ids. */
+    bool confined;      /* Whether to compact only `files`. */
+    tsr_table files;    /* The ids of data files. */
     uint64_t size_before;
     tsr_gc_result result;
 } tsr_collector;

@@ -8,11 +8,16 @@
 
 enum { LONG_INDEX = 10000 }; /* Tensors. */
 
-/* What the manifests say of the data files of the collections that are dropped. */
-typedef enum { UNUSED, SHARED, DENSE } file_state;
+/* What the remaining collections make of a data file that a dropped one used. Of two states, the later wins. */
+typedef enum {
+    UNUSED, /* The sweep deletes it. */
+    SHARED, /* It may now be partly dead, which only their indexes can tell. */
+    DENSE,  /* A long collection seems to use most of it. Its manifest counts a shared extent once for each use and so
+             * may be wrong, but that is left to gc: a save must not pay for reading a long index. */
+} file_state;
 
-/* A manifest counts a shared extent once for each use, so a file that looks dense may not be. That is not worth reading
- * a long index for after each save, and is left to gc. */
+/* Call it for the dropped collections first, which enter their files, and then for the others, which only raise those.
+ */
 static tsr_status note_files(const tsr_listing *listing, bool dropped, tsr_table *states, tsr_error *err) {
     tsr_manifest manifest;
     tsr_status status = tsr_manifest_decode(listing->encoded, &manifest, err);
