@@ -650,11 +650,16 @@ TSR_API tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char 
 TSR_API tsr_status tsr_txn_set_meta(tsr_txn *txn, const char *collection, const char *tensor, const char *key,
                                     const tsr_value *value, tsr_error *err);
 
-/** A key of the collection as this transaction has set it, or else as committed at some moment since it began. The
- * value may be misaligned, and is borrowed until the next call with `txn`. Returns TSR_ERR_NOT_FOUND, and then leaves
- * `value` alone. */
-TSR_API tsr_status tsr_txn_get_meta(tsr_txn *txn, const char *collection, const char *key, tsr_value *value,
-                                    tsr_error *err);
+/** Combines two values of one key, which may be misaligned. `merged->data` must come from malloc, and is freed even
+ *  after a failure. It runs while other writers wait, so it must not use the store. */
+typedef tsr_status (*tsr_meta_merge)(const tsr_value *earlier, const tsr_value *later, tsr_value *merged,
+                                     tsr_error *err);
+
+/** Sets a key of the collection to `value`, merged into any value that the key has when the transaction commits or is
+ *  prepared, so that writers at the same time lose nothing of each other's. `merge` is also tried at once. Returns what
+ *  it does, as may the commit. */
+TSR_API tsr_status tsr_txn_merge_meta(tsr_txn *txn, const char *collection, const char *key, const tsr_value *value,
+                                      tsr_meta_merge merge, tsr_error *err);
 
 /** Makes sure that a collection exists, even if nothing is put in it. */
 TSR_API tsr_status tsr_txn_create(tsr_txn *txn, const char *collection, tsr_error *err);

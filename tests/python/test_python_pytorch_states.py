@@ -143,6 +143,18 @@ def test_where_files_differ_the_later_wins_but_a_directory_is_refused(store, sav
         tsrdb.import_files(store, files[0].parent)
 
 
+def test_imports_at_the_same_time_keep_each_others_values(store, saved):
+    others = [saved("optimizer.pt", {"lr": 0.1, "step": torch.ones(1)})]
+
+    def interleave(done, total):
+        if others:
+            tsrdb.import_files(store, others.pop())
+
+    tsrdb.save(store, {"epoch": 3})
+    tsrdb.import_files(store, saved("m.pt", {"z": torch.ones(2), "a": torch.ones(3)}), progress=interleave)
+    assert_same(load(store), {"epoch": 3, "lr": 0.1, "step": torch.ones(1), "z": torch.ones(2), "a": torch.ones(3)})
+
+
 def test_states_that_are_not_dicts_are_not_merged(store, saved):
     listed, keyed = saved("list.pt", [torch.ones(1), 0.5]), saved("dict.pt", {"lr": 0.1})
     with pytest.raises(tsrdb.UnsupportedError, match=r"list.pt and .*dict.pt cannot be one state"):

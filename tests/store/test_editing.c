@@ -118,26 +118,70 @@ static void metadata_keeps_its_types(void **state) {
     tsr_snapshot_close(snap);
 }
 
-static void a_transaction_reads_metadata_as_it_would_commit_it(void **state) {
-    fixture *f = *state;
-    tsr_value old = text("old"), fresh = text("fresh"), found;
-    tsr_txn *txn = begin(f->store);
-    FAILS(tsr_txn_get_meta(txn, NULL, "a", &found, &err), TSR_ERR_NOT_FOUND, "no metadata key 'a'");
-    OK(tsr_txn_set_meta(txn, NULL, NULL, "a", &old, &err));
-    OK(tsr_txn_set_meta(txn, NULL, NULL, "b", &old, &err));
-    commit(txn);
+/* Joins two strings, unless the earlier starts with '!'. */
+static tsr_status append(const tsr_value *earlier, const tsr_value *later, tsr_value *merged, tsr_error *error) {
+    if (*(const char *)earlier->data == '!')
+        return tsr_fail(error, TSR_ERR_UNSUPPORTED, "it is closed");
+    char *both = malloc(earlier->size + later->size);
+    assert_non_null(both);
+    memcpy(both, earlier->data, earlier->size);
+    memcpy(both + earlier->size, later->data, later->size);
+    *merged = (tsr_value){.type = TSR_VALUE_STRING, .data = both, .size = earlier->size + later->size};
+    return TSR_OK;
+}
 
+static tsr_txn *appending(tsr_txn *txn, const char *letters) {
+    tsr_value value = text(letters);
+    OK(tsr_txn_merge_meta(txn, NULL, "log", &value, append, &err));
+    return txn;
+}
+
+static void assert_log(tsr_store *store, const char *expected) {
+    tsr_snapshot *snap = snapshot(store, NULL);
+    tsr_meta meta;
+    tsr_value value;
+    OK(tsr_snapshot_meta(snap, &meta, &err));
+    assert_true(tsr_meta_get(&meta, "log", &value));
+    assert_string_equal(value.data, expected);
+    tsr_snapshot_close(snap);
+}
+
+static void a_key_is_merged_into_its_value_at_the_commit(void **state) {
+    fixture *f = *state;
+    tsr_value fresh = text("x"), closed = text("!");
+    tsr_txn *txn = appending(appending(begin(f->store), "c"), "d");
+    commit(appending(begin(f->store), "a"));
+    commit(appending(begin(f->store), "b"));
+    commit(txn);
+    assert_log(f->store, "abcd");
+
+    void *token = NULL;
+    size_t size = 0;
+    tsr_txn *prepared = appending(begin(f->store), "e");
+    OK(tsr_txn_prepare(prepared, &token, &size, &err));
     txn = begin(f->store);
-    OK(tsr_txn_get_meta(txn, NULL, "a", &found, &err));
-    assert_true(found.type == TSR_VALUE_STRING && found.size == 3 && memcmp(found.data, "old", 3) == 0);
-    OK(tsr_txn_set_meta(txn, NULL, NULL, "a", &fresh, &err));
-    OK(tsr_txn_get_meta(txn, NULL, "a", &found, &err));
-    assert_true(found.size == 5 && memcmp(found.data, "fresh", 5) == 0);
-    OK(tsr_txn_set_meta(txn, NULL, NULL, "a", NULL, &err));
-    FAILS(tsr_txn_get_meta(txn, NULL, "a", &found, &err), TSR_ERR_NOT_FOUND, "'a'");
+    OK(tsr_txn_adopt(txn, token, size, &err));
+    commit(txn);
+    tsr_txn_close(prepared);
+    free(token);
+    assert_log(f->store, "abcde");
+
+    txn = appending(begin(f->store), "lost");
+    OK(tsr_txn_set_meta(txn, NULL, NULL, "log", &fresh, &err));
+    commit(appending(txn, "y"));
+    assert_log(f->store, "xy");
+
+    tsr_txn *late = appending(begin(f->store), "z");
+    txn = begin(f->store);
+    OK(tsr_txn_set_meta(txn, NULL, NULL, "log", &closed, &err));
+    commit(txn);
+    FAILS(tsr_txn_commit(late, NULL, &err), TSR_ERR_UNSUPPORTED, "it is closed");
+    tsr_txn_close(late);
+    txn = begin(f->store);
+    FAILS(tsr_txn_merge_meta(txn, NULL, "log", &fresh, append, &err), TSR_ERR_UNSUPPORTED, "it is closed");
     OK(tsr_txn_clear(txn, NULL, &err));
-    FAILS(tsr_txn_get_meta(txn, NULL, "b", &found, &err), TSR_ERR_NOT_FOUND, "'b'");
-    tsr_txn_close(txn);
+    commit(appending(txn, "z"));
+    assert_log(f->store, "z");
 }
 
 static size_t keys_of(tsr_store *store, const char *name) {
@@ -258,7 +302,7 @@ int main(void) {
         STORE_TEST(remove_and_rename_see_the_transactions_own_work),
         STORE_TEST(only_tied_names_share_a_group),
         STORE_TEST(metadata_keeps_its_types),
-        STORE_TEST(a_transaction_reads_metadata_as_it_would_commit_it),
+        STORE_TEST(a_key_is_merged_into_its_value_at_the_commit),
         STORE_TEST(a_tensors_metadata_follows_it_until_it_is_put_again),
         STORE_TEST(one_commit_changes_many_collections),
         STORE_TEST(diff_names_each_kind_of_change),

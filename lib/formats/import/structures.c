@@ -61,33 +61,25 @@ tsr_status tsr_source_merge_structures(tsr_source *source, tsr_error *err) {
     return TSR_OK;
 }
 
-static tsr_status merge_two(const tsr_value *earlier, const tsr_value *later, tsr_buffer *out, tsr_error *err) {
+static tsr_status merge_into_collection(const tsr_value *earlier, const tsr_value *later, tsr_value *merged,
+                                        tsr_error *err) {
     tsr_merger merger = {0};
-    tsr_status status = tsr_merger_add(&merger, text_of(earlier), true, err);
+    tsr_buffer text = {0};
+    tsr_status status = earlier->type == TSR_VALUE_JSON ? tsr_merger_add(&merger, text_of(earlier), true, err) : TSR_OK;
     if (status == TSR_OK)
         status = tsr_merger_add(&merger, text_of(later), true, err);
     if (status == TSR_OK)
-        status = tsr_merger_write(&merger, out, err);
+        status = tsr_merger_write(&merger, &text, err);
     tsr_merger_free(&merger);
-    return status;
+    *merged = (tsr_value){.type = TSR_VALUE_JSON, .data = text.data, .size = text.size};
+    if (status == TSR_OK || status == TSR_ERR_MEMORY)
+        return status;
+    return TSR_FAIL(err, status, "cannot add to the state in the collection: %s; use --replace, or another collection",
+                    err->message);
 }
 
 tsr_status tsr_put_collection_meta(tsr_txn *txn, const char *collection, const tsr_meta_entry *entry, tsr_error *err) {
-    tsr_value value = {0};
-    tsr_status status = is_structure(entry) ? tsr_txn_get_meta(txn, collection, entry->key, &value, err) : TSR_OK;
-    if (status != TSR_OK && status != TSR_ERR_NOT_FOUND)
-        return status;
-    if (value.type != TSR_VALUE_JSON)
-        return tsr_txn_set_meta(txn, collection, NULL, entry->key, &entry->value, err);
-
-    tsr_buffer text = {0};
-    status = merge_two(&value, &entry->value, &text, err);
-    value = (tsr_value){.type = TSR_VALUE_JSON, .data = text.data, .size = text.size};
-    if (status == TSR_OK)
-        status = tsr_txn_set_meta(txn, collection, NULL, entry->key, &value, err);
-    else if (status != TSR_ERR_MEMORY)
-        tsr_fail(err, status, "cannot add to the state in collection '%s': %s; use --replace, or another collection",
-                 collection, err->message);
-    free(text.data);
-    return status;
+    if (is_structure(entry))
+        return tsr_txn_merge_meta(txn, collection, entry->key, &entry->value, merge_into_collection, err);
+    return tsr_txn_set_meta(txn, collection, NULL, entry->key, &entry->value, err);
 }

@@ -92,10 +92,6 @@ static bool is_sound_edit(const adoption *work, tsr_pair entry) {
 
 typedef tsr_status (*setter)(tsr_draft *draft, tsr_bytes key, tsr_bytes value, tsr_error *err);
 
-static tsr_status set_meta(tsr_draft *draft, tsr_bytes key, tsr_bytes value, tsr_error *err) {
-    return tsr_table_set(&draft->meta, key, value, err);
-}
-
 /* Checks the entries if `into` is NULL. */
 static tsr_status take_table(adoption *work, bool (*is_sound)(const adoption *, tsr_pair), setter set, tsr_draft *into,
                              tsr_error *err) {
@@ -129,7 +125,7 @@ static tsr_status take_draft(adoption *work, tsr_error *err) {
             tsr_draft_create(draft);
     }
     TSR_TRY(take_table(work, is_sound_tensor, tsr_draft_set, draft, err));
-    return take_table(work, is_sound_edit, set_meta, draft, err);
+    return take_table(work, is_sound_edit, tsr_draft_set_meta, draft, err);
 }
 
 static tsr_status read_token(adoption *work, tsr_bytes body, tsr_error *err) {

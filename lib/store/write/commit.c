@@ -1,6 +1,7 @@
 /* Publishing a transaction. Indexes are built under the lock, since they depend on the state that they land on. */
 #include "store/write/compact.h"
 #include "store/write/edit.h"
+#include "store/write/meta_merge.h"
 #include "store/write/sweep.h"
 
 /* How much a commit does beyond what it was asked. It does less only after a failure. */
@@ -190,6 +191,7 @@ static tsr_status run(commit *work, uint64_t *generation, tsr_error *err) {
     TSR_TRY(tsr_txn_apply_edits(txn, err));
     TSR_TRY(tsr_txn_take_turn(txn, err));
     TSR_TRY(tsr_baseline_update(tsr_txn_baseline(txn), err));
+    TSR_TRY(tsr_txn_apply_merges(txn, err));
     TSR_TRY(choose_plans(work, err));
     *generation = work->head->generation;
     if (work->replaced.count == 0)

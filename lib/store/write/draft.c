@@ -32,6 +32,7 @@ void tsr_draft_create(tsr_draft *draft) {
 void tsr_draft_clear(tsr_draft *draft) {
     tsr_table_clear(&draft->tensors);
     tsr_table_clear(&draft->meta);
+    tsr_table_clear(&draft->merges);
     tsr_table_clear(&draft->last_edits);
     free(draft->edit_log.data);
     draft->edit_log = (tsr_encoder){0};
@@ -61,15 +62,22 @@ static uint64_t last_edit(const tsr_draft *draft, tsr_bytes name) {
     return place;
 }
 
-static void forget_edits(tsr_draft *draft, tsr_bytes name) {
-    tsr_bytes place;
-    if (tsr_table_get(&draft->last_edits, name, &place))
-        memset((void *)place.data, 0, place.size); /* In place, which cannot fail. */
+/* Zeroes a key's value in place, which cannot fail. */
+static void forget(tsr_table *table, tsr_bytes key) {
+    tsr_bytes value;
+    if (tsr_table_get(table, key, &value))
+        memset((void *)value.data, 0, value.size);
 }
 
 tsr_status tsr_draft_set(tsr_draft *draft, tsr_bytes name, tsr_bytes header, tsr_error *err) {
     TSR_TRY(tsr_table_set(&draft->tensors, name, header, err));
-    forget_edits(draft, name);
+    forget(&draft->last_edits, name);
+    return TSR_OK;
+}
+
+tsr_status tsr_draft_set_meta(tsr_draft *draft, tsr_bytes key, tsr_bytes value, tsr_error *err) {
+    TSR_TRY(tsr_table_set(&draft->meta, key, value, err));
+    forget(&draft->merges, key);
     return TSR_OK;
 }
 
@@ -91,7 +99,7 @@ tsr_status tsr_draft_take_edits(tsr_draft *draft, tsr_bytes name, tsr_table *edi
         if (!tsr_table_get(edits, key, NULL))
             TSR_TRY(tsr_table_set(edits, key, value, err));
     }
-    forget_edits(draft, name);
+    forget(&draft->last_edits, name);
     return TSR_OK;
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t expected_generation;
     tsr_table tensors; /* A name to its header, or to no bytes for a removal. */
     tsr_table meta;    /* A key to its value, or to no bytes for a removal. */
+    tsr_table merges;  /* A key of `meta` to the tsr_meta_merge that must join it to the committed value, or to NULL. */
     /* Edits of tensors' metadata wait here, so that each tensor's is written once however many keys are set. */
     tsr_encoder edit_log; /* For each: where the tensor's previous edit is, its key and its value. */
     tsr_table last_edits; /* A tensor's name to where its latest edit is. Places count from 1, and 0 is none. */
@@ -51,6 +52,9 @@ tsr_status tsr_draft_expect(tsr_draft *draft, uint64_t generation, tsr_error *er
 
 /* Stages an encoded header, or no bytes for a removal, and forgets the waiting edits of that name. */
 tsr_status tsr_draft_set(tsr_draft *draft, tsr_bytes name, tsr_bytes header, tsr_error *err);
+
+/* Stages a key of the collection, or no bytes for a removal, in place of any merge that was asked for. */
+tsr_status tsr_draft_set_meta(tsr_draft *draft, tsr_bytes key, tsr_bytes value, tsr_error *err);
 
 tsr_status tsr_draft_add_edit(tsr_draft *draft, tsr_bytes name, tsr_pair edit, tsr_error *err);
 

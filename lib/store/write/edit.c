@@ -163,7 +163,7 @@ static tsr_status edit_tensor_meta(tsr_txn *txn, const char *collection, const c
 static tsr_status edit_collection_meta(tsr_txn *txn, const char *collection, tsr_pair edit, tsr_error *err) {
     tsr_draft *draft;
     TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
-    TSR_TRY(tsr_table_set(&draft->meta, edit.key, edit.value, err));
+    TSR_TRY(tsr_draft_set_meta(draft, edit.key, edit.value, err));
     if (edit.value.size > 0)
         tsr_draft_create(draft);
     return TSR_OK;
@@ -182,24 +182,6 @@ tsr_status tsr_txn_set_meta(tsr_txn *txn, const char *collection, const char *te
                         : edit_collection_meta(txn, collection, edit, err);
     free(encoded.data);
     return status;
-}
-
-tsr_status tsr_txn_get_meta(tsr_txn *txn, const char *collection, const char *key, tsr_value *value, tsr_error *err) {
-    TSR_NEED(txn && key && value, err);
-    tsr_draft *draft;
-    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
-    tsr_bytes staged = TSR_NO_BYTES;
-    tsr_snapshot *base = NULL;
-    tsr_meta committed = {0};
-    if (!tsr_table_get(&draft->meta, tsr_string_bytes(key), &staged) && !draft->cleared)
-        TSR_TRY(tsr_baseline_open(tsr_txn_baseline(txn), draft->name.text, &base, err));
-    if (base)
-        TSR_TRY(tsr_snapshot_meta(base, &committed, err));
-    if (staged.size > 0)
-        *value = tsr_value_decode(staged);
-    else if (!tsr_meta_get(&committed, key, value))
-        return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "collection '%s' has no metadata key '%s'", draft->name.text, key);
-    return TSR_OK;
 }
 
 tsr_status tsr_txn_create(tsr_txn *txn, const char *collection, tsr_error *err) {

@@ -3,6 +3,7 @@
 
 #include "store/format/token.h"
 #include "store/write/edit.h"
+#include "store/write/meta_merge.h"
 
 static void put_table(tsr_encoder *out, const tsr_table *table) {
     tsr_put_number(out, table->count);
@@ -73,6 +74,7 @@ tsr_status tsr_txn_prepare(tsr_txn *txn, void **token, size_t *size, tsr_error *
     TSR_TRY(tsr_txn_require(txn, TSR_TXN_OPEN, err));
     tsr_txn_enter(txn, TSR_TXN_FAILED);
     TSR_TRY(tsr_txn_apply_edits(txn, err));
+    TSR_TRY(tsr_txn_apply_merges(txn, err));
     tsr_encoder out = {0};
     tsr_lock *lock = tsr_txn_lock(txn);
     /* No sweep may come between securing a file and holding it. On a network none can, and ranks need not queue. */
