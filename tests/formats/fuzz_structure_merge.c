@@ -1,4 +1,4 @@
-/* Merges structures, one on each line. Those that are JSON must give JSON. */
+/* Merges and prefixes structures, one on each line. Those that are JSON must give JSON. */
 #include <jansson.h>
 
 #include "formats/syntax/structure_merge.h"
@@ -19,6 +19,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         tsr_text line = tsr_text_over(data + at, end ? (size_t)(end - data) - at : size - at);
         merged = tsr_merger_add(&merger, line, size % 2, &err) == TSR_OK;
         all_json &= is_json(line);
+        tsr_buffer prefixed = {0};
+        if (tsr_structure_add_prefix(line, "p.", &prefixed, &err) == TSR_OK && prefixed.size > 0 && is_json(line) &&
+            !is_json(tsr_text_over(prefixed.data, prefixed.size)))
+            abort();
+        free(prefixed.data);
         at += line.size + 1;
     }
     tsr_buffer out = {0};

@@ -82,6 +82,16 @@ def test_a_plain_dict_keeps_its_order_through_safetensors_too(store, saved, expo
     assert_same(exported("again"), state)
 
 
+def test_state_dicts_under_prefixes_make_their_parents(store, saved):
+    parent = torch.nn.ModuleDict({"z": versioned_model(), 'a"é': Doubled(1, 1)})
+    for name, child in parent.items():
+        tsrdb.import_files(store, saved("m.pt", child.state_dict()), prefix=f"{name}.")
+    expected = parent.state_dict()
+    del expected._metadata[""]
+    assert_same(load(store), expected)
+    assert load(store)._metadata == expected._metadata
+
+
 def test_a_skipped_tensor_is_absent_and_a_prefix_adds_no_metadata(store, saved):
     file = saved("m.pt", collections.OrderedDict(z=torch.ones(1), gone=torch.empty(1, device="meta")))
     tsrdb.import_files(store, file, skip_unsupported=True)

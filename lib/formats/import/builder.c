@@ -6,6 +6,7 @@
 #include "formats/import/source_state.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
+#include "formats/syntax/structure_merge.h"
 #include "tensor/shape_text.h"
 
 void *tsr_source_alloc(tsr_source *source, size_t size) {
@@ -80,10 +81,6 @@ tsr_status tsr_source_unsupported(tsr_source *source, const char *name, size_t n
     bool wanted = false;
     TSR_TRY(admit(source, name, name_size, &wanted, err));
     return wanted ? refuse_or_skip(source, text, err) : TSR_OK;
-}
-
-bool tsr_source_is_prefixed(const tsr_source *source) {
-    return *source->options.prefix || *source->component;
 }
 
 #define AS_TEXT(number) #number
@@ -268,6 +265,26 @@ static bool repeats_structure(const tsr_source *source, const char *key, size_t 
            last->value.size == value->size && memcmp(last->value.data, value->data, value->size) == 0;
 }
 
+/* A flat state takes the prefix into its keys. A nested one cannot, and is set aside under a key with the prefix. */
+static tsr_status prefix_structure(tsr_source *source, const char **key, tsr_value *value, tsr_error *err) {
+    const char *prefix = tsr_arena_printf(&source->arena, "%s%s", source->options.prefix, source->component);
+    const char *aside = prefix ? tsr_arena_printf(&source->arena, "%s" TSR_STRUCTURE_KEY, prefix) : NULL;
+    if (!aside)
+        return tsr_out_of_memory(err);
+    tsr_buffer flat = {0};
+    tsr_status status = tsr_structure_add_prefix(tsr_text_over(value->data, value->size), prefix, &flat, err);
+    TSR_TRY(tsr_source_defer(source, free, flat.data, err));
+    TSR_TRY(status);
+    *key = flat.size > 0 ? TSR_STRUCTURE_KEY : aside;
+    if (flat.size > 0)
+        *value = (tsr_value){.type = TSR_VALUE_JSON, .data = flat.data, .size = flat.size};
+    else
+        tsr_source_remark(source,
+                          "%s: with a prefix the names load flat; the nesting and plain values are in the key '%s'",
+                          current_path(source), aside);
+    return TSR_OK;
+}
+
 tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const char *key, size_t key_size,
                                const tsr_value *value, tsr_error *err) {
     if (owner == TSR_META_LAST_TENSOR && source->latest == 0)
@@ -279,14 +296,11 @@ tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const c
         return refuse_or_skip(source, "this metadata key is not UTF-8, or holds a NUL", err);
     }
     bool is_structure = owner == TSR_META_COLLECTION && tsr_text_is((tsr_text){key, key_size}, TSR_STRUCTURE_KEY);
-    if (is_structure && tsr_source_is_prefixed(source)) {
-        if (!(key = tsr_arena_printf(&source->arena, "%s%s" TSR_STRUCTURE_KEY, source->options.prefix,
-                                     source->component)))
-            return tsr_out_of_memory(err);
+    tsr_value prefixed = *value;
+    if (is_structure && (*source->options.prefix || *source->component)) {
+        TSR_TRY(prefix_structure(source, &key, &prefixed, err));
         key_size = strlen(key);
-        tsr_source_remark(source,
-                          "%s: with a prefix the names load flat; the nesting and plain values are in the key '%s'",
-                          current_path(source), key);
+        value = &prefixed;
     }
     if (is_structure && value->size > 0 && repeats_structure(source, key, key_size, value))
         return TSR_OK;

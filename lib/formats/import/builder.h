@@ -19,9 +19,6 @@ typedef enum { TSR_META_COLLECTION, TSR_META_LAST_TENSOR /* Of the latest tsr_so
 tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const char *key, size_t key_size,
                                const tsr_value *value, tsr_error *err);
 
-/* Whether names get a prefix, under which they load flat whatever the structure says. */
-bool tsr_source_is_prefixed(const tsr_source *source);
-
 void tsr_source_remark(tsr_source *source, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Zeroed, 8-byte aligned memory that lasts as long as the source, or NULL. */

@@ -504,8 +504,7 @@ static void note_lost_classes(tsr_walker *w) {
 
 tsr_status tsr_walker_finish(tsr_walker *w) {
     note_lost_classes(w);
-    /* Under a prefix the names load flat, so their order alone is not worth a key. */
-    if (going(w) && (w->nested || (w->ordered && !tsr_source_is_prefixed(w->source)))) {
+    if (going(w) && (w->nested || w->ordered)) {
         const tsr_value structure = {.type = TSR_VALUE_JSON, .data = w->json.text.data, .size = w->json.text.size};
         w->json.status =
             tsr_source_set_meta(w->source, TSR_META_COLLECTION, TSR_STRUCTURE_KEY, 0, &structure, w->json.err);

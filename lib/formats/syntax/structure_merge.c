@@ -271,13 +271,14 @@ static tsr_status drop_flat_twins(const merge *job, node *root, tsr_table *neste
 
 /* ---- Writing ---- */
 
+static const char *const openings[] = {
+    [DICT] = "{\"dict\":[", [ORDERED_DICT] = "{\"ordered_dict\":[", [STATE_DICT] = "{\"state_dict\":{\"items\":["};
+
 static tsr_status put(tsr_buffer *out, const char *text, tsr_error *err) {
     return tsr_buffer_append(out, text, strlen(text), err);
 }
 
 static tsr_status write_node(const node *value, tsr_buffer *out, tsr_error *err) {
-    static const char *const openings[] = {
-        [DICT] = "{\"dict\":[", [ORDERED_DICT] = "{\"ordered_dict\":[", [STATE_DICT] = "{\"state_dict\":{\"items\":["};
     if (!value->opened)
         return tsr_buffer_append(out, value->text.data, value->text.size, err);
     TSR_TRY(put(out, openings[value->opened], err));
@@ -306,4 +307,64 @@ void tsr_merger_free(tsr_merger *merger) {
     tsr_table_clear(&merger->children);
     tsr_arena_free(&merger->arena);
     free(merger->scratch.data);
+}
+
+/* ---- Prefixes ---- */
+
+static tsr_status put_text(tsr_buffer *out, tsr_text text, tsr_error *err) {
+    return tsr_buffer_append(out, text.data, text.size, err);
+}
+
+static tsr_status append_to(void *buffer, const void *data, size_t size, tsr_error *err) {
+    return tsr_buffer_append(buffer, data, size, err);
+}
+
+/* `key` is a JSON string. A module's key in _metadata has no final dot, and the outermost module's is empty. */
+static tsr_status put_prefixed(const merge *job, const char *prefix, tsr_text key, bool is_module, tsr_buffer *out) {
+    size_t size = strlen(prefix);
+    if (key.data[0] != '"')
+        return TSR_ERR_UNSUPPORTED;
+    size -= is_module && key.size == 2 && size > 0 && prefix[size - 1] == '.';
+    TSR_TRY(tsr_json_write_string((tsr_sink){append_to, out}, prefix, size, job->err));
+    out->size--; /* The key has the closing quote. */
+    return put_text(out, (tsr_text){key.data + 1, key.size - 1}, job->err);
+}
+
+/* Returns TSR_ERR_UNSUPPORTED, with no message, unless the keys are strings and, but for modules, name their tensors.
+ */
+static tsr_status write_prefixed(const merge *job, tsr_text text, const char *prefix, bool modules, tsr_buffer *out) {
+    outline dict;
+    TSR_TRY(read_outline(job, text, &dict));
+    if (dict.form == NOT_A_DICT || (modules && dict.metadata.data))
+        return TSR_ERR_UNSUPPORTED;
+    TSR_TRY(put(out, openings[dict.form], job->err));
+    for (tsr_reader items = reader_of(job, dict.items);;) {
+        const bool first = items.pos == 0;
+        tsr_text key, value;
+        TSR_TRY(next_pair(&items, &key, &value));
+        if (!key.data)
+            break;
+        TSR_TRY(put(out, first ? "[" : ",[", job->err));
+        TSR_TRY(put_prefixed(job, prefix, key, modules, out));
+        TSR_TRY(put(out, modules ? "," : "," TENSOR_OPENING, job->err));
+        if (!modules && !(tsr_text_take(&value, TENSOR_OPENING) && value.size == key.size + 1 &&
+                          memcmp(value.data, key.data, key.size) == 0))
+            return TSR_ERR_UNSUPPORTED;
+        TSR_TRY(modules ? put_text(out, value, job->err) : put_prefixed(job, prefix, key, false, out));
+        TSR_TRY(put(out, modules ? "]" : "}]", job->err));
+    }
+    if (!dict.metadata.data)
+        return put(out, "]}", job->err);
+    TSR_TRY(put(out, "],\"metadata\":", job->err));
+    TSR_TRY(write_prefixed(job, dict.metadata, prefix, true, out));
+    return put(out, "}}", job->err);
+}
+
+tsr_status tsr_structure_add_prefix(tsr_text structure, const char *prefix, tsr_buffer *out, tsr_error *err) {
+    tsr_merger merger = {0};
+    tsr_status status = write_prefixed(&(merge){.merger = &merger, .err = err}, structure, prefix, false, out);
+    tsr_merger_free(&merger);
+    if (status != TSR_OK)
+        out->size = 0;
+    return status == TSR_ERR_MEMORY ? status : TSR_OK;
 }

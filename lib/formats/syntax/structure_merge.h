@@ -29,4 +29,8 @@ tsr_status tsr_merger_write(tsr_merger *merger, tsr_buffer *out, tsr_error *err)
 
 void tsr_merger_free(tsr_merger *merger);
 
+/* Appends the structure that a flat dict of names to tensors has once its names start with `prefix`. For any other
+ * structure, `out` stays empty. */
+tsr_status tsr_structure_add_prefix(tsr_text structure, const char *prefix, tsr_buffer *out, tsr_error *err);
+
 #endif
