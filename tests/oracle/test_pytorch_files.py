@@ -332,7 +332,7 @@ def test_tensors_inside_unknown_classes_are_found(imported, save):
     assert imported.structure()["list"][:5] == [
         inert("argparse.Namespace", state={"dict": [["x", {"tensor": "0.x"}]]}),
         inert(f"{__name__}.Pair", 1, {"tensor": "1.1"}),
-        inert(f"{__name__}.Tagged", {"tensor": "2"}, state={"dict": [["note", "hello"]]}, form="tensor"),
+        {"tensor": "2"},  # Its plain attribute is in its own metadata.
         inert(
             "torch.nn.parameter.Parameter",
             {"tensor": "3"},

@@ -202,6 +202,20 @@ def test_a_tensor_keeps_its_attributes(store, saved, exported, kind):
     assert_same(vars(load(store, "arrays")["w"]), attributes)
 
 
+@pytest.mark.parametrize("prefix", ["", "p."])
+def test_plain_attributes_stay_out_of_the_structure(cli, store, saved, exported, prefix):
+    """Release 0.1 loads any node but a tensor's as something else."""
+    attributes = {"scale": 0.5, "axes": (0, 1)}
+    weight = with_attributes(torch.nn.Parameter(torch.ones(2)), **attributes)
+    files = [saved("m.pt", {"a": weight, "b": weight, "c": weight.detach()}), saved("bare.pt", weight)]
+    tsrdb.import_files(store, files, prefix=prefix)
+    assert "object" not in str(cli.json("meta", store))
+    for found in (load(store), exported()):
+        assert list(found) == [prefix + name for name in ("a", "b", "c", "bare")]
+        assert [vars(tensor) for tensor in found.values()] == [attributes, attributes, {}, attributes]
+    assert tsrdb.load(store)[prefix + "a"].scale == 0.5
+
+
 def test_an_attribute_outlives_its_tensor_under_its_own_name(store, saved):
     file = saved("m.pt", {"w": with_attributes(torch.ones(2), scale=torch.zeros(3))})
     tsrdb.import_files(store, file, glob="*.scale")
@@ -276,7 +290,7 @@ def test_other_objects_go_out_as_dicts_with_a_warning_and_never_run(store, saved
     assert type(tensor) is torch.Tensor and tensor.note == 1
     assert not os.path.exists(marker)
     (warning,) = caplog.messages
-    assert warning.endswith(f": {__name__}.Config, posix.mkdir, {__name__}.Tagged, argparse.Namespace")
+    assert warning.endswith(f": {__name__}.Config, posix.mkdir, argparse.Namespace, {__name__}.Tagged")
 
 
 class Settings(dict):

@@ -15,6 +15,11 @@
 #define TEXT_LIMIT (512 * TSR_MIB)
 
 #define LOST_CLASS_KEY "tsrdb.unkept_class."
+#define ATTRIBUTES_KEY "tsrdb.attributes"
+
+/* In an object's node. */
+#define BEFORE_STATE "],\"state\":"
+#define AFTER_STATE "}}"
 
 static void write_value(tsr_walker *w, tsr_py value);
 
@@ -249,14 +254,14 @@ static void open_object(tsr_walker *w, const char *class_name, const char *form)
 }
 
 static void close_object(tsr_walker *w, tsr_text part, tsr_py state) {
-    raw(w, "],\"state\":");
+    raw(w, BEFORE_STATE);
     size_t size = enter(w, part);
     if (state.kind == TSR_PY_DICT)
         write_plain_dict(w, state, true);
     else
         write_value(w, state);
     leave(w, part, size);
-    raw(w, "}}");
+    raw(w, AFTER_STATE);
 }
 
 static void write_bare_object(tsr_walker *w, const char *class_name, const char *form) {
@@ -294,7 +299,13 @@ static void write_inert(tsr_walker *w, tsr_py call) {
     close_object(w, apart ? TSR_TEXT("__state__") : (tsr_text){0}, node->state);
 }
 
-/* A tensor with attributes is an object of the form "tensor". One that has only a class of its own is just a tensor. */
+static void cut_text(tsr_walker *w, size_t begin, size_t end) {
+    memmove(w->json.text.data + begin, w->json.text.data + end, w->json.text.size - end);
+    w->json.text.size -= end - begin;
+}
+
+/* A tensor with tensors among its attributes is an object of the form "tensor". Release 0.1 loads any object as a dict,
+ * so attributes that are all plain go in the tensor's own metadata instead, and its node stays that of a tensor. */
 static void write_dressed_tensor(tsr_walker *w, const char *class_name, tsr_py tensor, tsr_py state) {
     if (!is(class_name, "torch.Tensor") && !is(class_name, "torch.nn.parameter.Parameter"))
         list_name(w, &w->simplified, class_name);
@@ -302,10 +313,26 @@ static void write_dressed_tensor(tsr_walker *w, const char *class_name, tsr_py t
         write_value(w, tensor);
         return;
     }
-    w->nested = true;
+    const size_t start = w->json.text.size, before = w->tensors;
+    const bool nested = w->nested, is_root = w->depth == 1;
     open_object(w, class_name, "tensor");
+    const size_t tensor_start = w->json.text.size;
     write_value(w, tensor);
+    const size_t tensor_end = w->json.text.size, after = w->tensors;
     close_object(w, (tsr_text){0}, state);
+    w->nested = nested || w->tensors != after || after != before + 1;
+    if (w->tensors != after || after != before + 1 || !going(w))
+        return;
+
+    const size_t state_start = tensor_end + strlen(BEFORE_STATE);
+    const tsr_value attributes = {.type = TSR_VALUE_JSON,
+                                  .data = w->json.text.data + state_start,
+                                  .size = w->json.text.size - state_start - strlen(AFTER_STATE)};
+    w->json.status = tsr_source_set_meta(w->source, TSR_META_LAST_TENSOR, ATTRIBUTES_KEY, 0, &attributes, w->json.err);
+    w->json.text.size = tensor_end;
+    cut_text(w, start, is_root ? tensor_end : tensor_start);
+    raw(w, is_root ? "{\"dict\":[]}" : ""); /* A bare tensor loads under its name, as one without attributes does. */
+    w->ordered = true;                      /* Python looks for attributes only where there is a structure. */
 }
 
 /* `versions` is the state_dict's _metadata. Nearly all have it, so it does not make a flat checkpoint count as nested.

@@ -13,6 +13,7 @@ from tsrdb._errors import CorruptionError, FormatError
 RESERVED = "tsrdb."
 STRUCTURE = "tsrdb.structure"
 LOST = "tsrdb.lost"
+ATTRIBUTES = "tsrdb.attributes"  # Of a tensor: the node of its attributes, if all are plain.
 UNKEPT_CLASS = "tsrdb.unkept_class."  # Before the name of a class that an import made a plain dict or tensor.
 
 # The numbers are those of tsr_value_type.

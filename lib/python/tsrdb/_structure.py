@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tsrdb import _core, _tensors
+from tsrdb import _core, _metadata, _tensors
 from tsrdb._dtypes import FROM_NUMPY, TO_NUMPY
 from tsrdb._errors import FormatError, UnsupportedError
 from tsrdb._frameworks import is_torch
@@ -193,9 +193,9 @@ class Decoder:
             raise FormatError(f"the collection's tsrdb.structure is malformed ({error!r}); use tsrdb.open()") from error
         state = {} if state is _GONE else state
         if len(self._used) < len(self._headers):
-            for name, header in self._headers.items():
+            for name in self._headers:
                 if name not in self._used:
-                    _insert(state, name, self._tensor(header))
+                    _insert(state, name, self._decode_tensor(name))
         return state
 
     def _decode(self, node: Node) -> Any:
@@ -229,7 +229,13 @@ class Decoder:
         return value
 
     def _decode_tensor(self, name: str) -> Any:
-        return self._take(name, self._tensor)
+        tensor = self._take(name, self._tensor)
+        for entry in () if tensor is _GONE else self._headers[name].metadata():
+            if entry[0] == _metadata.ATTRIBUTES:
+                node = _metadata.decode(entry)
+                dressed = self._with_attributes(tensor, name, node, self._decode(node))
+                return tensor if dressed is None else dressed
+        return tensor
 
     def _decode_ndarray(self, name: str) -> Any:
         return self._take(name, self._array)
@@ -310,23 +316,30 @@ class Decoder:
             return _GONE  # Any tensors among its attributes come back under their own names.
         (state,) = self._decode_list([content.get("state")])
         record = {"class": name, "args": args, "state": state}
-        parts = state if type(state) is tuple else (state,)  # A class with slots has a second dict for them.
-        if not (is_tensor and _tensors.is_tensor(args[0]) and all(type(part) in (dict, NoneType) for part in parts)):
+        tensor = None
+        if is_tensor and _tensors.is_tensor(args[0]):
+            tensor = self._with_attributes(args[0], nodes[0].get("tensor"), content.get("state"), state)
+        if tensor is None:
             return self._revive(record, form)
         if name not in _TENSOR_CLASSES:
             self._revive(record, form)  # To hear that the class is lost.
-        tensor = self._with_room_for_attributes(args[0], content)
+        return tensor
+
+    def _with_attributes(self, tensor: Any, name: str, node: Node, state: Any) -> Any:
+        """None unless `state`, which was decoded from `node`, is a dict of attributes."""
+        parts = state if type(state) is tuple else (state,)  # A class with slots has a second dict for them.
+        if not all(type(part) in (dict, NoneType) for part in parts):
+            return None
+        header = self._headers.get(name)
+        if header is not None and header.tie_group:
+            # Tied names share their memory, but are one object only if their attributes are the same too.
+            alias = tensor.detach() if is_torch(tensor) else tensor.view(AttributedArray)
+            tensor = self._aliases.setdefault((header.tie_group, repr(node)), alias)
+        elif not is_torch(tensor):
+            tensor = tensor.view(AttributedArray)
         for part in parts:
             vars(tensor).update(part or {})
         return tensor
-
-    def _with_room_for_attributes(self, tensor: Any, content: dict[str, Node]) -> Any:
-        """Tied names share their memory, but are one object only if their attributes are the same too."""
-        header = self._headers.get(content["args"][0].get("tensor"))
-        if header is None or not header.tie_group:
-            return tensor if is_torch(tensor) else tensor.view(AttributedArray)
-        alias = tensor.detach() if is_torch(tensor) else tensor.view(AttributedArray)
-        return self._aliases.setdefault((header.tie_group, repr(content["state"])), alias)
 
     def _decode_sparse(self, content: dict[str, Any]) -> Any:
         layout, shape = content["layout"], tuple(content["shape"])
