@@ -272,3 +272,21 @@ def test_ranks_of_plain_tensors_are_not_mistaken_for_copies(store, tmp_path, nam
     for rank in range(2):
         torch.save({"w": torch.ones(1000 + 100 * rank)}, tmp_path / "ranks" / name.format(rank))
     assert "is one rank's slice of a model" in refusal(store, tmp_path / "ranks")
+
+
+def test_data_parallel_copies_give_one_model_unless_any_rank_differs(store, tmp_path):
+    os.mkdir(folder := tmp_path / "ranks")
+    for rank in range(3):
+        torch.save({"w": torch.arange(6.0).reshape(2, 3).T, "rank": rank}, folder / f"model_rank{rank}.pt")
+        torch.save({"moment": torch.ones(2)}, folder / f"adam_rank{rank}.pt")
+    expected = {"w": torch.arange(6.0).reshape(2, 3).T, "rank": 0, "moment": torch.ones(2)}
+    assert_same(imported(store, folder), expected)
+    torch.save({"moment": torch.zeros(2)}, folder / "adam_rank2.pt")
+    assert "its 'moment' is not that of adam_rank0.pt" in refusal(tmp_path / "other", folder)
+
+
+def test_the_rank_of_an_adapter_is_not_that_of_a_process(store, tmp_path):
+    os.mkdir(folder := tmp_path / "adapters")
+    for rank in (1, 64):
+        torch.save({"a": torch.ones(rank, 8)}, folder / f"lora_rank{rank}.pt")
+    assert_same(imported(store, folder), {"a": torch.ones(64, 8)})

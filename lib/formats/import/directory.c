@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "formats/import/builder.h"
+#include "formats/import/contents.h"
 #include "formats/import/detect.h"
 #include "formats/import/read.h"
 #include "formats/import/source.h"
@@ -100,10 +101,14 @@ static bool is_training_state(const char *name) {
                    "scaler.pt", "rng_state*", "random_states*", "tokenizer*");
 }
 
-/* Of any set of ranks, 0 and 1 will do: "lora_rank16" is something else. */
-static bool is_named_for_a_rank(const char *name) {
-    return MATCHES(name, "consolidated.[0-9]*", "mp_rank_[0-9]*", "shard-[0-9]*-model-[0-9]*", "*rank[01][!0-9]*",
-                   "*rank[_-][01][!0-9]*", "*rank0[01]*", "*rank[_-]0[01]*");
+/* The number in a name such as model_rank_1.pt, or -1. */
+static long rank_in_name(const char *name) {
+    const char *at = strcasestr(name, "rank");
+    if (!at)
+        return -1;
+    at += strlen("rank");
+    at += *at == '_' || *at == '-';
+    return *at >= '0' && *at <= '9' ? strtol(at, NULL, 10) : -1;
 }
 
 /* Removes `size` bytes from the middle of a string. */
@@ -275,39 +280,88 @@ static tsr_status read_candidate(tsr_source *source, const folder *dir, const fi
     return TSR_OK;
 }
 
-/* Adds a candidate's names to the set `taken`, unless one is there already: then it is a copy, and not a part. */
-static tsr_status claim_names(const folder *dir, const file_entry *file, json_t *taken, bool *is_part, tsr_error *err) {
+/* Reads a candidate into a source of its own, which the caller closes even after a failure. */
+static tsr_status read_apart(const folder *dir, const file_entry *file, tsr_source **out, tsr_error *err) {
+    TSR_TRY(tsr_source_new(&TSR_SIZED(tsr_source_options, .skip_unsupported = true), out, err));
+    return read_candidate(*out, dir, file, err);
+}
+
+/* Adds a candidate's names to `taken`, which maps each to the place of its file, or to null where ranks may share it.
+ * If one is there already, the candidate is no further part of the model: `*rival` is then a file that it overlaps. */
+static tsr_status claim_names(const folder *dir, const file_entry *file, json_t *taken, const file_entry **rival,
+                              tsr_error *err) {
     tsr_source *trial = NULL;
-    TSR_TRY(tsr_source_new(&TSR_SIZED(tsr_source_options, .skip_unsupported = true), &trial, err));
-    tsr_status status = read_candidate(trial, dir, file, err);
-    *is_part = status == TSR_OK;
-    json_t *claim = json_boolean(*is_part && trial->inputs[0].is_one_rank); /* Ranks may share their names. */
-    for (size_t i = 0; *is_part && i < trial->info.tensors; i++) {
+    tsr_status status = read_apart(dir, file, &trial, err);
+    json_t *claim = status != TSR_OK || trial->inputs[0].is_one_rank ? json_null() : json_integer(file - dir->files);
+    for (size_t i = 0; status == TSR_OK && !*rival && i < trial->info.tensors; i++) {
         const json_t *earlier = json_object_get(taken, trial->records[i].name);
-        *is_part = !earlier || (json_is_true(earlier) && json_is_true(claim));
+        if (earlier && !(json_is_null(earlier) && json_is_null(claim)))
+            *rival = &dir->files[json_integer_value(earlier)];
     }
-    for (size_t i = 0; *is_part && status == TSR_OK && i < trial->info.tensors; i++)
-        if (json_object_set_new_nocheck(taken, trial->records[i].name, claim) != 0)
+    for (size_t i = 0; status == TSR_OK && !*rival && i < trial->info.tensors; i++)
+        if (json_object_set_nocheck(taken, trial->records[i].name, claim) != 0)
             status = tsr_out_of_memory(err);
+    json_decref(claim);
     tsr_source_close(trial);
+    return status;
+}
+
+static tsr_status compare_tensor(tsr_source *const pair[static 2], const char *name, bool *equal, tsr_error *err) {
+    tsr_view *first = NULL, *second = NULL;
+    unsigned differences = 0;
+    tsr_status status = tsr_source_get(pair[0], name, &first, err);
+    if (status == TSR_OK)
+        status = tsr_source_get(pair[1], name, &second, err);
+    if (status == TSR_OK)
+        status = tsr_view_compare(first, second, &differences, err);
+    tsr_view_release(first);
+    tsr_view_release(second);
+    *equal = status == TSR_OK && differences == 0;
+    return status == TSR_ERR_NOT_FOUND ? TSR_OK : status;
+}
+
+/* Data-parallel training leaves a copy of the model from each rank. A file with anything of its own is not one. */
+static tsr_status require_copy(const folder *dir, const file_entry *file, const file_entry *original, tsr_error *err) {
+    tsr_source *pair[2] = {NULL, NULL};
+    tsr_status status = TSR_OK;
+    for (size_t i = 0; status == TSR_OK && i < 2; i++)
+        if ((status = read_apart(dir, i == 0 ? file : original, &pair[i], err)) == TSR_OK)
+            status = tsr_source_finish(pair[i], err);
+    for (size_t i = 0; status == TSR_OK && i < pair[0]->info.tensors; i++) {
+        const char *name = pair[0]->records[i].name;
+        bool equal = false;
+        if (!pair[0]->inputs[0].is_one_rank && !pair[1]->inputs[0].is_one_rank)
+            status = compare_tensor(pair, name, &equal, err);
+        if (status == TSR_OK && !equal)
+            status = TSR_FAIL(err, TSR_ERR_UNSUPPORTED,
+                              "%s is one rank's slice of a model, or has state of its own: its '%s' is not that of %s; "
+                              "name one file, or import each with its own --prefix",
+                              file->path, name, original->name);
+    }
+    tsr_source_close(pair[0]);
+    tsr_source_close(pair[1]);
     return status;
 }
 
 /* Equally good files with no name in common make one model together. Of those that overlap, the largest is taken. */
 static tsr_status read_equals(tsr_source *source, const folder *dir, size_t count, json_t *taken, tsr_error *err) {
+    bool of_ranks = false; /* Without a rank 0, the number is something else, as in lora_rank16. */
+    for (size_t i = 0; i < count; i++)
+        of_ranks |= rank_in_name(dir->files[i].name) == 0;
     for (size_t i = 0; i < count; i++) {
-        const file_entry *file = &dir->files[i];
-        bool is_part = false;
+        const file_entry *file = &dir->files[i], *rival = NULL;
         if (tsr_source_has_read(source, file->path))
             continue;
-        TSR_TRY(claim_names(dir, file, taken, &is_part, err));
-        if (is_part)
+        TSR_TRY(claim_names(dir, file, taken, &rival, err));
+        if (!rival)
             TSR_TRY(read_candidate(source, dir, file, err));
-        else if (is_named_for_a_rank(file->name))
+        else if (MATCHES(file->name, "consolidated.[0-9]*", "mp_rank_[0-9]*", "shard-[0-9]*-model-[0-9]*"))
             return TSR_FAIL(err, TSR_ERR_UNSUPPORTED,
                             "%s is one rank's slice of a model, under the same names as the other ranks; import each "
                             "with its own --prefix",
                             file->path);
+        else if (of_ranks && rank_in_name(file->name) >= 0)
+            TSR_TRY(require_copy(dir, file, rival, err));
     }
     return TSR_OK;
 }
