@@ -22,6 +22,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.placement_types import _StridedShard
 
 import tsrdb
+import tsrdb.torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -80,6 +81,8 @@ def write_all(root):
     dcp.save({"model": model, "chunked": chunked(), **plain_values()}, checkpoint_id=root / "dcp")
     dcp.save(small, storage_writer=dcp.FileSystemWriter(root / "dcp_small", single_file_per_rank=False))
     dcp.save(small, checkpoint_id=root / "dcp_alone", use_collectives=False)
+
+    dcp.save({"w": model["tiles"]}, storage_writer=dcp.HuggingFaceStorageWriter(root / "hf", save_distributed=True))
 
     save("dtensors", {"model": model, **plain_values()})
     save("sharded", {"w": chunked()}, _use_new_zipfile_serialization=False)
@@ -173,6 +176,20 @@ def test_a_part_of_a_distributed_checkpoint_is_refused_by_name(store, small, wri
         file.unlink()
     (small / ".metadata").write_bytes(index)
     assert "5 of the ranks' 5 files are missing" in refusal(store, small)
+
+
+def test_a_ranks_safetensors_file_is_read_but_not_imported(store, written, tmp_path):
+    files = sorted((written / "hf").rglob("shard-*"))
+    assert len(files) == 4
+    for given in (*files, files):
+        assert "one rank's parts of larger tensors" in refusal(store, given)
+    assert "one rank's" in refusal(store, files[0].parent)
+    with tsrdb.torch.safe_open(files[0], "pt") as file:
+        assert_same(file.get_tensor("w"), whole_model()["tiles"][:3, :4])
+    assert_same(imported(store, files[3], skip_unsupported=True), {"w": whole_model()["tiles"][3:, 4:]})
+
+    dcp.save({"w": torch.ones(2)}, storage_writer=dcp.HuggingFaceStorageWriter(tmp_path / "one", save_distributed=True))
+    assert_same(imported(store, tmp_path / "one"), {"w": torch.ones(2)})
 
 
 def test_a_damaged_shard_is_found(store, small):

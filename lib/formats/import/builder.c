@@ -83,6 +83,13 @@ tsr_status tsr_source_unsupported(tsr_source *source, const char *name, size_t n
     return wanted ? refuse_or_skip(source, text, err) : TSR_OK;
 }
 
+void tsr_source_forbid_import(tsr_source *source, const char *reason) {
+    if (source->options.skip_unsupported)
+        tsr_source_remark(source, "%s: %s", current_path(source), reason);
+    else
+        source->inputs[source->info.file_count - 1].forbidden = reason;
+}
+
 #define AS_TEXT(number) #number
 #define NUMBER_TEXT(macro) AS_TEXT(macro)
 

@@ -19,6 +19,10 @@ typedef enum { TSR_META_COLLECTION, TSR_META_LAST_TENSOR /* Of the latest tsr_so
 tsr_status tsr_source_set_meta(tsr_source *source, tsr_meta_owner owner, const char *key, size_t key_size,
                                const tsr_value *value, tsr_error *err);
 
+/* For a sound file that may be listed and read, but would pass for a whole model in a store: tsr_import then fails with
+ * `reason`, which must last. If the options skip unsupported items, it is only a remark. */
+void tsr_source_forbid_import(tsr_source *source, const char *reason);
+
 void tsr_source_remark(tsr_source *source, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Zeroed, 8-byte aligned memory that lasts as long as the source, or NULL. */

@@ -232,6 +232,10 @@ tsr_status tsr_import(tsr_txn *txn, const char *collection, tsr_source *source, 
     TSR_TRY(TSR_READ_SIZED(tsr_import_options, &job.options, options, err));
     if (job.options.cast)
         TSR_TRY(tsr_check_cast(job.options.cast_to, err));
+    for (const tsr_input *input = source->inputs; input < source->inputs + source->info.file_count; input++)
+        if (input->forbidden)
+            return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s: %s; --skip-unsupported takes it as it is", input->file->path,
+                            input->forbidden);
     tsr_error unheard;
     return tsr_source_guard(source, run, &job, err ? err : &unheard);
 }

@@ -28,8 +28,9 @@ typedef struct {
 typedef struct {
     const tsr_file *file;
     const tsr_format *format;
-    size_t argument;  /* Which of the caller's paths led to it. */
-    bool is_one_rank; /* It holds one rank's part of some tensor. */
+    size_t argument;       /* Which of the caller's paths led to it. */
+    bool is_one_rank;      /* It holds one rank's part of some tensor. */
+    const char *forbidden; /* Why it may not be imported, or NULL. */
 } tsr_input;
 
 typedef struct {

@@ -1,10 +1,15 @@
 /* Reads safetensors, by the rules of its reference library. */
+#include <limits.h>
+#include <stdio.h>
+
 #include "formats/import/builder.h"
+#include "formats/import/source_files.h"
 #include "formats/safetensors/note.h"
 #include "formats/safetensors/types.h"
 #include "formats/safetensors/write.h"
 #include "formats/syntax/json.h"
 #include "formats/syntax/message.h"
+#include "formats/syntax/path.h"
 #include "formats/syntax/value_text.h"
 #include "tensor/shape_text.h"
 
@@ -322,9 +327,57 @@ static tsr_status add_key(parser *self, const pair *item) {
     return tsr_source_set_meta(self->source, TSR_META_COLLECTION, item->key.data, item->key.size, &value, self->err);
 }
 
+/* ---- The files of torch.distributed.checkpoint's HuggingFaceStorageWriter ---- */
+
+/* Whether the metadata says that some tensor starts inside a larger one. */
+static bool holds_later_part(const parser *self) {
+    json_t *places = NULL, *place = NULL, *offset = NULL;
+    for (size_t i = 0; !places && i < self->pair_count; i++)
+        if (tsr_text_is(self->pairs[i].key, "DCP_SHARDING_INFO"))
+            places = json_loadb(self->pairs[i].text.data, self->pairs[i].text.size, 0, NULL);
+    const char *name = NULL;
+    size_t axis = 0;
+    bool found = false;
+    json_object_foreach(places, name, place) {
+        json_array_foreach(json_object_get(place, "saved_offsets"), axis, offset) {
+            found |= json_integer_value(offset) > 0;
+        }
+    }
+    json_decref(places);
+    return found;
+}
+
+static void free_parser(parser *self) {
+    tsr_arena_free(&self->arena);
+    free(self->slots);
+    free(self->pairs);
+    free(self->scratch.data);
+}
+
+/* No file gives a whole tensor's shape, so only the next rank's shows that parts which start at 0 are not all. */
+static bool next_rank_holds_later_part(const parser *self) {
+    tsr_text name = tsr_text_of(tsr_base_name(self->file->path));
+    char *rest = NULL, sibling[NAME_MAX + 1];
+    if (!tsr_text_take(&name, "shard-"))
+        return false;
+    unsigned long rank = strtoul(name.data, &rest, 10);
+    (void)snprintf(sibling, sizeof sibling, "shard-%05lu%s", rank + 1, rest);
+    tsr_error unheard;
+    parser next = {.source = self->source, .err = &unheard};
+    bool found = tsr_source_open_sibling(self->source, self->file, sibling, 0, &next.file, &unheard) == TSR_OK &&
+                 parse_header(&next) == TSR_OK && holds_later_part(&next);
+    free_parser(&next);
+    return found;
+}
+
+/* ---- Whole files ---- */
+
 static tsr_status read_all(parser *self) {
     TSR_TRY(parse_header(self));
     TSR_TRY(check_tiling(self));
+    if (holds_later_part(self) || next_rank_holds_later_part(self))
+        tsr_source_forbid_import(self->source, "it has one rank's parts of larger tensors; join the ranks' files with "
+                                               "PyTorch's consolidate_safetensors_files");
     tsr_sort(self->pairs, self->pair_count, sizeof(pair), tsr_compare_texts);
     for (size_t i = 0; i < self->pair_count; i++) {
         tsr_text name = self->pairs[i].key;
@@ -342,10 +395,7 @@ static tsr_status read_all(parser *self) {
 static tsr_status read_file(tsr_source *source, const tsr_file *file, tsr_error *err) {
     parser self = {.source = source, .file = file, .err = err};
     tsr_status status = read_all(&self);
-    tsr_arena_free(&self.arena);
-    free(self.slots);
-    free(self.pairs);
-    free(self.scratch.data);
+    free_parser(&self);
     return status;
 }
 
