@@ -110,7 +110,14 @@ static tsr_status describe_tiles(tsr_scaled_view *self, const tsr_weight *weight
         by_column[2] = scales.shape[1];
         scales.shape = by_column;
     }
-    return tsr_find_tiles(codes, &scales, config_of(weight), self->block) ? TSR_OK : misfit(self, self->scales, err);
+    const tsr_tiling found =
+        tsr_find_tiles(codes, &scales, config_of(weight), ends_with(self->scales->name, "_scale_inv"), self->block);
+    if (found == TSR_TILES_AMBIGUOUS)
+        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED,
+                        "tiles of several sizes fit its shape %s and its %s scales; set the metadata key config.json "
+                        "to the model's, with its weight_block_size or group_size",
+                        SHAPE_OF(codes), SHAPE_OF(&scales));
+    return found == TSR_TILES_FOUND ? TSR_OK : misfit(self, self->scales, err);
 }
 
 static tsr_status describe_codes(tsr_scaled_view *self, const tsr_weight *weight, tsr_error *err) {

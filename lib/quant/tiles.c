@@ -2,6 +2,8 @@
 
 #include "tensor/tensor.h"
 
+enum { USUAL_EDGE = 128, MX_GROUP = 32 };
+
 /* An axis of `size` values, which has `count` scales. */
 typedef struct {
     uint64_t size, count;
@@ -19,14 +21,24 @@ static uint64_t power_of_two(axis along) {
     return fits(along, edge) ? edge : 0;
 }
 
-/* 192 rows with two scales may be tiles of 128 and 64, or two of 96. Libraries use powers of two, so that is the choice
- * unless the axis across rules out such tiles. Returns 0 if nothing fits. */
-static uint64_t guess_edge(axis along, axis across) {
+/* The tile edges that an axis allows. 192 rows with two scales may be tiles of 128 and 64, or two of 96. */
+typedef struct {
+    uint64_t edge; /* 0 if nothing fits. */
+    bool unsure;   /* It is a power of two, and an even split into other tiles fits as well. */
+} guess;
+
+static guess guess_edge(axis along, axis across) {
     if (along.count == 1)
-        return along.size;
+        return (guess){along.size, false};
     const uint64_t power = power_of_two(along), even = along.size % along.count == 0 ? along.size / along.count : 0;
     const bool tiled_across = across.count == 1 ? across.size <= power : power_of_two(across) != 0;
-    return power && (tiled_across || !even) ? power : even;
+    return power && (tiled_across || !even) ? (guess){power, even && even != power} : (guess){even, false};
+}
+
+/* Tiles are square, and of 128 unless something says otherwise. Groups within a row have no such convention. */
+static bool is_settled(guess along, guess across, bool blockwise) {
+    return !along.unsure || (along.edge == USUAL_EDGE && (blockwise || across.edge > 1)) ||
+           (along.edge == across.edge && !across.unsure);
 }
 
 /* Reads the numbers after a key, as in `"key": [128, 128]`. Returns how many there are, up to two. */
@@ -58,30 +70,38 @@ static bool configured_edges(const char *config, axis rows, axis columns, uint64
     return false;
 }
 
-bool tsr_find_tiles(const tsr_tensor *weight, const tsr_tensor *scales, const char *config, uint64_t *block) {
+tsr_tiling tsr_find_tiles(const tsr_tensor *weight, const tsr_tensor *scales, const char *config, bool blockwise,
+                          uint64_t *block) {
     const uint32_t rank = weight->rank;
     const uint64_t count = tsr_value_count(scales->rank, scales->shape);
     memset(block, 0, rank * sizeof *block);
     if (count == 1 || weight->size == 0)
-        return true;
+        return TSR_TILES_FOUND;
     if (count == 0 || scales->rank > rank)
-        return false;
+        return TSR_TILES_MISFIT;
 
     /* Scales of a lower rank go with the leading axes: one for each row, or for each expert. */
     const uint32_t untiled = scales->rank == rank && rank >= 2 ? rank - 2 : scales->rank;
     for (uint32_t i = 0; i < untiled; i++) {
         if (scales->shape[i] != 1 && scales->shape[i] != weight->shape[i])
-            return false;
+            return TSR_TILES_MISFIT;
         block[i] = scales->shape[i] != 1;
     }
     if (untiled == scales->rank)
-        return true;
+        return TSR_TILES_FOUND;
 
     const axis rows = {weight->shape[rank - 2], scales->shape[rank - 2]};
     const axis columns = {weight->shape[rank - 1], scales->shape[rank - 1]};
     if (configured_edges(config, rows, columns, block + untiled))
-        return true;
-    block[rank - 2] = guess_edge(rows, columns);
-    block[rank - 1] = guess_edge(columns, rows);
-    return block[rank - 2] && block[rank - 1];
+        return TSR_TILES_FOUND;
+    const guess height = guess_edge(rows, columns), width = guess_edge(columns, rows);
+    block[rank - 2] = height.edge;
+    block[rank - 1] = width.edge;
+    if (!height.edge || !width.edge)
+        return TSR_TILES_MISFIT;
+    const bool exponents = scales->dtype == TSR_DTYPE_U8 || scales->dtype == TSR_DTYPE_F8_E8M0;
+    const bool is_mx = exponents && height.edge == 1 && width.edge == MX_GROUP;
+    return is_mx || (is_settled(height, width, blockwise) && is_settled(width, height, blockwise))
+               ? TSR_TILES_FOUND
+               : TSR_TILES_AMBIGUOUS;
 }

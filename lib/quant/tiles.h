@@ -4,7 +4,11 @@
 
 #include "base/base.h"
 
-/* Fills `block`, as in tsr_quant, or returns false if nothing fits. `config` is the model's config.json, or NULL. */
-bool tsr_find_tiles(const tsr_tensor *weight, const tsr_tensor *scales, const char *config, uint64_t *block);
+typedef enum { TSR_TILES_FOUND, TSR_TILES_MISFIT, TSR_TILES_AMBIGUOUS } tsr_tiling;
+
+/* Fills `block`, as in tsr_quant, with the tile that each scale covers. `config` is the text of the model's
+ * config.json, or NULL. `blockwise` says that the scales have the name that DeepSeek's blocks of 128 gave them. */
+tsr_tiling tsr_find_tiles(const tsr_tensor *weight, const tsr_tensor *scales, const char *config, bool blockwise,
+                          uint64_t *block);
 
 #endif

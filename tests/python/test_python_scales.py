@@ -103,6 +103,8 @@ def assert_dequantizes(cli, tensors, codes, weight, expected):
 @pytest.mark.parametrize("name", DECODED)
 def test_a_layer_dequantizes_as_in_its_library(cli, name):
     tensors, codes, expected = sample(name)
+    if name.endswith("ragged"):  # Tiles of 12 would fit too.
+        Path("config.json").write_text(json.dumps({"quantization_config": {"block_structure": [16, 16]}}))
     assert_dequantizes(cli, tensors, codes, "layer.weight", expected)
 
 
@@ -153,6 +155,7 @@ def tiled(shape, tile):
         ((200, 64), (128, 128)),
         ((5, 200), (1, 128)),
         ((480, 480), (96, 96)),
+        ((96, 128), (64, 64)),  # Rows of 48 would not make squares.
         ((2, 192, 256), (1, 96, 256)),  # Two fused projections, with a scale each.
         ((4, 8, 40), (1, 8, 1)),
     ],
@@ -167,6 +170,31 @@ def test_a_stored_configuration_settles_the_tiles():
     config = json.dumps({"quantization_config": {"weight_block_size": [96, 96]}}, indent=2)
     imported({"weight": codes, "weight_scale_inv": scales}, metadata={"config.json": config})
     assert torch.equal(exported(dequantize=True)["weight"], expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "tile", "setting", "kept"),
+    [
+        ((192, 192), (96, 96), {"weight_block_size": [96, 96]}, True),
+        ((180, 180), (96, 96), {"weight_block_size": [96, 96]}, True),
+        ((96, 96), (64, 64), {"config_groups": {"group_0": {"weights": {"block_structure": [64, 64]}}}}, True),
+        ((4, 192), (1, 96), {"group_size": 96}, True),
+        ((100, 192), (128, 128), {"weight_block_size": [128, 128]}, False),
+    ],
+)
+def test_the_configuration_beside_a_model_settles_the_tiles(cli, shape, tile, setting, kept):
+    codes, scales, expected = tiled(shape, tile)
+    Path("config.json").write_text(json.dumps({"quantization_config": setting}))
+    assert_dequantizes(cli, {"l.weight": codes, "l.weight_scale": scales}, "l.weight", "l.weight", expected)
+    assert ("config.json" in tsrdb.open("s").metadata) == kept
+
+
+@pytest.mark.parametrize(("shape", "tile"), [((96, 96), (48, 48)), ((96, 96), (64, 64)), ((4, 192), (1, 96))])
+def test_tiles_that_nothing_settles_are_refused(shape, tile):
+    codes, scales, _ = tiled(shape, tile)
+    imported({"weight": codes, "weight_scale": scales})
+    with pytest.raises(tsrdb.UnsupportedError, match="tiles of several sizes fit"):
+        exported(dequantize=True)
 
 
 @pytest.mark.parametrize("scale", ["weight_scale", "scale", "scale_weight", "qscale_weight"])

@@ -91,6 +91,7 @@ tsr_status tsr_source_finish(tsr_source *source, tsr_error *err) {
                         source->inputs[0].file->path, source->info.file_count > 1 ? " and the rest" : "",
                         source->options.glob);
     TSR_TRY(settle_records(source, err));
+    TSR_TRY(tsr_source_keep_config(source, err));
     tsr_sort(source->meta, source->meta_count, sizeof *source->meta, compare_meta);
     TSR_TRY(tsr_source_merge_structures(source, err));
     settle_meta(source);

@@ -11,4 +11,8 @@ tsr_status tsr_source_drop_unasked(tsr_source *source, tsr_error *err);
 /* The dtype that a record gets from a cast to `to`. */
 tsr_status tsr_record_cast(tsr_source *source, const tsr_record *record, tsr_dtype to, tsr_dtype *out, tsr_error *err);
 
+/* Keeps the config.json beside a quantized model as metadata, if dequantizing needs it. The records must be in order.
+ */
+tsr_status tsr_source_keep_config(tsr_source *source, tsr_error *err);
+
 #endif
