@@ -41,6 +41,7 @@ typedef enum { TSR_MATCH_NO, TSR_MATCH_PERHAPS /* Plausible, but there is no mag
 enum { TSR_KEEPS_META = 1, TSR_KEEPS_TENSOR_META = 2, TSR_KEEPS_TIES = 4, TSR_KEEPS_SHARD_PLACES = 8 };
 
 typedef struct tsr_export_job tsr_export_job;
+typedef struct tsr_export_meta tsr_export_meta;
 
 typedef struct {
     tsr_format_info info;
@@ -62,7 +63,7 @@ typedef struct {
      * which the framework puts into words, or TSR_ERR_UNSUPPORTED with a reason such as "its rank is over 4". */
     tsr_status (*accepts)(const char *name, const tsr_tensor *header, tsr_error *err);
     /* Or NULL. The same, for a limit that depends on the collection's metadata. */
-    tsr_status (*accepts_in_model)(const tsr_meta *meta, const tsr_tensor *header, tsr_error *err);
+    tsr_status (*accepts_in_model)(const tsr_export_meta *meta, const tsr_tensor *header, tsr_error *err);
     tsr_status (*write)(tsr_export_job *job, tsr_error *err);
     unsigned keeps;
     bool shards;        /* Whether `write` honours the option shard_size. */

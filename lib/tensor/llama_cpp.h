@@ -41,4 +41,23 @@ static inline bool tsr_llama_cpp_quantizes(const char *name, const tsr_tensor *t
     return !tsr_llama_cpp_needs_f32(name, tensor) && !tsr_matches_any(name, exceptions);
 }
 
+#define TSR_FILE_TYPE_KEY "general.file_type"
+
+/* Changes the value of TSR_FILE_TYPE_KEY to that of a model cast to `to`. One in blocks keeps it unless `dequantized`.
+ */
+static inline void tsr_llama_cpp_retype(tsr_value *file_type, tsr_dtype to, bool dequantized) {
+    static const struct {
+        tsr_dtype dtype;
+        uint32_t number;
+    } floats[] = {{TSR_DTYPE_F32, 0}, {TSR_DTYPE_F16, 1}, {TSR_DTYPE_BF16, 32}};
+    if ((file_type->type != TSR_VALUE_U32 && file_type->type != TSR_VALUE_I32) || file_type->is_array)
+        return;
+    bool changes = dequantized;
+    for (size_t i = 0; i < TSR_COUNT_OF(floats); i++)
+        changes |= memcmp(file_type->data, &floats[i].number, sizeof(uint32_t)) == 0;
+    for (size_t i = 0; changes && i < TSR_COUNT_OF(floats); i++)
+        if (floats[i].dtype == to)
+            file_type->data = &floats[i].number;
+}
+
 #endif

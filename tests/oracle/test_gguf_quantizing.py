@@ -125,3 +125,23 @@ def test_nvfp4_takes_the_scale_beside_it(cli):
     cli("export", "s", "out.safetensors", "--dequantize")
     (found,) = load_file("out.safetensors").values()
     assert np.array_equal(found, gguf.dequantize(blocks, Type.NVFP4) * scales[:, None, None])
+
+
+@pytest.mark.parametrize(
+    ("importing", "scheme", "exporting", "expected"),
+    [
+        (["--cast", "f16"], None, [], "MOSTLY_F16"),
+        ([], None, ["--cast", "bf16"], "MOSTLY_BF16"),
+        (["--cast", "f16"], None, ["--dequantize"], "MOSTLY_F16"),
+        ([], "q4_0", ["--cast", "f16"], "MOSTLY_Q4_0"),
+        ([], "q4_0", ["--dequantize"], "ALL_F32"),
+        ([], "q8_0", ["--dequantize", "--cast", "f16"], "MOSTLY_F16"),
+    ],
+)
+def test_the_file_type_follows_the_tensors(cli, importing, scheme, exporting, expected):
+    write_model()
+    cli("import", "s", "in.gguf", *importing)
+    if scheme:
+        cli("quantize", "s", "--scheme", scheme, "--to", "main")
+    cli("export", "s", "out.gguf", *exporting)
+    assert gguf.GGUFReader("out.gguf").fields["general.file_type"].contents() == gguf.LlamaFileType[expected]

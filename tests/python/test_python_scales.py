@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
@@ -354,3 +355,21 @@ def test_python_quantizes_to_blocks_that_load_again():
     assert np.array_equal(tsrdb.load("s", "q", dequantize=True)["w"], weight)
     with pytest.raises(ValueError, match="no axis or group"):
         tsrdb.quantize("s", to="q", scheme="q4_0", group=64)
+
+
+def test_a_dequantized_export_no_longer_claims_to_be_quantized():
+    codes, scales, _ = tiled((64, 32), (32, 32))
+    method = {"quantization_config": {"quant_method": "fp8"}}
+    config = json.dumps({"rms_norm_eps": 1e-5, "text_config": method | {"a": 1}} | method)
+    metadata = {"config.json": config, "quantization_config": "{}", "z": "kept"}
+    imported({"weight": codes, "weight_scale_inv": scales}, metadata=metadata)
+
+    def written(**options):
+        exported(**options)
+        with safe_open("out.safetensors", "pt") as file:
+            return file.metadata()
+
+    assert written(cast="bf16") == metadata
+    found = written(dequantize=True)
+    assert json.loads(found.pop("config.json")) == {"rms_norm_eps": 1e-5, "text_config": {"a": 1}}
+    assert found == {"z": "kept"}

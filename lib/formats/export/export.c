@@ -33,6 +33,8 @@ static tsr_status judge(const tsr_exporter *self, const char **advice, tsr_error
 
 typedef struct {
     size_t matched, tied, placed, annotated;
+    bool joined,
+        dequantized; /* Whether any weight used up tensors of scales, and whether any was dequantized at all. */
     tsr_name_list scales_left_behind;
 } census;
 
@@ -56,6 +58,8 @@ static tsr_status consider(tsr_exporter *self, census *counts, tsr_error *err) {
     if (!names->written || !names->stored)
         return tsr_out_of_memory(err);
     self->job.payload_bytes += self->header.size;
+    counts->joined |= self->values != self->view;
+    counts->dequantized |= self->converts && tsr_is_quantized(tsr_view_tensor(self->values));
     counts->tied += self->item.tie != 0;
     counts->placed += self->header.shard != NULL;
     counts->annotated += self->item.meta.count > 0;
@@ -153,7 +157,9 @@ static tsr_status report_lost_scales(tsr_exporter *self, tsr_name_list *scales, 
 }
 
 static tsr_status plan(tsr_exporter *self, tsr_error *err) {
-    TSR_TRY(tsr_snapshot_meta(self->snap, &self->job.meta, err));
+    tsr_meta meta;
+    TSR_TRY(tsr_snapshot_meta(self->snap, &meta, err));
+    TSR_TRY(tsr_export_meta_fill(&self->job.meta, &meta, err));
     tsr_iter *iter = NULL;
     census counts = {0};
     TSR_TRY(tsr_iter_open(self->snap, NULL, &iter, err));
@@ -165,6 +171,11 @@ static tsr_status plan(tsr_exporter *self, tsr_error *err) {
                         tsr_snapshot_info(self->snap)->name, self->options.glob);
     TSR_TRY(report_lost_scales(self, &counts.scales_left_behind, err));
     tsr_sort(self->names, self->job.count, sizeof *self->names, compare_names);
+    if (counts.joined)
+        TSR_TRY(tsr_export_meta_drop_quantization(&self->job.meta, &self->arena, err));
+    if (self->options.cast || counts.dequantized)
+        tsr_export_meta_set_file_type(&self->job.meta, self->options.cast ? self->options.cast_to : TSR_DTYPE_F32,
+                                      counts.dequantized);
     remark_on_losses(self, &counts);
     return TSR_OK;
 }
@@ -217,6 +228,8 @@ tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_opt
     tsr_view_release(self.view);
     tsr_view_release(self.values);
     free(self.names);
+    free(self.job.meta.entries);
+    free(self.item.meta.entries);
     tsr_arena_free(&self.arena);
     return status;
 }

@@ -54,7 +54,8 @@ tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err
     *header = *tsr_view_tensor(self->values);
     header->data = NULL;
     const char *name = tsr_view_name(self->values);
-    self->item = (tsr_item){.name = name, .tensor = header, .tie = tsr_view_tie_group(self->values)};
+    self->item =
+        (tsr_item){.name = name, .tensor = header, .meta = self->item.meta, .tie = tsr_view_tie_group(self->values)};
     const tsr_dtype to =
         self->options.cast ? tsr_cast_for(self->format, name, header, self->options.cast_to) : TSR_DTYPE_F32;
     if ((self->converts = wants_conversion(self, name, header) && (header->quant || header->dtype != to))) {
@@ -64,7 +65,9 @@ tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err
     }
     if (++self->visits % 4096 == 0)
         TSR_TRY(tsr_exporter_report(self, err));
-    return tsr_view_meta(view, &self->item.meta, err);
+    tsr_meta meta;
+    TSR_TRY(tsr_view_meta(view, &meta, err));
+    return tsr_export_meta_fill(&self->item.meta, &meta, err);
 }
 
 tsr_status tsr_exporter_complete_item(tsr_exporter *self, tsr_error *err) {

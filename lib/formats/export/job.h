@@ -2,6 +2,7 @@
 #ifndef TSR_FORMATS_EXPORT_JOB_H
 #define TSR_FORMATS_EXPORT_JOB_H
 
+#include "formats/export/meta.h"
 #include "formats/export/staged_file.h"
 #include "formats/format.h"
 #include "tsrdb_quant.h"
@@ -10,7 +11,7 @@
 typedef struct {
     const char *name;
     const tsr_tensor *tensor; /* With its size and its quantization arrays, but no data. */
-    tsr_meta meta;
+    tsr_export_meta meta;
     uint64_t tie; /* As tsr_view_tie_group gives. */
 } tsr_item;
 
@@ -19,7 +20,7 @@ struct tsr_export_job {
     size_t count;          /* Of items. */
     uint64_t payload_bytes;
     uint64_t shard_size;
-    tsr_meta meta;
+    tsr_export_meta meta;
 };
 
 /* Item `index`, in byte order of names. It lasts until the next call. Items may be visited in any order, and again. */

@@ -28,18 +28,18 @@ tsr_status tsr_gguf_accepts(const char *name, const tsr_tensor *header, tsr_erro
 }
 
 /* Whether the metadata names an architecture, but lacks the key that every model for llama.cpp has. */
-static bool is_for_another_runtime(const tsr_meta *meta) {
+static bool is_for_another_runtime(const tsr_export_meta *meta) {
     tsr_value architecture;
     tsr_joined_name key = {0};
-    if (!tsr_meta_get(meta, "general.architecture", &architecture))
+    if (!tsr_export_meta_get(meta, "general.architecture", &architecture))
         return false;
     tsr_name_append(&key, tsr_text_over(architecture.data, architecture.size));
     tsr_name_append(&key, TSR_TEXT(".block_count"));
-    return !tsr_meta_get(meta, key.data, &(tsr_value){0});
+    return !tsr_export_meta_get(meta, key.data, &(tsr_value){0});
 }
 
 /* Video diffusion models have tensors of five axes, which their loaders read without ggml. */
-tsr_status tsr_gguf_accepts_in_model(const tsr_meta *meta, const tsr_tensor *header, tsr_error *err) {
+tsr_status tsr_gguf_accepts_in_model(const tsr_export_meta *meta, const tsr_tensor *header, tsr_error *err) {
     if (header->rank > MAX_RANK && !is_for_another_runtime(meta))
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "it has %" PRIu32 " axes, and ggml allows %d", header->rank,
                         MAX_RANK);
@@ -89,7 +89,7 @@ static tsr_status write_key(tsr_export_job *job, tsr_staged_file *output, const 
     size_t prefix = strlen(TSR_GGUF_NESTED);
     tsr_value other;
     if (value.type == TSR_VALUE_BYTES && strncmp(key, TSR_GGUF_NESTED, prefix) == 0 &&
-        !tsr_meta_get(&job->meta, key + prefix, &other)) {
+        !tsr_export_meta_get(&job->meta, key + prefix, &other)) {
         TSR_TRY(write_string(output, key + prefix, strlen(key + prefix), err));
         TSR_TRY(write_u32(output, TSR_GGUF_ARRAY, err));
         return tsr_staged_write(output, value.data, value.size, err);
@@ -107,10 +107,10 @@ static tsr_status write_key(tsr_export_job *job, tsr_staged_file *output, const 
 }
 
 /* Whether the split keys, if there are any, would send a reader looking for other files. */
-static bool claims_to_be_split(const tsr_meta *meta) {
+static bool claims_to_be_split(const tsr_export_meta *meta) {
     tsr_value value;
     uint64_t parts = 0;
-    if (tsr_meta_get(meta, "split.count", &value))
+    if (tsr_export_meta_get(meta, "split.count", &value))
         memcpy(&parts, value.data, tsr_min(value.size, sizeof parts));
     return parts > 1;
 }
@@ -120,7 +120,7 @@ static tsr_status write_keys(tsr_export_job *job, tsr_staged_file *output, tsr_e
     TSR_TRY(write_u64(output, count, err));
     const char *key = NULL;
     tsr_value value;
-    for (size_t i = 0; tsr_meta_at(&job->meta, i, &key, &value); i++) {
+    for (size_t i = 0; tsr_export_meta_at(&job->meta, i, &key, &value); i++) {
         if (!*key || (tsr_gguf_is_split_key(key, strlen(key)) && claims_to_be_split(&job->meta))) {
             tsr_export_remark(job, "left out the metadata key '%s', which would stop ggml from loading the file", key);
             continue;
@@ -131,9 +131,9 @@ static tsr_status write_keys(tsr_export_job *job, tsr_staged_file *output, tsr_e
     return tsr_staged_patch(output, place, &count, sizeof count, err);
 }
 
-static tsr_status find_alignment(const tsr_meta *meta, uint32_t *alignment, tsr_error *err) {
+static tsr_status find_alignment(const tsr_export_meta *meta, uint32_t *alignment, tsr_error *err) {
     tsr_value value;
-    if (!tsr_meta_get(meta, TSR_GGUF_ALIGNMENT_KEY, &value))
+    if (!tsr_export_meta_get(meta, TSR_GGUF_ALIGNMENT_KEY, &value))
         return TSR_OK;
     *alignment = 0;
     if (value.type == TSR_VALUE_U32 && !value.is_array)
@@ -187,7 +187,7 @@ tsr_status tsr_gguf_write(tsr_export_job *job, tsr_error *err) {
         TSR_TRY(tsr_export_payload(job, tsr_staged_sink(output), err));
         TSR_TRY(tsr_staged_align(output, alignment, err));
     }
-    if (!tsr_meta_get(&job->meta, "general.architecture", &(tsr_value){0}))
+    if (!tsr_export_meta_get(&job->meta, "general.architecture", &(tsr_value){0}))
         tsr_export_remark(job, "the metadata has no general.architecture, so llama.cpp will not run this file");
     else if (too_narrow)
         tsr_export_remark(job, "llama.cpp needs norms and biases in f32, and some are not; any --cast widens them");

@@ -110,10 +110,13 @@ static tsr_status put(importer *job, const tsr_record *record, tsr_error *err) {
 static tsr_status put_meta(const importer *job, const tsr_record *record, tsr_error *err) {
     size_t count = 0;
     const tsr_meta_entry *entries = tsr_source_meta(job->source, record, &count);
-    for (size_t i = 0; i < count; i++)
-        TSR_TRY(record
-                    ? tsr_txn_set_meta(job->txn, job->collection, record->name, entries[i].key, &entries[i].value, err)
-                    : tsr_put_collection_meta(job->txn, job->collection, &entries[i], err));
+    for (size_t i = 0; i < count; i++) {
+        tsr_meta_entry entry = entries[i];
+        if (!record && job->options.cast && strcmp(entry.key, TSR_FILE_TYPE_KEY) == 0)
+            tsr_llama_cpp_retype(&entry.value, job->options.cast_to, false);
+        TSR_TRY(record ? tsr_txn_set_meta(job->txn, job->collection, record->name, entry.key, &entry.value, err)
+                       : tsr_put_collection_meta(job->txn, job->collection, &entry, err));
+    }
     return TSR_OK;
 }
 

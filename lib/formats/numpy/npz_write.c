@@ -120,7 +120,7 @@ static tsr_status write_member(tsr_export_job *job, const tsr_item *item, tsr_st
 
 /* Whether the export holds what SciPy's save_npz wrote, but for the member that became metadata. */
 static bool is_sparse_matrix(const tsr_export_job *job, tsr_value *format) {
-    return tsr_meta_get(&job->meta, TSR_SPARSE_KEY, format) && format->type == TSR_VALUE_STRING &&
+    return tsr_export_meta_get(&job->meta, TSR_SPARSE_KEY, format) && format->type == TSR_VALUE_STRING &&
            tsr_is_sparse_format(format->data, format->size) && tsr_export_has(job, "data") &&
            tsr_export_has(job, "shape") && !tsr_export_has(job, "format");
 }

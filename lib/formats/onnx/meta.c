@@ -125,10 +125,10 @@ static tsr_status put_entry(tsr_pb_writer *writer, const places *where, const ch
     return status;
 }
 
-tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_meta *meta, tsr_meta_owner owner) {
+tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_export_meta *meta, tsr_meta_owner owner) {
     const char *key = NULL;
     tsr_value value;
-    for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++)
+    for (size_t i = 0; tsr_export_meta_at(meta, i, &key, &value); i++)
         TSR_TRY(put_entry(writer, places_of(owner), key, &value));
     return TSR_OK;
 }

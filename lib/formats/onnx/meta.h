@@ -3,6 +3,7 @@
 #ifndef TSR_FORMATS_ONNX_META_H
 #define TSR_FORMATS_ONNX_META_H
 
+#include "formats/export/meta.h"
 #include "formats/import/builder.h"
 #include "formats/onnx/model.h"
 #include "formats/onnx/protobuf.h"
@@ -16,6 +17,6 @@ tsr_status tsr_onnx_put_pair(tsr_pb_writer *writer, unsigned field, const char *
 
 /* The metadata of a ModelProto, for the collection, or else of a TensorProto. */
 tsr_status tsr_onnx_read_meta(const tsr_onnx_model *model, tsr_reader message, tsr_meta_owner owner);
-tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_meta *meta, tsr_meta_owner owner);
+tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_export_meta *meta, tsr_meta_owner owner);
 
 #endif

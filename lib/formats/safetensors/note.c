@@ -18,10 +18,10 @@ static tsr_status write_axes(tsr_sink sink, const char *field, const uint64_t *a
     return tsr_json_write_numbers(sink, axes, rank, err);
 }
 
-static tsr_status write_meta(const tsr_meta *meta, tsr_sink sink, tsr_buffer *text, tsr_error *err) {
+static tsr_status write_meta(const tsr_export_meta *meta, tsr_sink sink, tsr_buffer *text, tsr_error *err) {
     const char *key = NULL;
     tsr_value value;
-    for (size_t i = 0; tsr_meta_at(meta, i, &key, &value); i++) {
+    for (size_t i = 0; tsr_export_meta_at(meta, i, &key, &value); i++) {
         tsr_value_label label;
         TSR_TRY(tsr_value_to_text(&value, &label, text, err));
         TSR_TRY(tsr_sink_printf(sink, err, "%s", i == 0 ? ",\"meta\":{" : ","));

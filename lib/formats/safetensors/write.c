@@ -109,7 +109,7 @@ static tsr_status plan(writer *self) {
     }
     const char *key = NULL;
     tsr_value value;
-    for (size_t i = 0; tsr_meta_at(&self->job->meta, i, &key, &value); i++) {
+    for (size_t i = 0; tsr_export_meta_at(&self->job->meta, i, &key, &value); i++) {
         if (!strncmp(key, TSR_NOTE_TYPE, strlen(TSR_NOTE_TYPE)) ||
             !strncmp(key, TSR_NOTE_TENSOR, strlen(TSR_NOTE_TENSOR)))
             return TSR_FAIL(self->err, TSR_ERR_UNSUPPORTED, "the metadata key '%s' is reserved in safetensors", key);
@@ -133,7 +133,7 @@ static tsr_status write_pair(writer *self, const char *prefix, const char *key, 
 static tsr_status write_collection_meta(writer *self, bool is_first) {
     const char *key = NULL;
     tsr_value value;
-    for (size_t i = 0; tsr_meta_at(&self->job->meta, i, &key, &value); i++) {
+    for (size_t i = 0; tsr_export_meta_at(&self->job->meta, i, &key, &value); i++) {
         tsr_value_label label;
         if (!is_first && !tsr_value_is_text(&value))
             continue;
@@ -143,7 +143,7 @@ static tsr_status write_collection_meta(writer *self, bool is_first) {
             TSR_TRY(write_pair(self, TSR_NOTE_TYPE, key, label.text, strlen(label.text)));
     }
     /* transformers takes a file without metadata, but not one whose metadata lacks `format`. */
-    if (self->has_notes && !tsr_meta_get(&self->job->meta, "format", &value)) {
+    if (self->has_notes && !tsr_export_meta_get(&self->job->meta, "format", &value)) {
         TSR_TRY(write_pair(self, "", "format", "pt", 2));
         TSR_TRY(write_pair(self, TSR_NOTE_TYPE, "format", TSR_NOTE_ADDED, strlen(TSR_NOTE_ADDED)));
     }

@@ -243,14 +243,14 @@ static tsr_status put_value(const tsr_cbor_writer *writer, const tsr_value *valu
     return TSR_OK;
 }
 
-tsr_status tsr_zt_write_attributes(const tsr_cbor_writer *writer, const tsr_meta *meta, const tsr_dtype_info *blocks,
-                                   unsigned depth, tsr_zt_losses *losses) {
+tsr_status tsr_zt_write_attributes(const tsr_cbor_writer *writer, const tsr_export_meta *meta,
+                                   const tsr_dtype_info *blocks, unsigned depth, tsr_zt_losses *losses) {
     keyed *entries = calloc(meta->count + 2, sizeof *entries);
     if (!entries)
         return tsr_out_of_memory(writer->err);
     size_t count = 0;
     const char *key = NULL;
-    for (size_t i = 0; tsr_meta_at(meta, i, &key, &entries[count].value); i++) {
+    for (size_t i = 0; tsr_export_meta_at(meta, i, &key, &entries[count].value); i++) {
         tsr_text name = entries[count].key = tsr_text_of(key);
         bool fits = name.size > 0 && name.size <= MAX_KEY_SIZE && !(blocks && is_block_key(name));
         count += fits;

@@ -2,6 +2,7 @@
 #ifndef TSR_FORMATS_ZTENSOR_ATTRIBUTES_H
 #define TSR_FORMATS_ZTENSOR_ATTRIBUTES_H
 
+#include "formats/export/meta.h"
 #include "formats/import/builder.h"
 #include "formats/syntax/cbor.h"
 
@@ -19,7 +20,7 @@ typedef struct {
 } tsr_zt_losses;
 
 /* Writes metadata as a map, `depth` levels below the root. `blocks`, unless NULL, is the tensor's ggml type. */
-tsr_status tsr_zt_write_attributes(const tsr_cbor_writer *writer, const tsr_meta *meta, const tsr_dtype_info *blocks,
-                                   unsigned depth, tsr_zt_losses *losses);
+tsr_status tsr_zt_write_attributes(const tsr_cbor_writer *writer, const tsr_export_meta *meta,
+                                   const tsr_dtype_info *blocks, unsigned depth, tsr_zt_losses *losses);
 
 #endif

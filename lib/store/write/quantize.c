@@ -242,7 +242,7 @@ static tsr_status update_gguf_keys(const job *work, const tsr_meta *meta, tsr_er
     tsr_value value = {.type = TSR_VALUE_U32, .data = &file_type, .size = sizeof file_type};
     if (!work->recipe.blocks || work->chosen == 0 || !tsr_meta_get(meta, "general.architecture", &(tsr_value){0}))
         return TSR_OK;
-    TSR_TRY(tsr_txn_set_meta(work->txn, work->to, NULL, "general.file_type", &value, err));
+    TSR_TRY(tsr_txn_set_meta(work->txn, work->to, NULL, TSR_FILE_TYPE_KEY, &value, err));
     value.data = &version;
     return tsr_txn_set_meta(work->txn, work->to, NULL, "general.quantization_version", &value, err);
 }
