@@ -41,6 +41,14 @@ static inline bool tsr_llama_cpp_quantizes(const char *name, const tsr_tensor *t
     return !tsr_llama_cpp_needs_f32(name, tensor) && !tsr_matches_any(name, exceptions);
 }
 
+/* Whether a metadata key is one of the hyperparameters that must be f32. */
+static inline bool tsr_llama_cpp_key_is_f32(const char *key) {
+    static const char *const keys[] = {
+        "*.attention.*_epsilon", "*.rope.freq_base*",   "*.rope.scaling.factor",  "*.rope.scaling.*_factor",
+        "*.logit_scale",         "*_logit_softcapping", "*.expert_weights_scale", NULL};
+    return tsr_matches_any(key, keys);
+}
+
 #define TSR_FILE_TYPE_KEY "general.file_type"
 
 /* Changes the value of TSR_FILE_TYPE_KEY to that of a model cast to `to`. One in blocks keeps it unless `dequantized`.

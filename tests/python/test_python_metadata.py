@@ -33,18 +33,22 @@ PLAIN = {
 }
 
 
+def finish(writer, path):
+    writer.add_tensor("w", np.ones(2, "f4"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
 @pytest.fixture
 def original(tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "in.gguf", "llama")
     for kind in VALUES:
         writer.add_key_value(f"one.{kind.name}", PLAIN[f"one.{kind.name}"], kind)
         writer.add_key_value(f"many.{kind.name}", PLAIN[f"many.{kind.name}"], Type.ARRAY, kind)
-    writer.add_tensor("w", np.ones(2, "f4"))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return tmp_path / "in.gguf"
+    return finish(writer, tmp_path / "in.gguf")
 
 
 @pytest.fixture
@@ -90,11 +94,15 @@ def test_the_values_are_plain(read):
     assert_same(read, dict(sorted(PLAIN.items())))
 
 
-def test_a_type_goes_only_to_the_number_that_had_it(cli, tmp_path):
+def test_a_number_keeps_its_type_and_a_new_one_takes_the_last_that_fits(cli, tmp_path):
     for name, number in {"a": np.uint8(1), "b": np.int16(2), "c": np.float32(2), "d": np.float32("nan")}.items():
         tsrdb.save(tmp_path / "in", {}, name, metadata={"n": number})
     numbers = [tsrdb.open(tmp_path / "in", name).metadata["n"] for name in "abcd"]
-    for number, expected in zip([*numbers, 3, True], ["u8", "i16", "f32", "f32", "i64", "bool"], strict=True):
+    for number, expected in zip(
+        [*numbers, 3, 2**15, 0.5, 0.1, True],
+        ["u8", "i16", "f32", "f32", "i16", "i64", "f32", "f64", "bool"],
+        strict=True,
+    ):
         tsrdb.save(tmp_path / "out", {}, metadata={"n": number})
         assert cli.json("meta", tmp_path / "out")["n"]["type"] == expected
 
@@ -112,3 +120,27 @@ def test_an_edited_list_keeps_its_type_while_that_holds_its_items(read, saved, t
         read[f"many.{name}"].append(item)
     saved(read)
     assert tsrdb.open(tmp_path / "out.tsr").metadata == read
+
+
+def test_a_type_that_was_seen_changes_no_other_value(read, tmp_path):
+    others = [0.1, 1e300, 3, -1, 2**63, -0.0, True, [1, 2], [0.1], [True], [], ["a", 1], ["\udcc3\udca9"], [[1]]]
+    for value in others:
+        assert tsrdb.open(tmp_path / "in.tsr").metadata == read
+        tsrdb.save(tmp_path / "other", {}, metadata=dict.fromkeys(read, value))
+        assert {repr(found) for found in tsrdb.open(tmp_path / "other").metadata.values()} == {repr(value)}
+
+
+def test_an_edited_model_has_the_types_that_the_gguf_package_gives(saved, tmp_path):
+    def write(name, context, epsilon, frequency):
+        writer = gguf.GGUFWriter(tmp_path / name, "llama")
+        writer.add_block_count(1)
+        writer.add_context_length(context)
+        writer.add_layer_norm_rms_eps(epsilon)
+        writer.add_rope_freq_base(frequency)
+        writer.add_array("nested", [[1, 2], [3]])
+        return finish(writer, tmp_path / name)
+
+    tsrdb.import_files(tmp_path / "s", write("before.gguf", 2048, 1e-5, 1e4))
+    edits = {"context_length": 8192, "attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 500_000}
+    metadata = tsrdb.open(tmp_path / "s").metadata | {f"llama.{key}": value for key, value in edits.items()}
+    assert saved(metadata) == fields(write("after.gguf", 8192, 1e-6, 5e5))

@@ -84,6 +84,18 @@ static tsr_status write_value(tsr_staged_file *output, const tsr_value *value, t
     return TSR_OK;
 }
 
+/* Python has no f32, so an edited epsilon arrives as an f64, or a frequency as an i64, and llama.cpp would refuse it.
+ */
+static void narrow_for_llama_cpp(tsr_export_job *job, const char *key, tsr_value *value, float *room) {
+    if (value->is_array || (value->type != TSR_VALUE_F64 && value->type != TSR_VALUE_I64) ||
+        !tsr_llama_cpp_key_is_f32(key) || !tsr_export_meta_get(&job->meta, "general.architecture", &(tsr_value){0}) ||
+        is_for_another_runtime(&job->meta))
+        return;
+    *room = value->type == TSR_VALUE_F64 ? (float)*(const double *)value->data : (float)*(const int64_t *)value->data;
+    *value = (tsr_value){.type = TSR_VALUE_F32, .data = room, .size = sizeof *room};
+    tsr_export_remark(job, "llama.cpp takes the key '%s' only as f32, so it goes out as that", key);
+}
+
 static tsr_status write_key(tsr_export_job *job, tsr_staged_file *output, const char *key, tsr_value value,
                             tsr_error *err) {
     size_t prefix = strlen(TSR_GGUF_NESTED);
@@ -94,6 +106,8 @@ static tsr_status write_key(tsr_export_job *job, tsr_staged_file *output, const 
         TSR_TRY(write_u32(output, TSR_GGUF_ARRAY, err));
         return tsr_staged_write(output, value.data, value.size, err);
     }
+    float narrowed = 0;
+    narrow_for_llama_cpp(job, key, &value, &narrowed);
     if (value.type == TSR_VALUE_BYTES) {
         tsr_export_remark(job, "gguf has no type for bytes, so the key '%s' becomes an array of u8", key);
         value = (tsr_value){TSR_VALUE_U8, true, value.size, value.data, value.size};

@@ -13,13 +13,15 @@ from tsrdb._errors import CorruptionError, FormatError
 RESERVED = "tsrdb."
 STRUCTURE = "tsrdb.structure"
 LOST = "tsrdb.lost"
+GGUF_ARRAY = "tsrdb.gguf_array."  # Before the key of an array of arrays, which is the user's to read and save.
 ATTRIBUTES = "tsrdb.attributes"  # Of a tensor: the node of its attributes, if all are plain.
 UNKEPT_CLASS = "tsrdb.unkept_class."  # Before the name of a class that an import made a plain dict or tensor.
 
 # The numbers are those of tsr_value_type.
 _NUMBERS = dict(enumerate(map(np.dtype, ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]), start=1))
 _NUMBER_TYPES = {dtype: number for number, dtype in _NUMBERS.items()}
-_PYTHON_TYPES = {"b": (bool,), "i": (int,), "u": (int,), "f": (float, int)}  # What each kind of dtype may take.
+# The types that the items may have, for each kind of dtype. An int may join floats, but ints alone stay ints.
+_PYTHON_TYPES: dict[str, list[set[type]]] = {"b": [{bool}], "i": [{int}], "u": [{int}], "f": [{float}, {float, int}]}
 _STRING, _BYTES, _JSON = 12, 13, 14
 
 Entry = tuple[str, int, bool, int, bytes]
@@ -39,12 +41,14 @@ def json_value(value: object) -> Value:
 def _encode_as(kind: int, value: object) -> Value | None:
     """A list or a number in the given type, or None unless it would come back as it is."""
     items: list[Any] = value if isinstance(value, list) else [value]
-    if kind == _STRING and all(type(item) is str for item in items):
+    types = set(map(type, items))
+    if kind == _STRING and types <= {str}:
         with suppress(UnicodeEncodeError):
             texts = [item.encode(errors="surrogateescape") for item in items]
             ends = np.cumsum([len(text) for text in texts], dtype=np.uint64)
-            return Value(kind, True, len(texts), ends.tobytes() + b"".join(texts))
-    if kind in _NUMBERS and all(type(item) in _PYTHON_TYPES[_NUMBERS[kind].kind] for item in items):
+            if [text.decode(errors="surrogateescape") for text in texts] == items:
+                return Value(kind, True, len(texts), ends.tobytes() + b"".join(texts))
+    if kind in _NUMBERS and (not types or types in _PYTHON_TYPES[_NUMBERS[kind].kind]):
         with suppress(OverflowError), np.errstate(over="ignore"):
             numbers = np.array(items, _NUMBERS[kind])
             if all(new == old or old != old for new, old in zip(numbers.tolist(), items, strict=True)):
@@ -73,10 +77,14 @@ def encode(key: str, value: object) -> Value:
         raise TypeError(f"cannot store metadata {key!r}: {error}") from None
 
 
+def _is_reserved(key: str) -> bool:
+    return key.startswith(RESERVED) and not key.startswith(GGUF_ARRAY)
+
+
 def check_key(key: object) -> str:
     if not isinstance(key, str):
         raise TypeError(f"a metadata key must be a str, found {key!r}")
-    if key.startswith(RESERVED):
+    if _is_reserved(key):
         raise ValueError(f"the metadata key {key!r} is reserved: it starts with {RESERVED!r}")
     return key
 
@@ -113,7 +121,7 @@ def public(entries: Iterable[Entry]) -> dict[str, Any]:
     values = {}
     for entry in entries:
         key, kind = entry[:2]
-        if not key.startswith(RESERVED):
+        if not _is_reserved(key):
             values[key] = decode(entry)
             _seen_types.note(key, values[key], kind)
     return values

@@ -6,14 +6,14 @@ torch.load accept only the exact built-in types. So the values stay plain, and t
 
 _NUMBERS_PER_KEY = 4096  # Each of a million tensors may have its own value for a key.
 
+_latest: dict[tuple[str, type], int] = {}
 _numbers: dict[str, dict[str, int]] = {}  # By repr, which tells 1 from 1.0 and finds a NaN.
-_lists: dict[str, int] = {}
 
 
 def note(key: str, value: object, kind: int) -> None:
-    if type(value) is list:
-        _lists[key] = kind
-    elif type(value) in (int, float):
+    if type(value) in (int, float, list):
+        _latest[key, type(value)] = kind
+    if type(value) in (int, float):
         seen = _numbers.setdefault(key, {})
         if len(seen) >= _NUMBERS_PER_KEY:
             seen.clear()
@@ -21,7 +21,6 @@ def note(key: str, value: object, kind: int) -> None:
 
 
 def recall(key: str, value: object) -> int | None:
-    """The type of the last list read under this key, or of the last such number."""
-    if type(value) is list:
-        return _lists.get(key)
-    return _numbers[key].get(repr(value)) if key in _numbers and type(value) in (int, float) else None
+    """The type that this number was read with under this key, or else that of the last int, float or list there."""
+    latest = _latest.get((key, type(value)))
+    return _numbers[key].get(repr(value), latest) if latest and type(value) is not list else latest
