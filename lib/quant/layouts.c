@@ -72,6 +72,7 @@ static const tsr_weight_layout layouts[] = {
     {"weight", SMALL_FLOATS, "scale_weight", NULL, {0}, NULL},
     {"weight", SMALL_FLOATS, "qscale_weight", NULL, {0}, NULL},
 
+    {"", SMALL_FLOATS, ".scale", "it has the attribute scale, and nothing says whether that multiplies or divides", {0}, NULL},
     {"weight", WORDS, "weight_scale", TSR_NOT_DECODED("a library that packs words"), {"weight_zero_point"}, NULL},
     {"weight", WIDE_FLOATS, "weight_scale_inv",
      "it is no longer fp8 but still has a weight_scale_inv, which may or may not have been applied", {0}, NULL},

@@ -373,3 +373,13 @@ def test_a_dequantized_export_no_longer_claims_to_be_quantized():
     found = written(dequantize=True)
     assert json.loads(found.pop("config.json")) == {"rms_norm_eps": 1e-5, "text_config": {"a": 1}}
     assert found == {"z": "kept"}
+
+
+def test_codes_with_a_scale_for_an_attribute_are_not_cast():
+    codes = torch.ones(2, 2).to(FP8)
+    codes.scale = torch.tensor(0.1)
+    torch.save({"w": codes}, "in.pt")
+    tsrdb.import_files("s", "in.pt")
+    assert described(exported(cast="bf16")) == described({"w": codes, "w.scale": codes.scale})
+    with pytest.raises(tsrdb.UnsupportedError, match="has the attribute scale"):
+        exported(dequantize=True)
