@@ -117,7 +117,7 @@ def test_padding_and_a_short_trailer_pass_and_more_only_on_request(imported, sou
     path.write_bytes(whole + second)
     assert f"from byte {len(whole)} are a second file, in safetensors" in imported.refusal(path)
     assert imported(path, "--skip-unsupported") == expected
-    assert "were left out" in imported.remarks
+    assert "left unread" in imported.remarks
 
 
 def test_arrays_saved_to_one_open_file_all_come_in(imported, tmp_path):

@@ -388,8 +388,7 @@ static tsr_status add_tensors(tsr_source *source, const tsr_file *file, const ou
     for (uint64_t padded = tsr_min(tsr_align_up(end, own->alignment), file->size); end < padded && !file->data[end];)
         end++;
     TSR_TRY(tsr_source_check_tail(source, file, end, err));
-    return tsr_source_check_share(source, file, end - tsr_min(covered, end), file->size, "in gaps between its tensors",
-                                  err);
+    return tsr_source_check_share(source, end - tsr_min(covered, end), file->size, "in gaps between its tensors", err);
 }
 
 static tsr_status read_file(tsr_source *source, const tsr_file *file, tsr_error *err) {

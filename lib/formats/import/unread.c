@@ -10,10 +10,15 @@
 #define LONGEST_TRAILER (64 * TSR_KIB) /* Such as a signature. */
 #define MAGIC_SIZE 8
 
-static tsr_status refuse_or_skip(tsr_source *source, const tsr_file *file, const char *complaint, tsr_error *err) {
+tsr_status tsr_source_pass_over(tsr_source *source, tsr_error *err, const char *what, ...) {
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, what);
+    (void)vsnprintf(text, sizeof text, what, arguments);
+    va_end(arguments);
     if (!source->options.skip_unsupported)
-        return TSR_FAIL(err, TSR_ERR_FORMAT, "%s; --skip-unsupported leaves them out", complaint);
-    tsr_source_remark(source, "%s: %s, and were left out", file->path, complaint);
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "%s; --skip-unsupported takes the rest", text);
+    tsr_source_remark(source, "%s: left unread: %s", source->inputs[source->info.file_count - 1].file->path, text);
     return TSR_OK;
 }
 
@@ -42,34 +47,18 @@ tsr_status tsr_source_check_gap(tsr_source *source, const tsr_file *file, uint64
         tsr_source_remark(source, "%s: ignored %" PRIu64 " byte%s after the data", file->path, size, tsr_plural(size));
         return TSR_OK;
     }
-    char complaint[256];
-    (void)snprintf(complaint, sizeof complaint, "the %" PRIu64 " bytes from byte %" PRIu64 " %s%s%s", size, offset,
-                   joined ? "are a second file, in " : "belong to nothing that the file describes",
-                   joined ? joined->info.name : "", joined ? ", that was joined to the first" : "");
-    return refuse_or_skip(source, file, complaint, err);
+    return tsr_source_pass_over(source, err, "the %" PRIu64 " bytes from byte %" PRIu64 " %s%s%s", size, offset,
+                                joined ? "are a second file, in " : "belong to nothing that the file describes",
+                                joined ? joined->info.name : "", joined ? ", that was joined to the first" : "");
 }
 
 tsr_status tsr_source_check_tail(tsr_source *source, const tsr_file *file, uint64_t end, tsr_error *err) {
     return end < file->size ? tsr_source_check_gap(source, file, end, file->size - end, err) : TSR_OK;
 }
 
-tsr_status tsr_source_check_share(tsr_source *source, const tsr_file *file, uint64_t unread, uint64_t total,
-                                  const char *where, tsr_error *err) {
+tsr_status tsr_source_check_share(tsr_source *source, uint64_t unread, uint64_t total, const char *where,
+                                  tsr_error *err) {
     if (unread <= tsr_max(total / 2, LONGEST_PADDING))
         return TSR_OK;
-    char complaint[1024];
-    (void)snprintf(complaint, sizeof complaint, "%" PRIu64 " of its %" PRIu64 " bytes are %s", unread, total, where);
-    return refuse_or_skip(source, file, complaint, err);
-}
-
-tsr_status tsr_source_pass_over(tsr_source *source, tsr_error *err, const char *what, ...) {
-    char text[1024];
-    va_list arguments;
-    va_start(arguments, what);
-    (void)vsnprintf(text, sizeof text, what, arguments);
-    va_end(arguments);
-    if (!source->options.skip_unsupported)
-        return TSR_FAIL(err, TSR_ERR_FORMAT, "%s; --skip-unsupported takes the rest", text);
-    tsr_source_remark(source, "%s: left unread: %s", source->inputs[source->info.file_count - 1].file->path, text);
-    return TSR_OK;
+    return tsr_source_pass_over(source, err, "%" PRIu64 " of its %" PRIu64 " bytes are %s", unread, total, where);
 }

@@ -14,8 +14,8 @@ tsr_status tsr_source_check_tail(tsr_source *source, const tsr_file *file, uint6
 
 /* For bytes that are scattered through a file: fails in the same way if they are most of `total`. `where` ends the
  * sentence "N of its M bytes are". */
-tsr_status tsr_source_check_share(tsr_source *source, const tsr_file *file, uint64_t unread, uint64_t total,
-                                  const char *where, tsr_error *err);
+tsr_status tsr_source_check_share(tsr_source *source, uint64_t unread, uint64_t total, const char *where,
+                                  tsr_error *err);
 
 /* For a part of the file that the reader itself judges too much to leave: fails in the same way, with these words. */
 tsr_status tsr_source_pass_over(tsr_source *source, tsr_error *err, const char *what, ...)

@@ -104,7 +104,7 @@ static tsr_status read_npz(tsr_source *source, const tsr_file *file, tsr_error *
     }
     char where[sizeof npz.others.text + 64];
     (void)snprintf(where, sizeof where, "in members that are not arrays (%s)", tsr_name_list_finish(&npz.others));
-    return tsr_source_check_share(source, file, npz.other_bytes, npz.bytes, where, err);
+    return tsr_source_check_share(source, npz.other_bytes, npz.bytes, where, err);
 }
 
 const tsr_format tsr_format_npz = {

@@ -160,7 +160,7 @@ static tsr_status check_all_is_used(const tsr_onnx_model *model, bool is_tensor)
             return TSR_FAIL_AT(model->err, TSR_ERR_FORMAT, field.rule->name, field.offset,
                                "comes a second time: were two files joined?");
     }
-    return tsr_source_check_share(model->source, model->file, unknown, message.size,
+    return tsr_source_check_share(model->source, unknown, message.size,
                                   "in fields that are no part of a model's weights", model->err);
 }
 
