@@ -12,7 +12,7 @@
  *              until it returns.
  *   Threads    Stores, snapshots and views serve any number of threads and survive fork(). A transaction or an iterator
  *              serves one thread at a time. Callbacks run on the calling thread, with no lock held that would stop
- *              them from using the store. Nothing here is async-signal-safe.
+ *              them from using the store, except a tsr_meta_merge. Nothing here is async-signal-safe.
  *   Structs    One that starts with `struct_size` may grow in later releases: zero it and set that field to its sizeof,
  *              as TSR_SIZED does. Zero is the default of every option, and NULL options are all defaults.
  *   Names      UTF-8, at most TSR_MAX_NAME bytes. A NULL collection is "main"; a collection's name is never empty.
