@@ -551,7 +551,7 @@ TSR_API tsr_status tsr_iter_next(tsr_iter *iter, tsr_view **out, tsr_error *err)
 TSR_API void tsr_iter_close(tsr_iter *iter);
 
 /** Whether the collection has been changed, healed or dropped since `snap`, or a symbolic link in the path that its
- * store was opened by leads to another. Usually one small read. */
+ *  store was opened by leads to another. Usually one small read. */
 TSR_API tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err);
 
 /** Waits for such a change, for ever if `timeout_ms` is negative. `progress`, unless NULL, can cancel it. */
@@ -751,8 +751,8 @@ typedef struct tsr_gc_result {
 } tsr_gc_result;
 
 /** Gives space back, waiting a few seconds for any writer that keeps all files. Readers are never disturbed. What a
- * full disk has no room to move is reported as skipped. `result` may be NULL; otherwise the caller sets its
- * struct_size. Changes nothing if HEAD or an index is damaged. A dry run needs no write access. */
+ *  full disk has no room to move is reported as skipped. `result` may be NULL; otherwise the caller sets its
+ *  struct_size. Changes nothing if HEAD or an index is damaged. A dry run needs no write access. */
 TSR_API tsr_status tsr_store_gc(tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err);
 
 /** Drops a collection and gives its space back, like tsr_store_gc but with no waiting, and only in the files that it
@@ -775,8 +775,8 @@ typedef struct tsr_repair_options {
 
 /** Leaves a store that verifies: heals what it can, drops what it must, keeps the damaged files under damaged/, and
  *  reports each step. A tensor that may be outdated never keeps its place; it moves to "<collection>.salvaged".
- *  Whole commits that are newer than HEAD, as an interrupted copy leaves them, are taken up and reported as recovered.
- */
+ *  Whole commits that are newer than HEAD, as an interrupted copy leaves them, are taken up and reported as
+ *  recovered. */
 TSR_API tsr_status tsr_store_repair(tsr_store *store, const tsr_repair_options *options, tsr_error *err);
 
 #ifdef __cplusplus

@@ -32,8 +32,8 @@ typedef struct tsr_remarks {
  *  like any others, serve many and may outlive it.
  *
  *  A call that reads a file returns TSR_ERR_CONFLICT if that was cut short or written to since it was opened. To
- * survive a cut it handles SIGBUS until it returns, and hands other faults to the process's own handler. Reads that the
- * caller makes through a view need tsr_source_guard for the same protection. */
+ *  survive a cut it handles SIGBUS until it returns, and hands other faults to the process's own handler. Reads that
+ *  the caller makes through a view need tsr_source_guard for the same protection. */
 typedef struct tsr_source tsr_source;
 
 typedef struct tsr_source_options {
@@ -79,10 +79,9 @@ TSR_API tsr_status tsr_source_get(tsr_source *source, const char *name, tsr_view
 TSR_API bool tsr_source_meta_at(const tsr_source *source, const char *tensor, size_t index, const char **key,
                                 tsr_value *value);
 
-/** Calls `use`, during which any thread may read the source's views without the risk of SIGBUS. Returns its
- *  status, unless a file has changed (TSR_ERR_CONFLICT) or could not be read (TSR_ERR_IO): what was read, then or
- * later, may be wrong or zeros. Unlike the source's other calls, this one may nest, and run on several threads at once.
- */
+/** Calls `use`, during which any thread may read the source's views without the risk of SIGBUS. Returns its status,
+ *  unless a file has changed (TSR_ERR_CONFLICT) or could not be read (TSR_ERR_IO): what was read, then or later, may be
+ *  wrong or zeros. Unlike the source's other calls, this one may nest, and run on several threads at once. */
 TSR_API tsr_status tsr_source_guard(tsr_source *source, tsr_status (*use)(void *context, tsr_error *err), void *context,
                                     tsr_error *err);
 

@@ -138,8 +138,8 @@ typedef struct tsr_quantize_options {
 /** Replaces the collection `to`, in one commit, with the tensors, metadata and ties of `from`, which may be the same.
  *  Matching f64, f32, f16 and bf16 tensors are quantized, unless empty, quantized already, or the scales of others;
  *  the rest pass through. With `blocks`, so do those that llama.cpp needs unquantized or whose rows are not whole
- * blocks. Payloads are streamed: only one tensor's parameters are held in memory. So that one recipe suits a whole
- * model, a tensor that lacks the axis is treated as if none were given, and so is a vector when there is no group.
+ *  blocks. Payloads are streamed: only one tensor's parameters are held in memory. So that one recipe suits a whole
+ *  model, a tensor that lacks the axis is treated as if none were given, and so is a vector when there is no group.
  *  Returns TSR_ERR_NOT_FOUND if `from` is missing or no name matches, TSR_ERR_RANGE if no tensor to be quantized has
  *  the axis, or TSR_ERR_CONFLICT if `from` changes meanwhile. */
 TSR_API tsr_status tsr_store_quantize(tsr_store *store, const char *from, const char *to,
