@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import ml_dtypes
 import numpy as np
 import pytest
+from quant_api import struct
 
 MAX_RANK = 32
 ERR_RANGE = 14
@@ -30,10 +31,6 @@ INTEGERS = [name for name in DTYPES if name[0] in "iu" or name == "bool"]
 FLOATS = [name for name in DTYPES if name not in INTEGERS]
 
 Write = c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_void_p, c.c_size_t, c.c_void_p)
-
-
-def struct(**fields):
-    return type("Struct", (c.Structure,), {"_fields_": list(fields.items())})
 
 
 def sized(**fields):
