@@ -67,7 +67,10 @@ typedef enum tsr_status {
     TSR_ERR_QUANT = 20,           /* Quantization parameters are missing, misshapen or of an unknown kind. */
     TSR_ERR_TRUNCATED = 21,       /* Input from outside a store ends early. */
     TSR_ERR_FORMAT = 22,          /* Input from outside a store breaks the rules of its format. */
-    TSR_ERR_LIMIT = 23            /* Input passes a stated limit. */
+    TSR_ERR_LIMIT = 23,           /* Input passes a stated limit. */
+    TSR_ERR_DEVICE = 24,          /* A GPU or its driver is absent, or has failed. */
+    TSR_ERR_REFUSED = 25,         /* A remote denies the request, or there are no credentials for it. */
+    TSR_ERR_UNREACHABLE = 26      /* A remote gave no usable answer, however often it was asked. */
 } tsr_status;
 
 /** Caller-owned, and written only on failure. */

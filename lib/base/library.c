@@ -38,6 +38,9 @@ const char *tsr_status_name(tsr_status status) {
         [TSR_ERR_TRUNCATED] = "truncated",
         [TSR_ERR_FORMAT] = "malformed",
         [TSR_ERR_LIMIT] = "over a limit",
+        [TSR_ERR_DEVICE] = "device error",
+        [TSR_ERR_REFUSED] = "refused",
+        [TSR_ERR_UNREACHABLE] = "unreachable",
     };
     return (size_t)status < TSR_COUNT_OF(names) ? names[status] : "unknown status";
 }

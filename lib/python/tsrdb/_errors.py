@@ -35,6 +35,18 @@ class UnsupportedError(Error):
     """The input is sound, but beyond this release or the chosen format."""
 
 
+class DeviceError(Error, RuntimeError):
+    """A GPU or its driver is absent, or has failed."""
+
+
+class RefusedError(Error, PermissionError):
+    """A remote denies the request, or there are no credentials for it."""
+
+
+class UnreachableError(Error, ConnectionError):
+    """A remote gave no usable answer, however often it was asked."""
+
+
 # The numbers are those of tsr_status.
 _IO, _EXISTS = 3, 5
 _CLASSES: dict[int, type[Exception]] = {
@@ -49,6 +61,9 @@ _CLASSES: dict[int, type[Exception]] = {
     21: FormatError,
     22: FormatError,
     23: FormatError,
+    24: DeviceError,
+    25: RefusedError,
+    26: UnreachableError,
 }
 
 _KEYWORDS = {
@@ -59,6 +74,7 @@ _KEYWORDS = {
     "--glob": "glob=",
     "--replace": "replace=True",
     "--shard-size": "shard_size=",
+    "--strip-prefix": "strip_prefix=",
     "--skip-unsupported": "skip_unsupported=True",
 }
 
