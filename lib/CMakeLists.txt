@@ -36,3 +36,4 @@ file(GLOB support_sources CONFIGURE_DEPENDS base/*.c os/*.c)
 list(FILTER support_sources EXCLUDE REGEX "/(library|parallel|threads)\\.c$")
 
 add_subdirectory(formats)
+add_subdirectory(remote)

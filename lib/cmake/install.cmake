@@ -51,6 +51,7 @@ endfunction()
 
 tsrdb_install_library(tsrdb tsrdb "${PROJECT_DESCRIPTION}" "")
 tsrdb_install_library(tsrdb_formats formats "Tensor files into a tsrdb store and out again" "tsrdb = ${PROJECT_VERSION}")
+tsrdb_install_library(tsrdb_remote remote "Push and pull for tsrdb stores" "tsrdb = ${PROJECT_VERSION}")
 install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN "*.h")
 
 set_target_properties(tsrdb_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")

@@ -9,7 +9,7 @@ set_target_properties(tsrdb_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX
                                               LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(tsrdb_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(tsrdb_python PRIVATE ${PROJECT_SOURCE_DIR}/lib)
-target_link_libraries(tsrdb_python PRIVATE tsrdb_formats_static Python::Module Python::NumPy)
+target_link_libraries(tsrdb_python PRIVATE tsrdb_remote_static tsrdb_formats_static Python::Module Python::NumPy)
 # Keeps this copy of the library apart from any libtsrdb that the process has loaded.
 target_link_options(tsrdb_python PRIVATE LINKER:--exclude-libs,ALL)
 

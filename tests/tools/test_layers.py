@@ -11,9 +11,10 @@ import pytest
 
 # Each folder may use those before it. Any other folder in formats/ is a format, and comes after the framework.
 LAYERS = [
-    *("base", "os", "tensor", "quant", "inspect"),
+    *("base", "os", "tensor", "quant", "inspect", "device", "device/cuda"),
     *("store/format", "store/io", "store/read", "store/write", "store/upkeep"),
     *("formats/syntax", "formats", "formats/import", "formats/export", "formats/*"),
+    *("remote/codec", "remote/transport", "remote/format", "remote"),
     "python/native",
 ]
 BEYOND_THE_CORE = LAYERS.index("formats/syntax")
