@@ -1,4 +1,4 @@
-/* Lossless coding of one block of a part, alone or as a delta. docs/remote-format.md gives the bytes. */
+/* Lossless coding of one block of a part, alone or as a delta. docs/remote-codecs.md gives the bytes. */
 #ifndef TSR_REMOTE_CODEC_BLOCK_H
 #define TSR_REMOTE_CODEC_BLOCK_H
 
