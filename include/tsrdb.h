@@ -743,6 +743,10 @@ typedef struct tsr_gc_options {
     uint8_t unused[6]; /* Padding in release 0.1, and ignored. */
     tsr_order order;   /* For tsr_store_prune. */
     bool skip_verify;  /* For tsr_store_prune: do not read what it keeps. */
+    /* For tsr_store_prune: also keep this many with the lowest number under the metadata key `metric`. */
+    uint64_t keep_best;
+    const char *metric;
+    bool higher_is_better;
 } tsr_gc_options;
 
 typedef struct tsr_gc_result {
@@ -764,9 +768,14 @@ TSR_API tsr_status tsr_store_gc(tsr_store *store, const tsr_gc_options *options,
 TSR_API tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc_options *options,
                                   tsr_gc_result *result, tsr_error *err);
 
+/** tsr_store_prune keeps a collection whose metadata has this key, whatever its value. */
+#define TSR_PINNED_KEY "tsrdb.pinned"
+
 /** Drops, in one commit, all but the newest `keep_last` collections that match an fnmatch pattern, reports each, and
  *  gives space back as tsr_store_drop does. Before dropping any, it verifies the newest until one is sound, and never
- *  drops that one. Those that fail, lack a file or were left incomplete by a repair do not count among those kept. */
+ *  drops that one. Those that fail, lack a file or were left incomplete by a repair do not count among those kept.
+ *  It also keeps the pinned, those whose metadata is damaged, and the options' `keep_best`: the older of equals, and
+ *  never one with a NaN. Returns TSR_ERR_NOT_FOUND, having dropped nothing, if no match has the `metric`. */
 TSR_API tsr_status tsr_store_prune(tsr_store *store, const char *pattern, uint64_t keep_last,
                                    const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err);
 

@@ -1,4 +1,5 @@
 /* Which collection is the newest, and what prune keeps. */
+#include <math.h>
 #include <unistd.h>
 
 #include "fixture.h"
@@ -119,6 +120,61 @@ static void prune_goes_back_past_checkpoints_that_share_their_damage(void **stat
     assert_stored(f->store, "s2", "w", 2, 20 * KIB);
 }
 
+static void mark(tsr_store *store, const char *collection, const char *key, tsr_value value) {
+    tsr_txn *txn = begin(store);
+    OK(tsr_txn_set_meta(txn, collection, NULL, key, &value, &err));
+    commit(txn);
+}
+
+static const tsr_value yes = {TSR_VALUE_STRING, .data = "yes", .size = 3};
+
+static void prune_keeps_a_pinned_one_beside_the_latest(void **state) {
+    fixture *f = *state;
+    three_checkpoints(f);
+    mark(f->store, "s1", TSR_PINNED_KEY, yes);
+    assert_int_equal(prune(f->store, 1, (tsr_gc_options){0}), 1);
+    assert_string_equal(collections_in(f->store), "s3 s1");
+    assert_int_equal(prune(f->store, 0, (tsr_gc_options){0}), 1);
+    assert_stored(f->store, "s1", "w", 1, 10 * KIB);
+}
+
+static void prune_keeps_one_whose_pin_cannot_be_read(void **state) {
+    fixture *f = *state;
+    three_checkpoints(f);
+    mark(f->store, "s1", TSR_PINNED_KEY, yes);
+    assert_int_equal(unlink(files_in(f->path, ".data").smallest), 0);
+    assert_int_equal(prune(f->store, 1, (tsr_gc_options){.order = TSR_ORDER_SAVED}), 1);
+    assert_string_equal(collections_in(f->store), "s3 s1");
+}
+
+static void prune_keeps_the_best_by_any_type_of_number(void **state) {
+    fixture *f = *state;
+    const char *names[] = {"s1", "s2", "s3", "s4", "s5", "s6", "s7"};
+    const tsr_value scores[] = {
+        {TSR_VALUE_F64, .data = &(double){NAN}, .size = 8},
+        {TSR_VALUE_I8, .data = &(int8_t){-2}, .size = 1},
+        {TSR_VALUE_F32, .data = &(float){-2}, .size = 4},
+        {TSR_VALUE_U64, .data = &(uint64_t){9}, .size = 8},
+        yes,
+    };
+    for (size_t i = 0; i < 7; i++) {
+        put_noise(f->store, names[i], "w", i, 100);
+        if (i < 5)
+            mark(f->store, names[i], "score", scores[i]);
+    }
+    tsr_gc_options options = TSR_SIZED(tsr_gc_options, .keep_best = 1);
+    FAILS(tsr_store_prune(f->store, "s*", 1, &options, NULL, &err), TSR_ERR_ARGUMENT, "metric");
+    options.metric = "misspelt";
+    FAILS(tsr_store_prune(f->store, "s*", 1, &options, NULL, &err), TSR_ERR_NOT_FOUND, "misspelt");
+
+    prune(f->store, 1, (tsr_gc_options){.keep_best = 5, .metric = "score"});
+    assert_string_equal(collections_in(f->store), "s2 s3 s4 s5 s7");
+    prune(f->store, 1, (tsr_gc_options){.keep_best = 2, .metric = "score", .higher_is_better = true});
+    assert_string_equal(collections_in(f->store), "s2 s4 s5 s7");
+    prune(f->store, 1, (tsr_gc_options){.keep_best = 1, .metric = "score"});
+    assert_string_equal(collections_in(f->store), "s2 s5 s7");
+}
+
 static void count_findings(void *count, const tsr_finding *finding) {
     *(unsigned *)count += finding->kind == TSR_FINDING_SKIPPED;
 }
@@ -144,6 +200,9 @@ int main(void) {
         STORE_TEST(prune_keeps_the_sound_one_behind_a_damaged_one),
         STORE_TEST(prune_sees_a_missing_file_even_without_verifying),
         STORE_TEST(prune_goes_back_past_checkpoints_that_share_their_damage),
+        STORE_TEST(prune_keeps_a_pinned_one_beside_the_latest),
+        STORE_TEST(prune_keeps_one_whose_pin_cannot_be_read),
+        STORE_TEST(prune_keeps_the_best_by_any_type_of_number),
         STORE_TEST(prune_reads_no_unrelated_index),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

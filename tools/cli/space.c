@@ -27,6 +27,21 @@ static void report_space(const cli_call *call, const tsr_gc_result *result) {
                        tsr_cli_size(result->deferred_bytes).text);
 }
 
+static tsr_status read_ranking(cli_call *call, tsr_gc_options *options) {
+    static const char *const modes[] = {"min", "max"};
+    size_t mode = 0;
+    if (cli_given(call, OPT_KEEP_BEST) != cli_given(call, OPT_METRIC))
+        return CLI_MISUSE(call, "--keep-best and --metric need each other");
+    if (cli_given(call, OPT_MODE) && !cli_given(call, OPT_METRIC))
+        return CLI_MISUSE(call, "--mode needs --keep-best and --metric");
+    if (cli_given(call, OPT_MODE))
+        TSR_TRY(CLI_CHOOSE(call, OPT_MODE, modes, &mode));
+    options->keep_best = (uint64_t)call->options[OPT_KEEP_BEST].number;
+    options->metric = call->options[OPT_METRIC].text;
+    options->higher_is_better = mode == 1;
+    return TSR_OK;
+}
+
 static tsr_status give_back(cli_call *call, collector collect) {
     tsr_order order;
     TSR_TRY(tsr_cli_order(call, &order));
@@ -54,7 +69,9 @@ static tsr_status drop(cli_call *call, tsr_store *store, const tsr_gc_options *o
 
 static tsr_status prune(cli_call *call, tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result) {
     uint64_t keep_last = (uint64_t)call->options[OPT_KEEP_LAST].number;
-    return tsr_store_prune(store, call->operands[1], keep_last, options, result, call->err);
+    tsr_gc_options ranked = *options;
+    TSR_TRY(read_ranking(call, &ranked));
+    return tsr_store_prune(store, call->operands[1], keep_last, &ranked, result, call->err);
 }
 
 static tsr_status gc(cli_call *call, tsr_store *store, const tsr_gc_options *options, tsr_gc_result *result) {

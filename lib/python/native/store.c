@@ -123,17 +123,19 @@ static tsr_status run_upkeep(tsr_store *store, upkeep kind, const char *target, 
     return tsr_store_gc(store, options, result, err);
 }
 
-/* `args` is (notes[, collection or pattern[, keep_last, order, verify]]). */
+/* `args` is (notes[, collection or pattern[, keep_last, order, verify, keep_best, metric, higher_is_better]]). */
 static PyObject *store_upkeep(PyObject *self, PyObject *args, upkeep kind) {
-    const char *target = NULL;
-    unsigned long long keep_last = 0;
-    int order = 0, verify = 1;
+    const char *target = NULL, *metric = NULL;
+    unsigned long long keep_last = 0, keep_best = 0;
+    int order = 0, verify = 1, higher_is_better = 0;
     tsr_binding_watch watch = {.progress = Py_None};
-    if (!PyArg_ParseTuple(args, "O!|sKip", &PyList_Type, &watch.notes, &target, &keep_last, &order, &verify))
+    if (!PyArg_ParseTuple(args, "O!|sKipKzp", &PyList_Type, &watch.notes, &target, &keep_last, &order, &verify,
+                          &keep_best, &metric, &higher_is_better))
         return NULL;
     tsr_observer observer = tsr_binding_observer(&watch);
     tsr_gc_options options =
-        TSR_SIZED(tsr_gc_options, .observer = &observer, .order = (tsr_order)order, .skip_verify = !verify);
+        TSR_SIZED(tsr_gc_options, .observer = &observer, .order = (tsr_order)order, .skip_verify = !verify,
+                  .keep_best = keep_best, .metric = metric, .higher_is_better = higher_is_better);
     tsr_gc_result result = {.struct_size = sizeof result};
     tsr_error err;
     tsr_status status = TSR_OK;

@@ -1,6 +1,9 @@
 """Numbered checkpoints of a training run."""
 
 import atexit
+import functools
+import math
+import numbers
 import operator
 import os
 import re
@@ -8,12 +11,13 @@ import threading
 import time
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, SupportsFloat
 
-from tsrdb import _core, _paths, _store
+from tsrdb import _core, _metadata, _paths, _store, _writing
 from tsrdb._device import Device
-from tsrdb._errors import NotFoundError
+from tsrdb._errors import CorruptionError, NotFoundError
 from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Progress, log_remarks, reporting
 from tsrdb._snapshot import StrPath
@@ -22,6 +26,7 @@ from tsrdb._state import Contents, open_verified, rebuild, take_apart
 # With a fixed width, a glob can match one manager's collections and no others.
 _DIGITS = 12
 _THREAD_NAME = "tsrdb-save"
+_PIN = {_metadata.PINNED: _metadata.encode(_metadata.PINNED, True)}
 
 
 class _LastExitHandler:
@@ -50,8 +55,29 @@ class _BackgroundSave:
     failure: BaseException | None = None
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _encode_metrics(metrics: Mapping[str, SupportsFloat] | None) -> dict[str, _metadata.Value]:
+    """A metric may still be a tensor of one value, as a loss is."""
+    values = {}
+    for key, value in (metrics or {}).items():
+        if (
+            not isinstance(value, SupportsFloat)
+            or isinstance(value, str)
+            or math.prod(getattr(value, "shape", ())) != 1
+        ):
+            raise TypeError(f"the metric {key!r} must be one number, found {value!r}")
+        values[key] = float(value.item() if hasattr(value, "item") else value)
+    return _metadata.encode_all(values)
+
+
 class CheckpointManager:
     """Saves a run's states as the collections <prefix><step>, and keeps the last `keep_last` saved, or all if None.
+
+    It also keeps pinned steps, and the `keep_best` with the lowest `metric`, or the highest if `mode` is "max". With
+    `keep_best`, a `keep_last` of None means 1. Pins and metrics are in the store, so they outlast the manager.
 
     It goes by the order of the saves, whatever is edited later. Before it drops any, it verifies the last, unless
     `verify_kept` is false. It serves one thread at a time, and that thread's signal handlers. Each method first waits
@@ -63,11 +89,18 @@ class CheckpointManager:
         path: StrPath,
         keep_last: int | None = None,
         *,
+        keep_best: int | None = None,
+        metric: str | None = None,
+        mode: _store.Mode = "min",
         prefix: str = "step-",
         collect_on_network: bool = False,
         verify_kept: bool = True,
     ) -> None:
         self._path = _paths.absolute(path)
+        if keep_best is not None and keep_last is None:
+            keep_last = 1
+        self._keep_best, self._metric, self._mode = 0 if keep_best is None else keep_best, metric, mode
+        _store.check_ranking(self._keep_best, metric, mode)
         self._keep_last = None if keep_last is None else _store.check_count("keep_last", keep_last, 1)
         self._prefix = prefix
         self._glob = re.sub(r"[*?[\\]", r"\\\g<0>", prefix) + "[0-9]" * _DIGITS
@@ -91,19 +124,74 @@ class CheckpointManager:
         ours = re.compile(re.escape(self._prefix) + "[0-9]" * _DIGITS)
         return [int(name[-_DIGITS:]) for name in names if ours.fullmatch(name)]
 
+    def best(self) -> int | None:
+        """The step with the best metric, or the first saved of equals. None if no step has a metric but NaN."""
+        if self._metric is None:
+            raise ValueError("the manager was given no metric")
+        scores = {}
+        for step in self.steps():
+            entries = self._entries(self.collection(step))
+            if self._metric in entries and _metadata.LOST not in entries:
+                score = _metadata.decode(entries[self._metric])
+                if _is_number(score) and not math.isnan(score):
+                    scores[step] = score
+        return (max if self._mode == "max" else min)(scores, key=scores.__getitem__, default=None)
+
+    def pinned(self) -> list[int]:
+        """The pinned steps, in the order in which they were saved."""
+        return [step for step in self.steps() if _metadata.PINNED in self._entries(self.collection(step))]
+
+    def _entries(self, collection: str) -> dict[str, _metadata.Entry]:
+        """A collection's metadata: none if it is absent, or too damaged to tell."""
+        try:
+            snapshot = _core.Store(os.fsencode(self._path)).snapshot(collection, True)
+            return {entry[0]: entry for entry in snapshot.metadata()}
+        except (NotFoundError, CorruptionError):
+            return {}
+
+    def pin(self, step: int) -> None:
+        """Keeps a saved step from every prune, also if it is saved again. Raises NotFoundError."""
+        self._edit(step, _PIN)
+
+    def unpin(self, step: int) -> None:
+        """Lets the next save drop the step, unless it is among the last or the best. Raises NotFoundError."""
+        self._edit(step, {_metadata.PINNED: ()})
+
+    def set_metrics(self, step: int, metrics: Mapping[str, SupportsFloat]) -> None:
+        """Scores a saved step, as after a later evaluation. Raises NotFoundError if it has been dropped."""
+        self._edit(step, _encode_metrics(metrics))
+
+    def _edit(self, step: int, values: Mapping[str, _metadata.Value | tuple[()]]) -> None:
+        self.wait()
+        collection = self.collection(step)
+        generation = _core.Store(os.fsencode(self._path)).snapshot(collection, False).info()[1]
+        with closing(_writing.begin(self._path, collection, None, self._collect_on_network)) as txn:
+            txn.expect(collection, generation)  # Or else a step that is dropped meanwhile would come back empty.
+            for key, value in values.items():
+                txn.set_meta(collection, None, key, *value)
+            txn.commit()
+
     def save(
         self,
         step: int,
         state: Any,
         *,
         background: bool = False,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        pin: bool = False,
         metadata: Mapping[str, object] | None = None,
         progress: Progress = False,
     ) -> None:
-        """Saves as tsrdb.save() does, then prunes. In the background, returns as soon as the state has been copied."""
+        """Saves as tsrdb.save() does, then prunes. In the background, returns as soon as the state has been copied.
+
+        `metrics` are numbers or tensors of one value, and join the metadata as floats.
+        """
         self.wait()
         collection = self.collection(step)
         contents = take_apart(state, metadata)
+        marks = _encode_metrics(metrics) | (_PIN if pin else {})
+        contents = replace(contents, metadata={**contents.metadata, **marks})
+        self._check_metric(contents, metrics)
         exiting = not threading.main_thread().is_alive()  # Python would not wait for a thread that starts now.
         in_callback = self._background is not None  # Only its own progress callback gets past wait() during a save.
         if not background or exiting or in_callback:
@@ -119,19 +207,37 @@ class CheckpointManager:
             return
         self._background = save
 
-    def _write(self, contents: Contents, collection: str, progress: Progress) -> None:
-        on_network = self._collect_on_network
-        with reporting(progress, "saving") as report:
-            contents.commit(self._path, collection, report, on_network)
-        if self._keep_last is not None:
-            _store.prune(
-                self._path,
-                self._glob,
-                keep_last=self._keep_last,
-                order="saved",
-                verify=self._verify_kept,
-                collect_on_network=on_network,
+    def _check_metric(self, contents: Contents, metrics: Mapping[str, SupportsFloat] | None) -> None:
+        if self._metric is not None and self._metric in contents.metadata:
+            score = _metadata.decode((self._metric, *contents.metadata[self._metric]))
+            if not _is_number(score):
+                raise TypeError(f"the metric {self._metric!r} must be one number, found {score!r}")
+        elif metrics and self._keep_best:
+            warnings.warn(
+                f"the metrics {list(metrics)} lack {self._metric!r}, so this step cannot be among the best",
+                stacklevel=3,
             )
+
+    def _write(self, contents: Contents, collection: str, progress: Progress) -> None:
+        if _metadata.PINNED in self._entries(collection):
+            contents = replace(contents, metadata={**contents.metadata, **_PIN})
+        with reporting(progress, "saving") as report:
+            contents.commit(self._path, collection, report, self._collect_on_network)
+        if self._keep_last is None:
+            return
+        prune = functools.partial(
+            _store.prune,
+            self._path,
+            self._glob,
+            keep_last=self._keep_last,
+            order="saved",
+            verify=self._verify_kept,
+            collect_on_network=self._collect_on_network,
+        )
+        try:
+            prune(keep_best=self._keep_best, metric=self._metric, mode=self._mode)
+        except NotFoundError:  # No step has the metric yet.
+            prune()
 
     def _write_in_background(
         self, contents: Contents, collection: str, progress: Progress, save: _BackgroundSave

@@ -13,6 +13,7 @@ from tsrdb._errors import CorruptionError, FormatError
 RESERVED = "tsrdb."
 STRUCTURE = "tsrdb.structure"
 LOST = "tsrdb.lost"
+PINNED = "tsrdb.pinned"
 GGUF_ARRAY = "tsrdb.gguf_array."  # Before the key of an array of arrays, which is the user's to read and save.
 ATTRIBUTES = "tsrdb.attributes"  # Of a tensor: the node of its attributes, if all are plain.
 UNKEPT_CLASS = "tsrdb.unkept_class."  # Before the name of a class that an import made a plain dict or tensor.

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal, SupportsIndex
 
-from tsrdb import _core, _writing
+from tsrdb import _core, _metadata, _writing
 from tsrdb._errors import CorruptionError
 from tsrdb._progress import Progress, log_remarks, reporting, with_total
 from tsrdb._snapshot import StrPath
@@ -17,6 +17,7 @@ _DROPPED, _SKIPPED = 3, 5
 
 Order = Literal["changed", "saved", "name"]
 _ORDERS = ("changed", "saved", "name")  # As in tsr_order.
+Mode = Literal["min", "max"]
 
 _SCHEMES: dict[str, tuple[str | None, bool, int]] = {
     **{f"int{bits}-{kind}": (None, kind == "affine", bits) for bits in (8, 4) for kind in ("symmetric", "affine")},
@@ -48,6 +49,15 @@ def order_number(order: Order) -> int:
     if order not in _ORDERS:
         raise ValueError(f"order must be one of {', '.join(_ORDERS)}, found {order!r}")
     return _ORDERS.index(order)
+
+
+def check_ranking(keep_best: int, metric: str | None, mode: Mode) -> None:
+    if check_count("keep_best", keep_best) and metric is None:
+        raise ValueError("keep_best needs a metric")
+    if metric is not None:
+        _metadata.check_key(metric)
+    if mode not in ("min", "max"):
+        raise ValueError(f"mode must be 'min' or 'max', found {mode!r}")
 
 
 def _report_leftovers(store: _core.Store, findings: Findings, deferred_bytes: int) -> None:
@@ -141,17 +151,31 @@ def prune(
     glob: str,
     *,
     keep_last: int,
+    keep_best: int = 0,
+    metric: str | None = None,
+    mode: Mode = "min",
     order: Order = "changed",
     verify: bool = True,
     collect_on_network: bool = False,
 ) -> list[str]:
     """Drops all but the newest `keep_last` collections that match `glob`, in one commit. Returns their names.
 
-    It first verifies the newest until one is sound, unless told not to, and keeps that one in any case.
+    It first verifies the newest until one is sound, unless told not to, and keeps that one in any case. It also
+    keeps the pinned, and the `keep_best` with the lowest or highest number under the metadata key `metric`.
     """
+    check_ranking(keep_best, metric, mode)
     findings: Findings = []
     store = _core.Store(os.fsencode(path), False, collect_on_network)
-    _, deferred = store.prune(findings, glob, check_count("keep_last", keep_last), order_number(order), verify)
+    _, deferred = store.prune(
+        findings,
+        glob,
+        check_count("keep_last", keep_last),
+        order_number(order),
+        verify,
+        keep_best,
+        metric,
+        mode == "max",
+    )
     _report_leftovers(store, findings, deferred)
     return [name for kind, name, _ in findings if kind == _DROPPED and name]
 

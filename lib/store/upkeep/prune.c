@@ -1,9 +1,9 @@
 /* Dropping collections, by name or by age. */
 #include "store/read/findings.h"
-#include "store/read/newest.h"
 #include "store/read/order.h"
 #include "store/read/usage.h"
 #include "store/upkeep/gc.h"
+#include "store/upkeep/retention.h"
 #include "store/write/txn.h"
 
 enum { LONG_INDEX = 10000 }; /* Tensors. */
@@ -115,43 +115,13 @@ tsr_status tsr_store_drop(tsr_store *store, const char *collection, const tsr_gc
     return tsr_collector_finish(&work, status, result);
 }
 
-/* Counts back through the matches that are whole. Only the first of them is read: that is enough never to leave no
- * sound one, and reading all would cost each save a pass over every checkpoint that is kept. */
-static tsr_status find_oldest_kept(tsr_collector *work, const tsr_head *head, tsr_matches matches, uint64_t keep_last,
-                                   size_t *position, tsr_error *err) {
-    bool verify = !work->options.skip_verify;
-    *position = matches.count > keep_last ? matches.count : 0;
-    while (*position > 0 && keep_last > 0) {
-        const tsr_listing *listing = matches.items[--*position].listing;
-        tsr_snapshot *snap;
-        tsr_error failure;
-        tsr_status status =
-            tsr_open_if_whole(work->store, head, listing, verify, &work->observer.progress, &snap, &failure);
-        tsr_snapshot_close(snap);
-        if (status == TSR_ERR_NOT_FOUND)
-            return TSR_ERR_CONFLICT;
-        if (status != TSR_OK && status != TSR_ERR_CORRUPT)
-            return tsr_pass(err, &failure);
-        keep_last -= status == TSR_OK;
-        verify &= status != TSR_OK;
-        tsr_name name = tsr_name_of(listing->name);
-        if (status != TSR_OK)
-            tsr_notify(&work->observer, (tsr_finding){.kind = TSR_FINDING_SKIPPED, .collection = name.text},
-                       "collection '%s' stays, but does not count among those kept: %s", name.text, failure.message);
-    }
-    return TSR_OK;
-}
-
 static tsr_status prune_at(tsr_collector *work, const tsr_head *head, const char *pattern, uint64_t keep_last,
                            tsr_error *err) {
     tsr_matches matches;
-    size_t oldest_kept = 0;
     tsr_table_clear(&work->dropping);
     tsr_status status = tsr_match_collections(head, pattern, work->options.order, &matches, err);
     if (status == TSR_OK)
-        status = find_oldest_kept(work, head, matches, keep_last, &oldest_kept, err);
-    for (size_t i = 0; status == TSR_OK && i < oldest_kept; i++)
-        status = tsr_table_set(&work->dropping, matches.items[i].listing->name, TSR_NO_BYTES, err);
+        status = tsr_choose_drops(work, head, matches, keep_last, err);
     if (status == TSR_OK)
         status = commit_drops(work, head, matches, err);
     if (status == TSR_OK)
