@@ -11,6 +11,7 @@
 #include <Python.h>
 
 #include "base/base.h"
+#include "tsrdb_device.h"
 #include "tsrdb_formats.h"
 #include "tsrdb_quant.h"
 
@@ -45,7 +46,7 @@ typedef struct {
 
 /* Filled by module.c on import. */
 typedef struct {
-    PyTypeObject *view, *snapshot, *source, *store, *txn;
+    PyTypeObject *view, *snapshot, *source, *store, *txn, *device, *staging;
     PyObject *make_error;   /* _errors.from_status */
     PyObject *numpy_dtypes; /* _dtypes.TO_NUMPY */
     PyObject *numpy_names;  /* _dtypes.FROM_NUMPY */
@@ -78,6 +79,17 @@ bool tsr_binding_read_dimensions(PyObject *tuple, int64_t *values, uint32_t *cou
 
 /* A converter for PyArg_ParseTuple's "O&", from a dtype's name to a tsr_dtype. */
 int tsr_binding_read_dtype(PyObject *name, void *dtype);
+
+/* The same, from an int to a pointer. */
+int tsr_binding_read_address(PyObject *number, void *pointer);
+
+typedef struct {
+    tsr_range ranges[TSR_MAX_RANK];
+    size_t count;
+} tsr_binding_selection;
+
+/* The same, from a tuple of (start, stop, step) to a tsr_binding_selection. */
+int tsr_binding_read_selection(PyObject *tuple, void *selection);
 
 /* (key, type, is_array, count, bytes), and a list of those. */
 PyObject *tsr_binding_meta_entry(const char *key, const tsr_value *value);
@@ -140,6 +152,21 @@ PyObject *tsr_binding_view_new(tsr_view *view, bool writable);
 PyObject *tsr_binding_array_new(tsr_view *view);
 
 PyObject *tsr_binding_wrap(PyObject *module, PyObject *args);
+
+/* ---- staging.c and device.c ---- */
+
+typedef struct {
+    PyObject ob_base;
+    tsr_staging *staging;
+    Py_ssize_t size;
+} tsr_binding_staging;
+
+typedef struct {
+    PyObject ob_base;
+    tsr_device *device;
+} tsr_binding_device;
+
+extern PyType_Spec tsr_binding_staging_spec, tsr_binding_device_spec;
 
 /* ---- snapshot.c, source.c, store.c and txn.c ---- */
 

@@ -1,4 +1,4 @@
-/* Names, shapes and metadata, between C and Python. */
+/* Names, shapes, slices and metadata, between C and Python. */
 #include "binding.h"
 
 PyObject *tsr_binding_text(const char *text) {
@@ -49,6 +49,25 @@ int tsr_binding_read_dtype(PyObject *name, void *dtype) {
     tsr_error err;
     const char *text = tsr_binding_name(name);
     return text && tsr_binding_ok(tsr_dtype_parse(text, dtype, &err), &err);
+}
+
+int tsr_binding_read_address(PyObject *number, void *pointer) {
+    *(void **)pointer = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+int tsr_binding_read_selection(PyObject *tuple, void *selection) {
+    tsr_binding_selection *part = selection;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count > TSR_MAX_RANK)
+        PyErr_Format(PyExc_IndexError, "a tensor has at most %d axes, found %zd indices", TSR_MAX_RANK, count);
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        long long start = 0, stop = 0, step = 0;
+        if (PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "LLL", &start, &stop, &step))
+            part->ranges[i] = (tsr_range){start, stop, step};
+    }
+    part->count = (size_t)count;
+    return !PyErr_Occurred();
 }
 
 PyObject *tsr_binding_meta_entry(const char *key, const tsr_value *value) {

@@ -111,40 +111,20 @@ PyObject *tsr_binding_wrap(PyObject *Py_UNUSED(module), PyObject *args) {
 
 /* ---- Slices and copies ---- */
 
-typedef struct {
-    tsr_range ranges[TSR_MAX_RANK];
-    size_t count;
-} selection;
-
-/* An "O&" converter, from a tuple of (start, stop, step). */
-static int read_selection(PyObject *tuple, void *out) {
-    selection *part = out;
-    Py_ssize_t count = PyTuple_Size(tuple);
-    if (count > TSR_MAX_RANK)
-        PyErr_Format(PyExc_IndexError, "a tensor has at most %d axes, found %zd indices", TSR_MAX_RANK, count);
-    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) {
-        long long start = 0, stop = 0, step = 0;
-        if (PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "LLL", &start, &stop, &step))
-            part->ranges[i] = (tsr_range){start, stop, step};
-    }
-    part->count = (size_t)count;
-    return !PyErr_Occurred();
-}
-
 static PyObject *view_slice_shape(PyObject *self, PyObject *ranges) {
-    selection part;
+    tsr_binding_selection part;
     uint64_t shape[TSR_MAX_RANK];
     uint32_t rank = 0;
     tsr_error err;
-    if (!read_selection(ranges, &part) ||
+    if (!tsr_binding_read_selection(ranges, &part) ||
         !tsr_binding_ok(tsr_view_slice_shape(view_of(self), part.ranges, part.count, &rank, shape, &err), &err))
         return NULL;
     return tsr_binding_dimensions(shape, rank);
 }
 
 static PyObject *view_slice(PyObject *self, PyObject *ranges) {
-    selection part;
-    if (!read_selection(ranges, &part))
+    tsr_binding_selection part;
+    if (!tsr_binding_read_selection(ranges, &part))
         return NULL;
     tsr_view *slice = NULL;
     tsr_error err;
@@ -162,7 +142,8 @@ static PyObject *view_copy_on_write(PyObject *self, PyObject *Py_UNUSED(unused))
 }
 
 /* Copies a slice into memory of its own, converted if `to` is not NULL. */
-static tsr_status copy_out(tsr_view *view, const selection *part, const tsr_dtype *to, tsr_view **out, tsr_error *err) {
+static tsr_status copy_out(tsr_view *view, const tsr_binding_selection *part, const tsr_dtype *to, tsr_view **out,
+                           tsr_error *err) {
     uint64_t shape[TSR_MAX_RANK];
     tsr_tensor tensor = TSR_SIZED(tsr_tensor, .dtype = to ? *to : tsr_view_tensor(view)->dtype, .shape = shape);
     TSR_TRY(tsr_view_slice_shape(view, part->ranges, part->count, &tensor.rank, shape, err));
@@ -181,9 +162,9 @@ static tsr_status copy_out(tsr_view *view, const selection *part, const tsr_dtyp
 }
 
 static PyObject *view_copy(PyObject *self, PyObject *args) {
-    selection part;
+    tsr_binding_selection part;
     tsr_dtype to = TSR_DTYPE_LIMIT;
-    if (!PyArg_ParseTuple(args, "O&|O&", read_selection, &part, tsr_binding_read_dtype, &to))
+    if (!PyArg_ParseTuple(args, "O&|O&", tsr_binding_read_selection, &part, tsr_binding_read_dtype, &to))
         return NULL;
     tsr_view *copy = NULL;
     tsr_error err;
@@ -201,6 +182,17 @@ static PyObject *view_with_scales(PyObject *self, PyObject *Py_UNUSED(unused)) {
         return tsr_binding_view_new(weight, false);
     tsr_view_release(weight);
     return Py_NewRef(self);
+}
+
+static PyObject *view_same_values(PyObject *self, PyObject *args) {
+    tsr_binding_view *other = NULL;
+    if (!PyArg_ParseTuple(args, "O!", tsr_binding_shared.view, &other))
+        return NULL;
+    unsigned differences = 0;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_BINDING_UNLOCKED(status = tsr_view_compare(view_of(self), other->view, &differences, &err));
+    return tsr_binding_ok(status, &err) ? PyBool_FromLong((differences & ~(unsigned)TSR_DIFF_META) == 0) : NULL;
 }
 
 /* ---- The header ---- */
@@ -286,6 +278,7 @@ static PyMethodDef methods[] = {
     {"copy_on_write", view_copy_on_write, METH_NOARGS, NULL},
     {"metadata", view_metadata, METH_NOARGS, NULL},
     {"quant", view_quant, METH_NOARGS, NULL},
+    {"same_values", view_same_values, METH_VARARGS, NULL},
     {"slice", view_slice, METH_O, NULL},
     {"slice_shape", view_slice_shape, METH_O, NULL},
     {"with_scales", view_with_scales, METH_NOARGS, NULL},
