@@ -2,3 +2,7 @@ tsrdb_tests(tsrdb_remote_static store_fixture)
 tsrdb_fuzzers(tsrdb_remote_static)
 
 target_link_options(test_remote_folder PRIVATE LINKER:--wrap=tsr_rename)
+
+add_test(NAME remote_neon_qemu
+         COMMAND ${PROJECT_SOURCE_DIR}/tests/neon_qemu.sh lib/remote/codec tests/remote/test_codec_kernels.c)
+set_tests_properties(remote_neon_qemu PROPERTIES LABELS cross)

@@ -6,27 +6,28 @@
 /* Stored: never change or reuse one. */
 typedef enum { BYTES = 0, PLANES = 1, UNCHANGED = 2, SPARSE = 3, XOR_PLANES = 4 } coding;
 
-/* A sparse delta of at most half the values takes 1.5 bytes for each byte, at worst, and a few more. */
+/* A sparse delta of at most half the values takes 1.5 bytes for each byte, at worst, and a little more. */
 enum { CANDIDATE_ROOM = 2 * TSR_CODED_BLOCK };
 
 struct tsr_block_coder {
     tsr_plane_coder planes;
     tsr_sparse_coder sparse;
-    uint64_t marks[TSR_CODED_BLOCK / TSR_MARKS_A_WORD];
-    uint8_t plane_room[TSR_CODED_BLOCK], gaps[TSR_CODED_BLOCK], steps[TSR_CODED_BLOCK], leaps[TSR_CODED_BLOCK];
+    uint64_t changed[TSR_CODED_BLOCK / TSR_MARKS_A_WORD], small[TSR_CODED_BLOCK / TSR_MARKS_A_WORD];
+    uint8_t plane_room[TSR_CODED_BLOCK], moves[TSR_CODED_BLOCK], steps[TSR_CODED_BLOCK], leaps[TSR_CODED_BLOCK];
     uint8_t as_values[CANDIDATE_ROOM], as_bytes[CANDIDATE_ROOM];
 };
 
 tsr_status tsr_block_coder_new(tsr_block_coder **out, tsr_error *err) {
+    const tsr_codec_kernels *kernels = tsr_best_codec_kernels();
     tsr_block_coder *coder = malloc(sizeof *coder);
-    tsr_run_coder *runs = coder ? tsr_run_coder_new(TSR_CODED_BLOCK) : NULL;
+    tsr_run_coder *runs = coder ? tsr_run_coder_new(kernels) : NULL;
     *out = NULL;
     if (!runs) {
         free(coder);
         return tsr_out_of_memory(err);
     }
-    coder->planes = (tsr_plane_coder){tsr_best_codec_kernels(), runs, coder->plane_room};
-    coder->sparse = (tsr_sparse_coder){&coder->planes, coder->gaps, coder->steps, coder->leaps};
+    coder->planes = (tsr_plane_coder){kernels, runs, coder->plane_room};
+    coder->sparse = (tsr_sparse_coder){&coder->planes, coder->small, coder->steps, coder->moves, coder->leaps};
     *out = coder;
     return TSR_OK;
 }
@@ -57,7 +58,7 @@ static coding put_values(tsr_block_coder *coder, tsr_value_layout layout, tsr_by
     size_t whole = layout.count * layout.width;
     coding chosen = PLANES;
     if (base) {
-        size_t changed = planes->kernels->mark_changes(block.data, base, layout.count, layout.width, coder->marks);
+        size_t changed = planes->kernels->mark_changes(block.data, base, layout.count, layout.width, coder->changed);
         if (changed == 0 && memcmp(block.data + whole, base + whole, block.size - whole) == 0) {
             tsr_put_number(out, UNCHANGED);
             return UNCHANGED;
@@ -71,7 +72,7 @@ static coding put_values(tsr_block_coder *coder, tsr_value_layout layout, tsr_by
     tsr_put_number(out, chosen);
     tsr_put_number(out, layout.width);
     if (chosen == SPARSE)
-        tsr_put_sparse(&coder->sparse, layout, block.data, base, coder->marks, out);
+        tsr_put_sparse(&coder->sparse, layout, block.data, base, coder->changed, out);
     else
         tsr_put_planes(planes, layout, block.data, chosen == XOR_PLANES ? base : NULL, out);
     tsr_put_raw(out, block.data + whole, block.size - whole);

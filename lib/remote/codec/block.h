@@ -2,9 +2,9 @@
 #ifndef TSR_REMOTE_CODEC_BLOCK_H
 #define TSR_REMOTE_CODEC_BLOCK_H
 
-#include "base/codec.h"
+#include "remote/codec/run.h"
 
-#define TSR_CODED_BLOCK (256 * TSR_KIB)
+#define TSR_CODED_BLOCK TSR_LONGEST_RUN /* 256 KiB. */
 
 /* The most by which a coded block is longer than its bytes. */
 enum { TSR_BLOCK_OVERHEAD = 8 };
@@ -22,7 +22,7 @@ tsr_status tsr_block_encode(tsr_block_coder *coder, tsr_dtype dtype, tsr_bytes b
 
 /* Takes the next coded block from `in`, which is untrusted, and writes its `size` bytes. With `onto_base`, `block`
  * holds the earlier version, and is changed in place. Returns TSR_ERR_CORRUPT, or TSR_ERR_UNSUPPORTED for a later
- * release's coding; either may leave anything in `block`. */
+ * release's coding; either may leave anything in `block`. A wrong base gives TSR_ERR_CORRUPT or wrong bytes. */
 tsr_status tsr_block_decode(tsr_block_coder *coder, tsr_decoder *in, bool onto_base, uint8_t *block, size_t size,
                             tsr_error *err);
 

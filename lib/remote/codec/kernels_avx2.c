@@ -76,5 +76,8 @@ const tsr_codec_kernels tsr_codec_kernels_avx2 = {
     .split = split,
     .join = join,
     .mark_changes = mark_changes,
+    .mark_within = mark_within,
+    .pair = pair,
+    .unpair = unpair,
 };
 #endif

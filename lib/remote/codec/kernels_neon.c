@@ -63,5 +63,8 @@ const tsr_codec_kernels tsr_codec_kernels_neon = {
     .split = split,
     .join = join,
     .mark_changes = mark_changes,
+    .mark_within = mark_within,
+    .pair = pair,
+    .unpair = unpair,
 };
 #endif

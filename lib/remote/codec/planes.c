@@ -1,5 +1,7 @@
 #include "remote/codec/planes.h"
 
+#include "remote/codec/sample.h"
+
 static tsr_bytes plane(const tsr_plane_coder *coder, tsr_value_layout layout, size_t k) {
     return tsr_bytes_of(coder->room + k * layout.count, layout.count);
 }
@@ -15,8 +17,10 @@ float tsr_planes_entropy(const tsr_plane_coder *coder, tsr_value_layout layout, 
                          const uint8_t *base) {
     split(coder, layout, values, base);
     float bits = 0;
-    for (size_t k = 0; k < layout.width; k++)
-        bits += tsr_sample_entropy(plane(coder, layout, k));
+    for (size_t k = 0; k < layout.width; k++) {
+        tsr_sample sample = tsr_sample_of(plane(coder, layout, k));
+        bits += tsr_sample_entropy(&sample);
+    }
     return bits;
 }
 

@@ -2,10 +2,9 @@
 #ifndef TSR_REMOTE_CODEC_PLANES_H
 #define TSR_REMOTE_CODEC_PLANES_H
 
-#include "remote/codec/kernels.h"
 #include "remote/codec/run.h"
 
-/* How many values there are, which is at least one, and the bytes of each. */
+/* How many values there are, and the bytes of each. */
 typedef struct {
     size_t count, width;
 } tsr_value_layout;

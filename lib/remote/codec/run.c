@@ -1,17 +1,19 @@
 #include "remote/codec/run.h"
 
-#include <math.h>
-
 #define ZSTD_STATIC_LINKING_ONLY /* For the name of one parameter, on which only the size of a frame depends. */
 #include <zstd.h>
 
+#include "remote/codec/sample.h"
+
 /* Stored: never change or reuse one. */
-typedef enum { RUN_RAW = 0, RUN_REPEATED = 1, RUN_ZSTD = 2 } run_kind;
+typedef enum { RUN_RAW = 0, RUN_REPEATED = 1, RUN_ZSTD = 2, RUN_PAIRED = 3 } run_kind;
 
 enum {
-    SAMPLES = 2048,
-    SHORTEST_FRAMED = 32, /* Fewer bytes cannot pay for a frame's headers. */
-    PROBE_LEVEL = -1,     /* Finds recurring strings and does nothing else. It skips quickly over noise. */
+    SHORTEST_FRAMED = 32,   /* Fewer bytes cannot pay for a frame's headers. */
+    SHORTEST_PAIRED = 8192, /* Nor these for the longer table of a Huffman code for pairs. */
+    NIBBLES = 16,
+    BYTES_AN_OUTLIER = 128, /* At least. Each costs two or three. */
+    PROBE_LEVEL = -1,       /* Finds recurring strings and does nothing else. It skips quickly over noise. */
     FAST_LEVEL = 1,
     THOROUGH_LEVEL = 3,
     ALWAYS_HUFFMAN = 1 /* Its name differs between releases of zstd. */
@@ -23,15 +25,18 @@ static const float NOISE = 7.6F;
 static const float MONOTONOUS = 0.5F;
 
 struct tsr_run_coder {
+    const tsr_codec_kernels *kernels;
     ZSTD_CCtx *compressor;
     ZSTD_DCtx *decompressor;
-    uint8_t frame[];
+    uint64_t outliers[TSR_LONGEST_RUN / TSR_MARKS_A_WORD];
+    uint8_t pairs[TSR_LONGEST_RUN / 2], frame[ZSTD_COMPRESSBOUND(TSR_LONGEST_RUN)];
 };
 
-tsr_run_coder *tsr_run_coder_new(size_t longest) {
-    tsr_run_coder *coder = malloc(sizeof *coder + ZSTD_compressBound(longest));
+tsr_run_coder *tsr_run_coder_new(const tsr_codec_kernels *kernels) {
+    tsr_run_coder *coder = malloc(sizeof *coder);
     if (!coder)
         return NULL;
+    coder->kernels = kernels;
     coder->compressor = ZSTD_createCCtx();
     coder->decompressor = ZSTD_createDCtx();
     if (coder->compressor && coder->decompressor)
@@ -48,19 +53,6 @@ void tsr_run_coder_free(tsr_run_coder *coder) {
     free(coder);
 }
 
-float tsr_sample_entropy(tsr_bytes bytes) {
-    uint32_t counts[256] = {0};
-    size_t stride = bytes.size / SAMPLES | 1, taken = 0; /* Odd, so as not to fall in step with a tensor's rows. */
-    for (size_t at = 0; at < bytes.size; at += stride, taken++)
-        counts[bytes.data[at]]++;
-    float bits = 0;
-    for (size_t byte = 0; byte < TSR_COUNT_OF(counts); byte++) {
-        float share = (float)counts[byte] / (float)taken;
-        bits -= counts[byte] ? share * log2f(share) : 0;
-    }
-    return bits;
-}
-
 /* Returns the size of coder->frame, or one of zstd's errors. */
 static size_t compress(tsr_run_coder *coder, tsr_bytes bytes, int level) {
     ZSTD_CCtx_reset(coder->compressor, ZSTD_reset_session_and_parameters);
@@ -68,7 +60,7 @@ static size_t compress(tsr_run_coder *coder, tsr_bytes bytes, int level) {
     /* At its lowest level zstd looks for no strings, which leaves its Huffman coder, in an ordinary frame. */
     if (level == ZSTD_minCLevel())
         ZSTD_CCtx_setParameter(coder->compressor, ZSTD_c_literalCompressionMode, ALWAYS_HUFFMAN);
-    return ZSTD_compress2(coder->compressor, coder->frame, ZSTD_compressBound(bytes.size), bytes.data, bytes.size);
+    return ZSTD_compress2(coder->compressor, coder->frame, sizeof coder->frame, bytes.data, bytes.size);
 }
 
 bool tsr_is_repetitive(tsr_run_coder *coder, tsr_bytes bytes) {
@@ -81,11 +73,11 @@ void tsr_put_raw_run(tsr_bytes bytes, tsr_encoder *out) {
 }
 
 static void put_framed(tsr_run_coder *coder, tsr_bytes bytes, int level, tsr_encoder *out) {
-    enum { LONGEST_SIZE = 3 };
+    enum { LONGEST_NUMBER = 3 };
     size_t size = bytes.size < SHORTEST_FRAMED ? bytes.size : compress(coder, bytes, level);
     if (ZSTD_isError(size)) {
         out->failed = true;
-    } else if (size + LONGEST_SIZE >= bytes.size) {
+    } else if (size + LONGEST_NUMBER >= bytes.size) {
         tsr_put_raw_run(bytes, out);
     } else {
         tsr_put_number(out, RUN_ZSTD);
@@ -93,7 +85,10 @@ static void put_framed(tsr_run_coder *coder, tsr_bytes bytes, int level, tsr_enc
     }
 }
 
-static bool put_if_repeated(tsr_bytes bytes, tsr_encoder *out) {
+/* Returns false, having put nothing, unless the bytes are all the same. */
+static bool put_uniform(tsr_bytes bytes, tsr_encoder *out) {
+    if (bytes.size == 0)
+        return true;
     if (memcmp(bytes.data, bytes.data + 1, bytes.size - 1) != 0)
         return false;
     tsr_put_number(out, RUN_REPEATED);
@@ -101,18 +96,55 @@ static bool put_if_repeated(tsr_bytes bytes, tsr_encoder *out) {
     return true;
 }
 
+/* The first of the 16 neighbours that hold most of a sample. Among equals, the middle one leaves room on both sides. */
+static uint8_t likeliest_nibbles(const tsr_sample *sample) {
+    size_t held = 0, most = 0, first = 0, last = 0;
+    for (size_t byte = 0; byte < NIBBLES - 1; byte++)
+        held += sample->counts[byte];
+    for (size_t lowest = 0; lowest + NIBBLES - 1 <= UINT8_MAX; held -= sample->counts[lowest++]) {
+        held += sample->counts[lowest + NIBBLES - 1];
+        first = held > most ? lowest : first;
+        last = held >= most ? lowest : last;
+        most = tsr_max(most, held);
+    }
+    return (uint8_t)((first + last) / 2);
+}
+
+/* Returns false, having put nothing, if there would be many outliers. */
+static bool put_paired(tsr_run_coder *coder, tsr_bytes bytes, uint8_t lowest, tsr_encoder *out) {
+    size_t outliers = coder->kernels->mark_within(bytes.data, bytes.size, 1, (uint8_t)(lowest + NIBBLES),
+                                                  UINT8_MAX + 1 - NIBBLES, coder->outliers);
+    if (outliers > bytes.size / BYTES_AN_OUTLIER)
+        return false;
+    coder->kernels->pair(bytes.data, bytes.size, lowest, coder->pairs);
+    tsr_put_number(out, RUN_PAIRED);
+    tsr_put_raw(out, &lowest, 1);
+    put_framed(coder, tsr_bytes_of(coder->pairs, tsr_ceil_div(bytes.size, 2)), ZSTD_minCLevel(), out);
+    tsr_put_number(out, outliers);
+    size_t next = 0;
+    TSR_EACH_MARK (place, coder->outliers, bytes.size) {
+        tsr_put_number(out, place - next);
+        tsr_put_raw(out, bytes.data + place, 1);
+        next = place + 1;
+    }
+    return true;
+}
+
 void tsr_put_run(tsr_run_coder *coder, tsr_bytes bytes, tsr_encoder *out) {
-    if (put_if_repeated(bytes, out))
+    if (put_uniform(bytes, out))
         return;
-    float entropy = tsr_sample_entropy(bytes);
+    tsr_sample sample = tsr_sample_of(bytes);
+    float entropy = tsr_sample_entropy(&sample);
     if (entropy > NOISE)
         tsr_put_raw_run(bytes, out);
-    else
-        put_framed(coder, bytes, entropy < MONOTONOUS ? FAST_LEVEL : ZSTD_minCLevel(), out);
+    else if (entropy < MONOTONOUS)
+        put_framed(coder, bytes, FAST_LEVEL, out);
+    else if (bytes.size < SHORTEST_PAIRED || !put_paired(coder, bytes, likeliest_nibbles(&sample), out))
+        put_framed(coder, bytes, ZSTD_minCLevel(), out);
 }
 
 void tsr_put_repetitive_run(tsr_run_coder *coder, tsr_bytes bytes, tsr_encoder *out) {
-    if (!put_if_repeated(bytes, out))
+    if (!put_uniform(bytes, out))
         put_framed(coder, bytes, THOROUGH_LEVEL, out);
 }
 
@@ -123,17 +155,39 @@ static bool is_one_frame(tsr_bytes frame) {
            ZSTD_findFrameCompressedSize(frame.data, frame.size) == frame.size;
 }
 
-const uint8_t *tsr_take_run(tsr_run_coder *coder, tsr_decoder *in, size_t size, uint8_t *room) {
-    uint64_t kind = tsr_take_at_most(in, RUN_ZSTD);
+static uint8_t take_byte(tsr_decoder *in) {
+    return *tsr_take_raw(in, 1).data;
+}
+
+static const uint8_t *take_unpaired(tsr_run_coder *coder, tsr_decoder *in, uint64_t kind, size_t size, uint8_t *room) {
     if (kind == RUN_RAW)
         return tsr_take_raw(in, size).data;
-    if (kind == RUN_REPEATED) {
-        memset(room, *tsr_take_raw(in, 1).data, size);
-        return room;
-    }
+    if (kind == RUN_REPEATED)
+        return memset(room, take_byte(in), size);
     /* In one call, zstd allocates nothing and stops at the end of `room`, whatever the frame claims. */
     tsr_bytes frame = tsr_take_bytes(in);
-    tsr_require(in, is_one_frame(frame) &&
+    tsr_require(in, kind == RUN_ZSTD && is_one_frame(frame) &&
                         ZSTD_decompressDCtx(coder->decompressor, room, size, frame.data, frame.size) == size);
     return room;
+}
+
+static const uint8_t *take_paired(tsr_run_coder *coder, tsr_decoder *in, size_t size, uint8_t *room) {
+    uint8_t lowest = take_byte(in);
+    const uint8_t *pairs = take_unpaired(coder, in, tsr_take_number(in), tsr_ceil_div(size, 2), coder->pairs);
+    if (!in->failed)
+        coder->kernels->unpair(pairs, size, lowest, room);
+    for (size_t outliers = tsr_take_at_most(in, size), place = 0; outliers > 0; outliers--, place++) {
+        place += tsr_take_at_most(in, size);
+        if (!tsr_require(in, place < size))
+            break;
+        room[place] = take_byte(in);
+    }
+    return room;
+}
+
+const uint8_t *tsr_take_run(tsr_run_coder *coder, tsr_decoder *in, size_t size, uint8_t *room) {
+    if (size == 0)
+        return room;
+    uint64_t kind = tsr_take_number(in);
+    return kind == RUN_PAIRED ? take_paired(coder, in, size, room) : take_unpaired(coder, in, kind, size, room);
 }

@@ -1,10 +1,12 @@
-/* The values that changed, as three lists:
+/* The values that changed, by the difference of their bits, in zigzag order: 0, -1, 1, -2 and so on.
  *
- *     gaps    how many unchanged values precede each change, in bytes that add up: 255 says that another follows
- *     steps   a byte for each change: its difference from the base, in zigzag order (-1, 1, -2...) from 1, or else 0
- *     leaps   for each 0 among the steps, that number at the values' full width
+ * Training moves all weights about equally far, and floats are closer together near zero. So most small values change,
+ * by several of their units, while few of the others do, and by one unit. The base tells both sides which are small:
+ * those whose exponent is below a bound. That gives three lists:
  *
- * Training moves a value to one of its nearest neighbours, whose bits differ by a little, so there are few leaps. */
+ *     steps   a byte for each small value: its difference, or 255 for a leap
+ *     moves   a byte for each other change: how many values precede it since the last, and down, up or a leap
+ *     leaps   the differences that those bytes cannot hold, at the values' full width */
 #ifndef TSR_REMOTE_CODEC_SPARSE_H
 #define TSR_REMOTE_CODEC_SPARSE_H
 
@@ -12,12 +14,13 @@
 
 typedef struct {
     const tsr_plane_coder *planes;
-    uint8_t *gaps, *steps, *leaps; /* Each has as many bytes as the values have. */
+    uint64_t *small;                /* A bit for each value. */
+    uint8_t *steps, *moves, *leaps; /* Each has as many bytes as the values have. */
 } tsr_sparse_coder;
 
-/* `marks` is what the kernel mark_changes found, and has at least one bit set. */
+/* `changed` is what the kernel mark_changes found, and is overwritten. */
 void tsr_put_sparse(const tsr_sparse_coder *coder, tsr_value_layout layout, const uint8_t *values, const uint8_t *base,
-                    const uint64_t *marks, tsr_encoder *out);
+                    uint64_t *changed, tsr_encoder *out);
 
 /* `values` holds the base. */
 void tsr_take_sparse(const tsr_sparse_coder *coder, tsr_decoder *in, tsr_value_layout layout, uint8_t *values);
