@@ -482,12 +482,14 @@ typedef struct tsr_collection_info {
     /* These two are 0 unless measured. */
     uint64_t stored_bytes;      /* What it uses in data files and indexes, with equal payloads counted once. */
     uint64_t reclaimable_bytes; /* The part of that which no other collection uses. */
+    uint64_t side_files, side_file_bytes; /* Neither is part of `tensors` or `logical_bytes`. */
 } tsr_collection_info;
 
 /** Returns false to end the listing early, which is no error. */
 typedef bool (*tsr_collection_visitor)(void *context, const tsr_collection_info *info);
 
-/** Visits the collections, oldest first. `measure` reads every index; without it only HEAD is read. */
+/** Visits the collections, oldest first. `measure` reads every index; without it only HEAD is read, and a little of
+ *  the indexes of collections that release 0.1 wrote. */
 TSR_API tsr_status tsr_store_collections(tsr_store *store, bool measure, tsr_collection_visitor visit, void *context,
                                          tsr_error *err);
 
@@ -667,7 +669,7 @@ TSR_API tsr_status tsr_txn_merge_meta(tsr_txn *txn, const char *collection, cons
 /** Makes sure that a collection exists, even if nothing is put in it. */
 TSR_API tsr_status tsr_txn_create(tsr_txn *txn, const char *collection, tsr_error *err);
 
-/** Empties a collection of tensors and metadata, or creates it: what follows becomes its whole contents. */
+/** Empties a collection of tensors, side files and metadata, or creates it: what follows is its whole contents. */
 TSR_API tsr_status tsr_txn_clear(tsr_txn *txn, const char *collection, tsr_error *err);
 
 /** Removes a collection, even a damaged one. Returns TSR_ERR_NOT_FOUND. */
@@ -688,6 +690,47 @@ TSR_API tsr_status tsr_txn_prepare(tsr_txn *txn, void **token, size_t *size, tsr
 /** Adds prepared work to this transaction, as if its calls were made here and now. Returns TSR_ERR_FORMAT for a damaged
  *  token, TSR_ERR_ARGUMENT for another store's, and TSR_ERR_CONFLICT if its files have been collected. */
 TSR_API tsr_status tsr_txn_adopt(tsr_txn *txn, const void *token, size_t size, tsr_error *err);
+
+/* ---- Side files ---------------------------------------------------------------------------------------------- */
+
+/* A side file is a part of a model that is no tensor, such as its configuration or tokenizer. It is checksummed, shared
+ * and copied with its collection, but no call for tensors sees it. Its path is relative, and UTF-8; the parts between
+ * slashes have 1 to 255 bytes and are never "." or "..". Its view is a u8 vector that is named after the path. */
+#define TSR_MAX_SIDE_FILE_PATH 498
+#define TSR_SIDE_FILE_PREFIX "tsrdb.files/" /* Before the path in tsr_finding.tensor, and for release 0.1. */
+
+/** Borrows a whole side file, as tsr_snapshot_get does a tensor. Returns TSR_ERR_NOT_FOUND. */
+TSR_API tsr_status tsr_snapshot_get_file(tsr_snapshot *snap, const char *path, tsr_view **out, tsr_error *err);
+
+/** Starts on the side files whose paths begin with `prefix` (NULL for all), in byte order. */
+TSR_API tsr_status tsr_iter_open_files(tsr_snapshot *snap, const char *prefix, tsr_iter **out, tsr_error *err);
+
+/** tsr_snapshot_diff for side files. One of another length has TSR_DIFF_SHAPE. */
+TSR_API tsr_status tsr_snapshot_diff_files(tsr_snapshot *before, tsr_snapshot *after, tsr_diff_visitor visit,
+                                           void *context, tsr_error *err);
+
+/** Stores a side file, replacing any at that path and creating the collection if need be. Returns TSR_ERR_LIMIT for a
+ *  long path, and TSR_ERR_EXISTS if a tensor's name is the prefix and that path; so does a put of such a tensor. */
+TSR_API tsr_status tsr_txn_put_file(tsr_txn *txn, const char *collection, const char *path, const void *data,
+                                    size_t size, tsr_error *err);
+
+/** The same in pieces: goes on as after tsr_txn_put_begin, but that tsr_txn_put_end ignores `quant`. */
+TSR_API tsr_status tsr_txn_put_file_begin(tsr_txn *txn, const char *collection, const char *path, uint64_t size,
+                                          tsr_error *err);
+
+/** Removes a side file. Returns TSR_ERR_NOT_FOUND. */
+TSR_API tsr_status tsr_txn_remove_file(tsr_txn *txn, const char *collection, const char *path, tsr_error *err);
+
+/** Stores the side file behind a view from any store, as tsr_txn_copy does a tensor. */
+TSR_API tsr_status tsr_txn_copy_file(tsr_txn *txn, const char *collection, const char *path, tsr_view *file,
+                                     tsr_error *err);
+
+/** Adds every side file of `source`, from any store. It verifies them first, and stages none if one is damaged. */
+TSR_API tsr_status tsr_txn_copy_files(tsr_txn *txn, const char *collection, tsr_snapshot *source, tsr_error *err);
+
+/** The same for the collection `from` as it was committed when the transaction began, if there was one. After
+ *  tsr_txn_clear of that collection, this keeps its side files. */
+TSR_API tsr_status tsr_txn_keep_files(tsr_txn *txn, const char *collection, const char *from, tsr_error *err);
 
 /* ---- Checking and upkeep ------------------------------------------------------------------------------------- */
 

@@ -136,7 +136,7 @@ def read_collection(store, manifest):
     count, payload_bytes, contents, meta = manifest.number(), manifest.number(), manifest.word(), manifest.extent()
     indexes = manifest.list(lambda: (manifest.word(), manifest.number(), manifest.word(), manifest.number()))
     listed = manifest.list(lambda: (manifest.word(), manifest.number(), manifest.number()))
-    assert manifest.fields().keys() <= {2, 4}
+    assert manifest.fields().keys() <= {2, 4, 6}
     files = {file: (store / f"{file:016x}.data").read_bytes() for file, _, _ in listed}
 
     headers, tensors, used = {}, {}, Counter()

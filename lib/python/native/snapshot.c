@@ -99,15 +99,27 @@ static PyObject *snapshot_array(PyObject *self, PyObject *key) {
     return tsr_binding_ok(status, &err) ? tsr_binding_array_new(view) : NULL;
 }
 
+static PyObject *snapshot_file(PyObject *self, PyObject *key) {
+    const char *path = tsr_binding_name(key);
+    PyErr_Clear(); /* A key that could never be a path is simply absent. */
+    tsr_view *view = NULL;
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_get_file(snapshot_of(self), path ? path : "", &view, &err));
+    return tsr_binding_ok(status, &err) ? tsr_binding_array_new(view) : NULL;
+}
+
 /* ---- Every tensor ---- */
 
 typedef bool (*header_visitor)(PyObject *result, tsr_view *header, void *context);
 
+typedef tsr_status (*iter_opener)(tsr_snapshot *snap, const char *prefix, tsr_iter **out, tsr_error *err);
+
 /* Fills `result`, which may be NULL after a failure, and returns it. */
-static PyObject *collect(PyObject *self, PyObject *result, header_visitor visit, void *context) {
+static PyObject *collect(PyObject *self, iter_opener open_iter, PyObject *result, header_visitor visit, void *context) {
     tsr_iter *iter = NULL;
     tsr_error err;
-    bool ok = result && tsr_binding_ok(tsr_iter_open(snapshot_of(self), NULL, &iter, &err), &err);
+    bool ok = result && tsr_binding_ok(open_iter(snapshot_of(self), NULL, &iter, &err), &err);
     for (size_t i = 1; ok; i++) {
         tsr_view *header = NULL;
         ok = tsr_binding_ok(tsr_iter_next(iter, &header, &err), &err);
@@ -157,17 +169,21 @@ static bool add_array(PyObject *arrays, tsr_view *header, void *groups) {
 }
 
 static PyObject *snapshot_names(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return collect(self, PyList_New(0), add_name, NULL);
+    return collect(self, tsr_iter_open, PyList_New(0), add_name, NULL);
+}
+
+static PyObject *snapshot_file_paths(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return collect(self, tsr_iter_open_files, PyList_New(0), add_name, NULL);
 }
 
 static PyObject *snapshot_headers(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return collect(self, PyDict_New(), add_header, NULL);
+    return collect(self, tsr_iter_open, PyDict_New(), add_header, NULL);
 }
 
 /* Keeps the GIL, so the snapshot should have been verified first. */
 static PyObject *snapshot_arrays(PyObject *self, PyObject *Py_UNUSED(unused)) {
     PyObject *groups = PyDict_New();
-    PyObject *arrays = groups ? collect(self, PyDict_New(), add_array, groups) : NULL;
+    PyObject *arrays = groups ? collect(self, tsr_iter_open, PyDict_New(), add_array, groups) : NULL;
     Py_XDECREF(groups);
     return arrays;
 }
@@ -241,6 +257,8 @@ static PyMethodDef methods[] = {
     {"arrays", snapshot_arrays, METH_NOARGS, NULL},
     {"changed", snapshot_changed, METH_NOARGS, NULL},
     {"export", snapshot_export, METH_VARARGS, NULL},
+    {"file", snapshot_file, METH_O, NULL},
+    {"file_paths", snapshot_file_paths, METH_NOARGS, NULL},
     {"find", snapshot_find, METH_O, NULL},
     {"headers", snapshot_headers, METH_NOARGS, NULL},
     {"info", snapshot_info, METH_NOARGS, NULL},

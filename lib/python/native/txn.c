@@ -205,6 +205,36 @@ static PyObject *txn_import_source(PyObject *self, PyObject *args) {
     RETURN_CALL(self, tsr_import(txn, collection, source->source, &options, &err));
 }
 
+/* ---- Side files ---- */
+
+static PyObject *put_file(PyObject *self, const char *collection, const char *path, const Py_buffer *contents) {
+    RETURN_CALL(self, tsr_txn_put_file(txn, collection, path, contents->buf, (size_t)contents->len, &err));
+}
+
+static PyObject *txn_put_file(PyObject *self, PyObject *args) {
+    const char *collection = NULL, *path = NULL;
+    Py_buffer contents;
+    if (!PyArg_ParseTuple(args, "ssy*", &collection, &path, &contents))
+        return NULL;
+    PyObject *done = put_file(self, collection, path, &contents);
+    PyBuffer_Release(&contents);
+    return done;
+}
+
+static PyObject *txn_remove_file(PyObject *self, PyObject *args) {
+    const char *collection = NULL, *path = NULL;
+    if (!PyArg_ParseTuple(args, "ss", &collection, &path))
+        return NULL;
+    RETURN_CALL(self, tsr_txn_remove_file(txn, collection, path, &err));
+}
+
+static PyObject *txn_keep_files(PyObject *self, PyObject *args) {
+    const char *collection = NULL, *from = NULL;
+    if (!PyArg_ParseTuple(args, "ss", &collection, &from))
+        return NULL;
+    RETURN_CALL(self, tsr_txn_keep_files(txn, collection, from, &err));
+}
+
 /* ---- Edits ---- */
 
 static PyObject *txn_clear(PyObject *self, PyObject *name) {
@@ -292,9 +322,12 @@ static PyMethodDef methods[] = {
     {"copy_collection", txn_copy_collection, METH_VARARGS, NULL},
     {"expect", txn_expect, METH_VARARGS, NULL},
     {"import_source", txn_import_source, METH_VARARGS, NULL},
+    {"keep_files", txn_keep_files, METH_VARARGS, NULL},
     {"prepare", txn_prepare, METH_NOARGS, NULL},
     {"put_all", txn_put_all, METH_VARARGS, NULL},
+    {"put_file", txn_put_file, METH_VARARGS, NULL},
     {"remove", txn_remove, METH_VARARGS, NULL},
+    {"remove_file", txn_remove_file, METH_VARARGS, NULL},
     {"set_meta", txn_set_meta, METH_VARARGS, NULL},
     {"tie", txn_tie, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -20,6 +20,7 @@ from tsrdb._device import Device
 from tsrdb._errors import CorruptionError, NotFoundError
 from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Progress, log_remarks, reporting
+from tsrdb._side_files import Files
 from tsrdb._snapshot import StrPath
 from tsrdb._state import Contents, open_verified, rebuild, take_apart
 
@@ -117,12 +118,15 @@ class CheckpointManager:
     def steps(self) -> list[int]:
         """The steps that the store holds, in the order in which they were saved."""
         self.wait()
+        return [int(name[-_DIGITS:]) for name in self._saved_collections()]
+
+    def _saved_collections(self) -> list[str]:
         try:
             names = [collection.name for collection in _store.collections(self._path, order="saved")]
         except NotFoundError:
             return []
         ours = re.compile(re.escape(self._prefix) + "[0-9]" * _DIGITS)
-        return [int(name[-_DIGITS:]) for name in names if ours.fullmatch(name)]
+        return [name for name in names if ours.fullmatch(name)]
 
     def best(self) -> int | None:
         """The step with the best metric, or the first saved of equals. None if no step has a metric but NaN."""
@@ -180,15 +184,17 @@ class CheckpointManager:
         metrics: Mapping[str, SupportsFloat] | None = None,
         pin: bool = False,
         metadata: Mapping[str, object] | None = None,
+        files: Files | None = None,
         progress: Progress = False,
     ) -> None:
         """Saves as tsrdb.save() does, then prunes. In the background, returns as soon as the state has been copied.
 
-        `metrics` are numbers or tensors of one value, and join the metadata as floats.
+        `metrics` are numbers or tensors of one value, and join the metadata as floats. Without `files`, a new step
+        has the side files of the one saved last.
         """
         self.wait()
         collection = self.collection(step)
-        contents = take_apart(state, metadata)
+        contents = take_apart(state, metadata).with_files(files)
         marks = _encode_metrics(metrics) | (_PIN if pin else {})
         contents = replace(contents, metadata={**contents.metadata, **marks})
         self._check_metric(contents, metrics)
@@ -221,6 +227,9 @@ class CheckpointManager:
     def _write(self, contents: Contents, collection: str, progress: Progress) -> None:
         if _metadata.PINNED in self._entries(collection):
             contents = replace(contents, metadata={**contents.metadata, **_PIN})
+        if contents.files is None:
+            ancestors = sorted(self._saved_collections()[::-1], key=lambda name: name != collection)
+            contents = replace(contents, ancestors=ancestors)
         with reporting(progress, "saving") as report:
             contents.commit(self._path, collection, report, self._collect_on_network)
         if self._keep_last is None:

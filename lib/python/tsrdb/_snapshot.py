@@ -9,6 +9,7 @@ from tsrdb import _core, _metadata
 from tsrdb._device import Device
 from tsrdb._errors import ConflictError, Error, NotFoundError
 from tsrdb._frameworks import Framework, FrameworkName
+from tsrdb._side_files import SideFiles
 from tsrdb._view import View
 
 StrPath = str | os.PathLike[str]
@@ -83,6 +84,11 @@ class Snapshot(Mapping[str, Any]):
     def metadata(self) -> dict[str, Any]:
         """A copy of the collection's metadata, without the keys that start with "tsrdb."."""
         return _metadata.public(self._native.metadata())
+
+    @property
+    def files(self) -> SideFiles:
+        """The side files, such as a configuration and a tokenizer. The mapping outlives the snapshot."""
+        return SideFiles(self._native)
 
     def changed(self) -> bool:
         """Whether the collection has been changed, healed or dropped since, or a link in its path leads elsewhere.

@@ -2,19 +2,20 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tsrdb import _core, _metadata, _tensors, _writing
+from tsrdb import _core, _metadata, _side_files, _tensors, _writing
 from tsrdb._device import Device
 from tsrdb._errors import UnsupportedError
 from tsrdb._frameworks import SCALAR_BYTES, Framework, FrameworkName
 from tsrdb._progress import Callback, Progress, reporting, with_total
 from tsrdb._quantization import with_scales_joined
+from tsrdb._side_files import Files
 from tsrdb._snapshot import StrPath
 from tsrdb._structure import Decoder, Encoder, Revive
 
@@ -29,15 +30,31 @@ class Contents:
     tensors: Mapping[str, Any]
     ties: Mapping[str, str]  # Further names of those tensors.
     metadata: Mapping[str, _metadata.Value]
+    files: Mapping[str, memoryview] | None = None  # None keeps the collection's side files...
+    ancestors: Sequence[str] = ()  # ...or takes them from one of these.
+
+    def with_files(self, files: Files | None) -> "Contents":
+        return replace(self, files=None if files is None else _side_files.checked(files))
 
     def detached(self) -> "Contents":
-        return replace(self, tensors={name: _tensors.detached_copy(tensor) for name, tensor in self.tensors.items()})
+        tensors = {name: _tensors.detached_copy(tensor) for name, tensor in self.tensors.items()}
+        files = self.files and {path: memoryview(bytes(contents)) for path, contents in self.files.items()}
+        return replace(self, tensors=tensors, files=files)
 
     def put(self, txn: _core.Txn, collection: str) -> None:
         txn.put_all(collection, self.tensors.items(), _tensors.convert)
         for name, target in self.ties.items():
             txn.tie(collection, name, target)
         _metadata.write(txn, collection, None, self.metadata)
+
+    def _put_files(self, txn: _core.Txn, collection: str) -> None:
+        if self.files is not None:
+            for path, contents in self.files.items():
+                txn.put_file(collection, path, contents)
+        elif self.ancestors:
+            _side_files.inherit(txn, collection, self.ancestors)
+        else:
+            _side_files.keep(txn, collection)
 
     def commit(
         self, path: StrPath, collection: str, progress: Callback | None = None, collect_on_network: bool = False
@@ -46,6 +63,7 @@ class Contents:
         total = sum(map(_tensors.payload_size, self.tensors.values())) if progress else 0
         with closing(_writing.begin(path, collection, with_total(progress, total), collect_on_network)) as txn:
             txn.clear(collection)
+            self._put_files(txn, collection)
             self.put(txn, collection)
             if progress:
                 progress(total, total)
@@ -78,14 +96,16 @@ def save(
     collection: str = "main",
     *,
     metadata: Mapping[str, object] | None = None,
+    files: Files | None = None,
     progress: Progress = False,
 ) -> int:
     """Replaces a collection with `state` in one durable commit, creating the store if need be.
 
     The state is tensors and plain values, in dicts, lists and tuples. Anything else raises TypeError before the store
-    is touched. Its tensors must not be written to until this returns. Returns the new generation.
+    is touched. Its tensors must not be written to until this returns. The collection keeps its side files, unless
+    `files` replaces them. Returns the new generation.
     """
-    contents = take_apart(state, metadata)
+    contents = take_apart(state, metadata).with_files(files)
     with reporting(progress, "saving") as report:
         return contents.commit(path, collection, report)
 

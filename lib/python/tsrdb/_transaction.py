@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from tsrdb import _core, _metadata, _tensors, _writing
+from tsrdb import _core, _metadata, _side_files, _tensors, _writing
 from tsrdb._snapshot import StrPath
 
 
@@ -39,6 +39,14 @@ class Transaction:
     def remove(self, name: str, *, collection: str | None = None) -> None:
         """Raises NotFoundError if there is no such tensor."""
         self._native.remove(self._target(collection), name)
+
+    def put_file(self, path: StrPath, contents: Any, *, collection: str | None = None) -> None:
+        """Stores bytes, or any other buffer, as a side file, in place of any at that relative path."""
+        self._native.put_file(self._target(collection), _side_files.as_path(path), _side_files.as_bytes(path, contents))
+
+    def remove_file(self, path: StrPath, *, collection: str | None = None) -> None:
+        """Raises NotFoundError if there is no such side file."""
+        self._native.remove_file(self._target(collection), _side_files.as_path(path))
 
     def tie(self, name: str, target: str, *, collection: str | None = None) -> None:
         """Makes `name` a second name of `target`, so that the two load as one tensor."""

@@ -34,7 +34,7 @@ from torch.distributed.checkpoint.planner import (
 )
 from torch.futures import Future
 
-from tsrdb import _core, _metadata, _paths, _tensors, _torch, _writing
+from tsrdb import _core, _metadata, _paths, _side_files, _tensors, _torch, _writing
 from tsrdb._errors import ConflictError, UnsupportedError
 from tsrdb._frameworks import Framework
 from tsrdb._snapshot import StrPath
@@ -201,6 +201,7 @@ class StorageWriter(_Location, storage.StorageWriter):
                 values[_UNFLATTENED] = _metadata.encode(_UNFLATTENED, True)
 
             txn.clear(self._collection)
+            _side_files.keep(txn, self._collection)
             for report in reports:
                 txn.adopt(report.token)
             _metadata.write(txn, self._collection, None, values)

@@ -2,7 +2,7 @@
 
 #include "tensor/tensor.h"
 
-enum { FIELD_QUANT = 1, FIELD_TIE = 2, FIELD_SHARD = 4 };
+enum { FIELD_QUANT = 1, FIELD_TIE = 2, FIELD_SHARD = 4, FIELD_SIDE_FILE = 6 };
 
 static void put_numbers(tsr_encoder *out, const uint64_t *numbers, uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
@@ -117,6 +117,18 @@ void tsr_header_put_retied_fields(tsr_encoder *out, const tsr_header *header, ui
             tsr_put_field(out, field.tag, field.body);
     if (tie_group)
         tsr_put_field(out, FIELD_TIE, tsr_bytes_of(&tie_group, sizeof tie_group));
+}
+
+void tsr_header_put_side_file_mark(tsr_encoder *out) {
+    tsr_put_field(out, FIELD_SIDE_FILE, TSR_NO_BYTES);
+}
+
+bool tsr_header_has_side_file_mark(const tsr_header *header) {
+    tsr_decoder in = tsr_decode(header->fields);
+    for (tsr_field field; tsr_take_field(&in, &field);)
+        if (field.tag == FIELD_SIDE_FILE)
+            return true;
+    return false;
 }
 
 static void take_quant(tsr_decoder *in, uint32_t rank, tsr_header_details *out) {

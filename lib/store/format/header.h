@@ -52,4 +52,8 @@ uint64_t tsr_header_tie_group(const tsr_header *header);
 /* Encodes a header's fields again, with another tie group, or with none for 0. */
 void tsr_header_put_retied_fields(tsr_encoder *out, const tsr_header *header, uint64_t tie_group);
 
+/* Encodes the only field of a side file. */
+void tsr_header_put_side_file_mark(tsr_encoder *out);
+bool tsr_header_has_side_file_mark(const tsr_header *header);
+
 #endif

@@ -3,7 +3,7 @@
 #include "base/hash.h"
 
 enum { MIN_FILE_RECORD = 10 };
-enum { FIELD_SAVED = 2, FIELD_HEALED = 4 };
+enum { FIELD_SAVED = 2, FIELD_HEALED = 4, FIELD_SIDE_FILES = 6 };
 
 tsr_status tsr_take_later_fields(tsr_decoder *in, const char *owner, tsr_bytes *fields, tsr_error *err) {
     *fields = tsr_bytes_of(in->next, in->left);
@@ -12,6 +12,23 @@ tsr_status tsr_take_later_fields(tsr_decoder *in, const char *owner, tsr_bytes *
             return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "'%s' uses field %" PRIu64 ", which needs a later tsrdb", owner,
                             field.tag);
     return in->failed ? TSR_FAIL(err, TSR_ERR_CORRUPT, "the record of '%s' is malformed", owner) : TSR_OK;
+}
+
+/* Release 0.1 keeps the field while it changes the entries, so the field says which entries it counted. */
+static void take_side_file_count(tsr_decoder *in, tsr_manifest *out) {
+    tsr_require(in, tsr_take_word(in) == out->contents);
+    uint64_t files = tsr_take_at_most(in, out->tensors), bytes = tsr_take_at_most(in, out->logical_bytes);
+    if (!in->failed)
+        out->side_files = (tsr_side_file_count){true, files, bytes};
+}
+
+static void put_side_file_count(tsr_encoder *out, const tsr_manifest *manifest) {
+    uint8_t storage[32];
+    tsr_encoder body = tsr_encoder_into(storage, sizeof storage);
+    tsr_put_word(&body, manifest->contents);
+    tsr_put_number(&body, manifest->side_files.files);
+    tsr_put_number(&body, manifest->side_files.bytes);
+    tsr_put_field(out, FIELD_SIDE_FILES, tsr_encoded(&body));
 }
 
 static tsr_status take_fields(tsr_bytes fields, tsr_manifest *out, tsr_error *err) {
@@ -24,6 +41,8 @@ static tsr_status take_fields(tsr_bytes fields, tsr_manifest *out, tsr_error *er
             out->saved = tsr_take_number(&body);
         else if (field.tag == FIELD_HEALED)
             out->healed = tsr_take_number(&body);
+        else if (field.tag == FIELD_SIDE_FILES)
+            take_side_file_count(&body, out);
         else
             tsr_put_field(&later, field.tag, field.body);
     }
@@ -92,6 +111,8 @@ void tsr_manifest_encode(tsr_encoder *out, const tsr_manifest *manifest) {
     tsr_put_number_field(out, FIELD_SAVED, manifest->saved);
     if (manifest->healed)
         tsr_put_number_field(out, FIELD_HEALED, manifest->healed);
+    if (manifest->side_files.known)
+        put_side_file_count(out, manifest);
     tsr_put_raw(out, manifest->fields, manifest->fields_size);
 }
 
@@ -134,11 +155,14 @@ void tsr_manifest_forget_unused(tsr_manifest *manifest) {
 }
 
 tsr_collection_info tsr_manifest_info(const tsr_manifest *manifest) {
+    tsr_side_file_count side = manifest->side_files.known ? manifest->side_files : (tsr_side_file_count){0};
     return (tsr_collection_info){.name = manifest->name,
                                  .generation = manifest->generation,
                                  .modified = (int64_t)manifest->modified,
-                                 .tensors = manifest->tensors,
-                                 .logical_bytes = manifest->logical_bytes};
+                                 .tensors = manifest->tensors - side.files,
+                                 .logical_bytes = manifest->logical_bytes - side.bytes,
+                                 .side_files = side.files,
+                                 .side_file_bytes = side.bytes};
 }
 
 uint64_t tsr_contents_term(tsr_bytes name, const tsr_header *header) {

@@ -17,6 +17,12 @@ typedef struct {
     uint64_t used; /* The footprints of the collection's extents in this file, a shared one counted for each use. */
 } tsr_file_use;
 
+/* How much of a manifest's `tensors` and `logical_bytes` is side files. Release 0.1 leaves it out or outdated. */
+typedef struct {
+    bool known;
+    uint64_t files, bytes;
+} tsr_side_file_count;
+
 /* Zeroed, it is an empty collection. */
 typedef struct {
     char name[TSR_MAX_NAME + 1];
@@ -24,6 +30,7 @@ typedef struct {
     uint64_t contents; /* A sum over the tensors that is the same wherever their bytes lie: it recognizes a replica. */
     uint64_t saved;    /* The generation of the commit that last created or replaced it whole. */
     uint64_t healed;   /* That of the last repair that restaged it, or 0. */
+    tsr_side_file_count side_files;
     tsr_extent meta;
     size_t layer_count, file_count, file_capacity;
     tsr_layer layers[TSR_MAX_LAYERS]; /* Newest first. */
@@ -49,7 +56,7 @@ tsr_file_use *tsr_manifest_file(const tsr_manifest *manifest, uint64_t id);
 /* Removes the files whose `used` is 0. */
 void tsr_manifest_forget_unused(tsr_manifest *manifest);
 
-/* The name is borrowed from `manifest`. */
+/* The name is borrowed from `manifest`. Side files pass for tensors unless their count is known. */
 tsr_collection_info tsr_manifest_info(const tsr_manifest *manifest);
 
 /* A tensor's term in `contents`. */

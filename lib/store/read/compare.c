@@ -147,13 +147,14 @@ static tsr_status walk_both(diff_side *before, diff_side *after, tsr_diff_visito
     }
 }
 
-tsr_status tsr_snapshot_diff(tsr_snapshot *before, tsr_snapshot *after, tsr_diff_visitor visit, void *context,
-                             tsr_error *err) {
-    TSR_NEED(before && after && visit, err);
+typedef tsr_status (*iter_opener)(tsr_snapshot *snap, const char *prefix, tsr_iter **out, tsr_error *err);
+
+static tsr_status diff(tsr_snapshot *before, tsr_snapshot *after, iter_opener open_iter, tsr_diff_visitor visit,
+                       void *context, tsr_error *err) {
     diff_side sides[2] = {{0}};
-    tsr_status status = tsr_iter_open(before, NULL, &sides[0].iter, err);
+    tsr_status status = open_iter(before, NULL, &sides[0].iter, err);
     if (status == TSR_OK)
-        status = tsr_iter_open(after, NULL, &sides[1].iter, err);
+        status = open_iter(after, NULL, &sides[1].iter, err);
     if (status == TSR_OK)
         status = walk_both(&sides[0], &sides[1], visit, context, err);
     for (size_t i = 0; i < TSR_COUNT_OF(sides); i++) {
@@ -161,4 +162,16 @@ tsr_status tsr_snapshot_diff(tsr_snapshot *before, tsr_snapshot *after, tsr_diff
         tsr_iter_close(sides[i].iter);
     }
     return status;
+}
+
+tsr_status tsr_snapshot_diff(tsr_snapshot *before, tsr_snapshot *after, tsr_diff_visitor visit, void *context,
+                             tsr_error *err) {
+    TSR_NEED(before && after && visit, err);
+    return diff(before, after, tsr_iter_open, visit, context, err);
+}
+
+tsr_status tsr_snapshot_diff_files(tsr_snapshot *before, tsr_snapshot *after, tsr_diff_visitor visit, void *context,
+                                   tsr_error *err) {
+    TSR_NEED(before && after && visit, err);
+    return diff(before, after, tsr_iter_open_files, visit, context, err);
 }

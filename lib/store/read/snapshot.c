@@ -2,7 +2,7 @@
 
 #include "os/file.h"
 #include "store/format/meta.h"
-#include "store/format/names.h"
+#include "store/format/side_file.h"
 
 static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mode *mode, tsr_error *err) {
     const tsr_layer *layer = &snap->manifest.layers[depth];
@@ -30,6 +30,46 @@ static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snaps
     return tsr_snapshot_file_new(file, snap->manifest.name, snap->skip_verify, &snap->files[position], err);
 }
 
+static tsr_status count_if_current(tsr_snapshot *snap, tsr_pair entry, tsr_side_file_count *count, tsr_error *err) {
+    tsr_bytes name = tsr_bytes_of(entry.key.data + 1, entry.key.size - 1), current;
+    tsr_header header;
+    TSR_TRY(tsr_snapshot_lookup(snap, entry.key, &current, err));
+    if (current.data == entry.value.data && tsr_header_decode(current, &header) && tsr_is_side_file(name, &header)) {
+        count->files++;
+        count->bytes += header.shape[0];
+    }
+    return TSR_OK;
+}
+
+/* For a collection that release 0.1 wrote last. Damage leaves the count unknown, and is for lookups to report. */
+static tsr_status count_side_files(tsr_snapshot *snap, tsr_error *err) {
+    tsr_key key;
+    tsr_bytes prefix = tsr_tensor_key(&key, tsr_string_bytes(TSR_SIDE_FILE_PREFIX));
+    tsr_side_file_count count = {.known = true};
+    tsr_error failure;
+    for (size_t i = 0; i < snap->manifest.layer_count; i++) {
+        if (!snap->layers[i])
+            return TSR_OK;
+        tsr_index_cursor cursor;
+        tsr_status status = tsr_index_seek(snap->layers[i], prefix, &cursor, &failure);
+        while (status == TSR_OK && tsr_bytes_start_with(cursor.entry.key, prefix) &&
+               (status = count_if_current(snap, cursor.entry, &count, &failure)) == TSR_OK)
+            status = tsr_index_step(&cursor, &failure);
+        tsr_index_cursor_close(&cursor);
+        if (status != TSR_OK)
+            return status == TSR_ERR_CORRUPT ? TSR_OK : tsr_pass(err, &failure);
+    }
+    snap->manifest.side_files = count;
+    return TSR_OK;
+}
+
+static tsr_status describe(tsr_snapshot *snap, tsr_error *err) {
+    if (!snap->manifest.side_files.known)
+        TSR_TRY(count_side_files(snap, err));
+    snap->info = tsr_manifest_info(&snap->manifest);
+    return TSR_OK;
+}
+
 tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_load_mode mode,
                              tsr_snapshot **out, tsr_error *err) {
     *out = NULL;
@@ -47,11 +87,12 @@ tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_l
     snap->store_id = head->store_id;
     snap->skip_verify = mode.skip_verify;
     snap->manifest = manifest;
-    snap->info = tsr_manifest_info(&snap->manifest);
     for (size_t i = 0; status == TSR_OK && i < manifest.layer_count; i++)
         status = open_layer(snap, i, &mode, err);
     for (size_t i = 0; status == TSR_OK && i < manifest.file_count && !mode.indexes_only; i++)
         status = open_file(snap, i, mode.previous, err);
+    if (status == TSR_OK)
+        status = describe(snap, err);
     if (status == TSR_OK)
         *out = snap;
     else

@@ -62,4 +62,8 @@ static inline tsr_status tsr_no_tensor(const char *collection, const char *name,
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor '%s' in collection '%s'", name, collection);
 }
 
+static inline tsr_status tsr_no_side_file(const char *collection, const char *path, tsr_error *err) {
+    return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no side file '%s' in collection '%s'", path, collection);
+}
+
 #endif

@@ -1,6 +1,7 @@
 #include "store/read/snapshot_file.h"
 
 #include "store/format/meta.h"
+#include "store/format/side_file.h"
 
 tsr_status tsr_snapshot_file_new(tsr_data_file *file, const char *collection, bool trusted, tsr_snapshot_file **out,
                                  tsr_error *err) {
@@ -36,6 +37,9 @@ tsr_status tsr_snapshot_file_meta(tsr_snapshot_file *holder, const tsr_extent *e
 tsr_status tsr_blame(const char *collection, const char *name, tsr_status status, tsr_error *err) {
     if (status != TSR_ERR_CORRUPT || !err)
         return status;
+    if (name && tsr_has_side_file_prefix(tsr_string_bytes(name)))
+        return TSR_FAIL(err, status, "side file '%s' of collection '%s' is damaged: %s",
+                        name + TSR_SIDE_FILE_PREFIX_SIZE, collection, err->message);
     if (name)
         return TSR_FAIL(err, status, "tensor '%s' of collection '%s' is damaged: %s", name, collection, err->message);
     return TSR_FAIL(err, status, "the metadata of collection '%s' is damaged: %s", collection, err->message);

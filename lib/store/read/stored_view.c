@@ -1,5 +1,7 @@
 #include "store/read/stored_view.h"
 
+#include "store/format/side_file.h"
+
 static const _Alignas(TSR_ALIGNMENT) uint8_t no_values[1];
 
 static bool must_verify(const tsr_snapshot_file *holder) {
@@ -76,7 +78,7 @@ static tsr_status load_selection(const tsr_stored_view *stored, tsr_selection *s
 }
 
 tsr_status tsr_stored_blame(const tsr_stored_view *stored, tsr_status status, tsr_error *err) {
-    return stored->part_count ? tsr_blame(stored->files[0]->collection, stored->view.name, status, err) : status;
+    return stored->part_count ? tsr_blame(stored->files[0]->collection, stored->entry_name, status, err) : status;
 }
 
 static tsr_status load(const tsr_view *root, tsr_selection *selection, bool all_scales, tsr_error *err) {
@@ -151,7 +153,8 @@ static void describe(tsr_stored_view *stored, const tsr_header *header, const ts
     stored->payload = payload ? *payload : (tsr_extent){0};
     stored->tie_group = details->tie_group;
     char *name = memcpy(space, entry.key.data, entry.key.size + 1);
-    stored->view.name = name;
+    stored->entry_name = name;
+    stored->view.name = name + (tsr_is_side_file(entry.key, header) ? TSR_SIDE_FILE_PREFIX_SIZE : 0);
     stored->header =
         tsr_bytes_of(memcpy(name + entry.key.size + 1, entry.value.data, entry.value.size), entry.value.size);
 }
@@ -208,16 +211,16 @@ static tsr_status find(tsr_snapshot *snap, const char *name, bool values_next, t
     TSR_NEED(snap && name, err);
     tsr_pair entry = {.key = tsr_string_bytes(name)};
     TSR_TRY(tsr_snapshot_header(snap, entry.key, &entry.value, err));
-    return entry.value.size ? view_header(snap, entry, values_next, out, err)
-                            : tsr_no_tensor(snap->manifest.name, name, err);
+    return entry.value.size && !tsr_entry_is_side_file(entry) ? view_header(snap, entry, values_next, out, err)
+                                                              : tsr_no_tensor(snap->manifest.name, name, err);
 }
 
 tsr_status tsr_snapshot_find(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err) {
     return find(snap, name, false, out, err);
 }
 
-tsr_status tsr_snapshot_get(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err) {
-    TSR_TRY(find(snap, name, true, out, err));
+/* Turns a new view of a header into one of the values, or releases it. */
+static tsr_status borrow_whole(tsr_view **out, tsr_error *err) {
     tsr_stored_view *stored = (tsr_stored_view *)*out;
     tsr_status status = borrow_payload(stored, 0, stored->payload.size, &stored->view.tensor.data, err);
     if (status == TSR_OK && stored->view.tensor.quant)
@@ -230,12 +233,31 @@ tsr_status tsr_snapshot_get(tsr_snapshot *snap, const char *name, tsr_view **out
     return status;
 }
 
+tsr_status tsr_snapshot_get(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err) {
+    TSR_TRY(find(snap, name, true, out, err));
+    return borrow_whole(out, err);
+}
+
+tsr_status tsr_snapshot_get_file(tsr_snapshot *snap, const char *path, tsr_view **out, tsr_error *err) {
+    TSR_NEED_OUT(out, err);
+    TSR_NEED(snap && path, err);
+    tsr_name name;
+    if (tsr_side_file_name(path, &name, NULL) != TSR_OK)
+        return tsr_no_side_file(snap->manifest.name, path, err);
+    tsr_pair entry = {.key = tsr_string_bytes(name.text)};
+    TSR_TRY(tsr_snapshot_header(snap, entry.key, &entry.value, err));
+    if (!tsr_entry_is_side_file(entry))
+        return tsr_no_side_file(snap->manifest.name, path, err);
+    TSR_TRY(view_header(snap, entry, true, out, err));
+    return borrow_whole(out, err);
+}
+
 /* The same tensor, with as much of it borrowed as `like` has, and no snapshot. */
 static tsr_status duplicate(const tsr_stored_view *stored, const tsr_tensor *like, tsr_view **out, tsr_error *err) {
     tsr_header header;
     tsr_stored_header(stored, &header);
     TSR_TRY(
-        new_view((tsr_pair){tsr_string_bytes(stored->view.name), stored->header}, &header, stored->files, out, err));
+        new_view((tsr_pair){tsr_string_bytes(stored->entry_name), stored->header}, &header, stored->files, out, err));
     tsr_stored_view *copy = (tsr_stored_view *)*out;
     copy->view.tensor.data = like->data;
     if (like->quant && like->quant->count != 1) {

@@ -1,4 +1,4 @@
-/* The view of a whole tensor in a snapshot. */
+/* The view of a whole tensor or side file in a snapshot. */
 #ifndef TSR_STORE_READ_STORED_VIEW_H
 #define TSR_STORE_READ_STORED_VIEW_H
 
@@ -7,8 +7,9 @@
 
 typedef struct {
     tsr_view view;
-    tsr_snapshot *snap; /* For finding its siblings. NULL once detached. */
-    tsr_bytes header;   /* Encoded. */
+    tsr_snapshot *snap;     /* For finding its siblings. NULL once detached. */
+    const char *entry_name; /* The view's name, after the prefix if it is a side file. */
+    tsr_bytes header;       /* Encoded. */
     uint32_t part_count;
     tsr_snapshot_file **files; /* One for each part. The payload's, if there is one, is the first. */
     tsr_extent payload;

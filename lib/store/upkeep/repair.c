@@ -1,6 +1,7 @@
 /* Stages each damaged collection anew from whatever is sound: its own bytes, its neighbours' or a replica's. */
 #include <stdio.h>
 
+#include "store/format/side_file.h"
 #include "store/read/findings.h"
 #include "store/read/stack.h"
 #include "store/read/verify.h"
@@ -113,7 +114,10 @@ static void report_fate(const repairer *work, const char *tensor, const char *wh
     tsr_finding finding = {
         .kind = fate == LOST ? TSR_FINDING_DROPPED : TSR_FINDING_HEALED, .collection = collection, .tensor = tensor};
     const char *verb = fate == LOST ? "dropped" : "healed";
-    if (fate != INTACT && tensor)
+    if (fate != INTACT && tensor && tsr_has_side_file_prefix(tsr_string_bytes(tensor)))
+        tsr_notify(&work->observer, finding, "%s side file '%s' of collection '%s'", verb,
+                   tensor + TSR_SIDE_FILE_PREFIX_SIZE, collection);
+    else if (fate != INTACT && tensor)
         tsr_notify(&work->observer, finding, "%s %s '%s' of collection '%s'", verb, what, tensor, collection);
     else if (fate != INTACT)
         tsr_notify(&work->observer, finding, "%s %s of collection '%s'", verb, what, collection);
@@ -202,8 +206,9 @@ static tsr_status salvage_tensors(repairer *work, tsr_error *err) {
     TSR_TRY(tsr_stack_salvage(work->damaged, restore_tensor, work, err));
     if (work->kept < manifest->tensors)
         tsr_notify(&work->observer, (tsr_finding){.kind = TSR_FINDING_DROPPED, .collection = manifest->name},
-                   "collection '%s' keeps %" PRIu64 " of its %" PRIu64 " tensors: the damaged index named the others",
-                   manifest->name, work->kept, manifest->tensors);
+                   "collection '%s' keeps %" PRIu64 " of its %" PRIu64 " %s: the damaged index named the others",
+                   manifest->name, work->kept, manifest->tensors,
+                   manifest->side_files.files ? "tensors and side files" : "tensors");
     return TSR_OK;
 }
 

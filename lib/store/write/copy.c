@@ -3,8 +3,10 @@
 #include <sys/stat.h>
 
 #include "store/format/meta.h"
+#include "store/format/side_file.h"
 #include "store/read/stack.h"
 #include "store/read/stored_view.h"
+#include "store/write/edit.h"
 
 /* Whether the file is in this store now. That takes its inode: a copy of a store has the same ids, and a snapshot's
  * file may have been unlinked. */
@@ -47,16 +49,34 @@ tsr_status tsr_txn_copy(tsr_txn *txn, const char *collection, const char *name, 
         return tsr_txn_put(txn, collection, name, &view->tensor, err);
     tsr_draft *draft;
     TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
-    TSR_TRY(tsr_check_tensor_name(name, err));
+    TSR_TRY(tsr_txn_check_name(txn, draft, name, false, err));
     tsr_header header;
     tsr_stored_header(stored, &header);
     uint8_t storage[TSR_MAX_HEADER];
     tsr_encoder untied = tsr_encoder_into(storage, sizeof storage);
-    if (strcmp(name, view->name) != 0) {
+    if (stored->entry_name != view->name) { /* A side file becomes a plain tensor. */
+        header.fields = TSR_NO_BYTES;
+    } else if (strcmp(name, view->name) != 0) {
         tsr_header_put_retied_fields(&untied, &header, 0);
         header.fields = tsr_encoded(&untied);
     }
     tsr_status status = copy_header(txn, draft, name, stored->files, &header, err);
+    return tsr_txn_settle(txn, tsr_stored_blame(stored, status, err));
+}
+
+tsr_status tsr_txn_copy_file(tsr_txn *txn, const char *collection, const char *path, tsr_view *file, tsr_error *err) {
+    TSR_NEED(txn && file, err);
+    const tsr_stored_view *stored = tsr_stored(file);
+    if (!stored || file->tensor.whole || stored->entry_name == file->name)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "'%s' is not a whole side file", file->name);
+    tsr_draft *draft;
+    tsr_name name;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    TSR_TRY(tsr_side_file_name(path, &name, err));
+    TSR_TRY(tsr_txn_check_name(txn, draft, name.text, true, err));
+    tsr_header header;
+    tsr_stored_header(stored, &header);
+    tsr_status status = copy_header(txn, draft, name.text, stored->files, &header, err);
     return tsr_txn_settle(txn, tsr_stored_blame(stored, status, err));
 }
 

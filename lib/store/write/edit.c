@@ -2,11 +2,13 @@
 
 #include "os/random.h"
 #include "store/format/meta.h"
+#include "store/format/side_file.h"
 #include "store/write/meta_rewrite.h"
 
 /* A tensor as the transaction sees it, copied so that it outlasts further staging. */
 typedef struct {
     bool exists;
+    bool is_side_file;   /* Then no tensor exists. */
     uint64_t generation; /* Its collection's when the transaction began, or 0 if the transaction staged it. */
     tsr_header header;
     uint8_t storage[TSR_MAX_HEADER];
@@ -21,12 +23,25 @@ static tsr_status look_up(tsr_txn *txn, tsr_draft *draft, const char *name, curr
     if (base)
         TSR_TRY(tsr_snapshot_header(base, entry.key, &entry.value, err));
     out->generation = base ? tsr_baseline_find(tsr_txn_baseline(txn), draft->name.text)->generation : 0;
-    out->exists = entry.value.size > 0;
+    out->is_side_file = tsr_entry_is_side_file(entry);
+    out->exists = entry.value.size > 0 && !out->is_side_file;
     if (!out->exists)
         return TSR_OK;
     TSR_TRY(tsr_read_header(entry, &out->header, err));
     out->header.fields.data = memcpy(out->storage, out->header.fields.data, out->header.fields.size);
     return base ? tsr_files_use_parts(tsr_txn_files(txn), base, &out->header, err) : TSR_OK;
+}
+
+tsr_status tsr_txn_check_name(tsr_txn *txn, tsr_draft *draft, const char *name, bool for_side_file, tsr_error *err) {
+    TSR_TRY(tsr_check_tensor_name(name, err));
+    if (!tsr_has_side_file_prefix(tsr_string_bytes(name)))
+        return TSR_OK;
+    current_tensor old;
+    TSR_TRY(look_up(txn, draft, name, &old, err));
+    if (for_side_file ? old.exists : old.is_side_file)
+        return TSR_FAIL(err, TSR_ERR_EXISTS, "collection '%s' cannot have both a side file '%s' and a tensor '%s'",
+                        draft->name.text, name + TSR_SIDE_FILE_PREFIX_SIZE, name);
+    return TSR_OK;
 }
 
 /* Writing back a header that was read from the store would undo another writer's put, so that must be a conflict. */
@@ -98,11 +113,22 @@ tsr_status tsr_txn_remove(tsr_txn *txn, const char *collection, const char *name
     return tsr_draft_set(draft, tsr_string_bytes(name), TSR_NO_BYTES, err);
 }
 
+tsr_status tsr_txn_remove_file(tsr_txn *txn, const char *collection, const char *path, tsr_error *err) {
+    tsr_draft *draft;
+    tsr_name name;
+    current_tensor old;
+    TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
+    TSR_TRY(tsr_side_file_name(path, &name, err));
+    TSR_TRY(look_up(txn, draft, name.text, &old, err));
+    return old.is_side_file ? tsr_draft_set(draft, tsr_string_bytes(name.text), TSR_NO_BYTES, err)
+                            : tsr_no_side_file(draft->name.text, path, err);
+}
+
 tsr_status tsr_txn_rename(tsr_txn *txn, const char *collection, const char *from, const char *to, tsr_error *err) {
     tsr_draft *draft;
     current_tensor tensor, taken;
     TSR_TRY(fetch_edited(txn, collection, from, &draft, &tensor, err));
-    TSR_TRY(tsr_check_tensor_name(to, err));
+    TSR_TRY(tsr_txn_check_name(txn, draft, to, false, err));
     TSR_TRY(look_up(txn, draft, to, &taken, err));
     if (taken.exists)
         return TSR_FAIL(err, TSR_ERR_EXISTS, "collection '%s' already has a tensor '%s'", draft->name.text, to);
@@ -134,7 +160,7 @@ tsr_status tsr_txn_tie(tsr_txn *txn, const char *collection, const char *name, c
     tsr_draft *draft;
     current_tensor tensor;
     TSR_TRY(fetch_edited(txn, collection, target, &draft, &tensor, err));
-    TSR_TRY(tsr_check_tensor_name(name, err));
+    TSR_TRY(tsr_txn_check_name(txn, draft, name, false, err));
     if (strcmp(name, target) == 0)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tensor '%s' cannot be tied to itself", name);
     uint8_t storage[TSR_MAX_HEADER];

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "store/format/side_file.h"
 #include "store/io/index_writer.h"
 #include "store/write/meta_rewrite.h"
 
@@ -73,6 +74,10 @@ static tsr_status count_tensor(tsr_txn *txn, tsr_manifest *manifest, tsr_pair en
     const tsr_extent *payload = tsr_header_part(&header, TSR_ROLE_PAYLOAD);
     manifest->tensors += sign;
     manifest->logical_bytes += sign * (payload ? payload->size : 0);
+    if (tsr_is_side_file(entry.key, &header)) {
+        manifest->side_files.files += sign;
+        manifest->side_files.bytes += sign * header.shape[0];
+    }
     manifest->contents += sign * tsr_contents_term(entry.key, &header);
     for (uint32_t i = 0; i < header.part_count; i++)
         TSR_TRY(count_extent(txn, manifest, &header.parts[i], sign, err));
@@ -113,6 +118,7 @@ tsr_status tsr_plan_tally(tsr_txn *txn, tsr_plan *plan, tsr_error *err) {
     tsr_snapshot *base;
     TSR_TRY(base_of(txn, plan, &base, err));
     TSR_TRY(start_manifest(plan, err));
+    manifest->side_files = base ? base->manifest.side_files : (tsr_side_file_count){.known = true};
     free(plan->staged);
     TSR_TRY(tsr_table_sorted(&draft->tensors, &plan->staged, err));
     for (size_t i = 0; i < draft->tensors.count; i++) {

@@ -1,5 +1,6 @@
-/* Putting a tensor from the caller's memory, whole or in pieces. */
-#include "store/write/txn.h"
+/* Putting a tensor or a side file from the caller's memory, whole or in pieces. */
+#include "store/format/side_file.h"
+#include "store/write/edit.h"
 #include "tensor/gather.h"
 #include "tensor/tensor.h"
 
@@ -27,7 +28,10 @@ static tsr_status put_fields(tsr_txn *txn, const tsr_tensor *tensor, tsr_error *
     }
     tsr_put *put = tsr_txn_current_put(txn);
     tsr_encoder fields = tsr_encoder_into(put->fields, sizeof put->fields);
-    tsr_header_put_fields(&fields, tensor);
+    if (put->is_side_file)
+        tsr_header_put_side_file_mark(&fields);
+    else
+        tsr_header_put_fields(&fields, tensor);
     put->header.fields = tsr_encoded(&fields);
     return TSR_OK;
 }
@@ -41,14 +45,16 @@ static uint8_t last_byte_mask(const tsr_tensor *tensor) {
     return (uint8_t)(used_bits ? (1U << used_bits) - 1 : 0xFF);
 }
 
+typedef enum { WHOLE_TENSOR, TENSOR_IN_PIECES, SIDE_FILE } put_kind;
+
 static tsr_status begin_put(tsr_txn *txn, const char *collection, const char *name, const tsr_tensor *given,
-                            bool header_only, tsr_checked_tensor *checked, tsr_error *err) {
+                            put_kind kind, tsr_checked_tensor *checked, tsr_error *err) {
     TSR_NEED(txn, err);
     tsr_draft *draft;
     TSR_TRY(tsr_txn_draft(txn, collection, &draft, err));
-    TSR_TRY(tsr_check_tensor_name(name, err));
+    TSR_TRY(tsr_txn_check_name(txn, draft, name, kind == SIDE_FILE, err));
     TSR_NEED(given, err);
-    TSR_TRY(tsr_tensor_check(given, name, header_only, checked, err));
+    TSR_TRY(tsr_tensor_check(given, name, kind != WHOLE_TENSOR, checked, err));
 
     const tsr_tensor *tensor = &checked->tensor;
     tsr_put *put = tsr_txn_current_put(txn);
@@ -58,6 +64,7 @@ static tsr_status begin_put(tsr_txn *txn, const char *collection, const char *na
     put->header.rank = tensor->rank;
     put->header.part_count = 0;
     put->last_byte_mask = last_byte_mask(tensor);
+    put->is_side_file = kind == SIDE_FILE;
     put->sharded = tensor->shard != NULL;
     for (uint32_t i = 0; i < tensor->rank; i++) {
         put->header.shape[i] = tensor->shape[i];
@@ -74,7 +81,17 @@ static tsr_status begin_put(tsr_txn *txn, const char *collection, const char *na
 tsr_status tsr_txn_put_begin(tsr_txn *txn, const char *collection, const char *name, const tsr_tensor *header,
                              tsr_error *err) {
     tsr_checked_tensor checked;
-    return begin_put(txn, collection, name, header, true, &checked, err);
+    return begin_put(txn, collection, name, header, TENSOR_IN_PIECES, &checked, err);
+}
+
+tsr_status tsr_txn_put_file_begin(tsr_txn *txn, const char *collection, const char *path, uint64_t size,
+                                  tsr_error *err) {
+    tsr_name name;
+    tsr_checked_tensor checked;
+    TSR_TRY(tsr_side_file_name(path, &name, err));
+    return begin_put(txn, collection, name.text,
+                     &TSR_SIZED(tsr_tensor, .dtype = TSR_DTYPE_U8, .rank = 1, .shape = &size), SIDE_FILE, &checked,
+                     err);
 }
 
 void tsr_txn_put_cancel(tsr_txn *txn) {
@@ -144,6 +161,8 @@ tsr_status tsr_txn_put_end(tsr_txn *txn, const tsr_quant *quant, tsr_error *err)
         return wrong_length(txn, "", put->payload.taken, err);
     tsr_shard shard = {put->global_shape, put->offset};
     tsr_checked_tensor late;
+    if (put->is_side_file)
+        quant = NULL;
     if (quant) {
         tsr_tensor tensor =
             TSR_SIZED(tsr_tensor, .dtype = (tsr_dtype)put->header.dtype, .rank = put->header.rank,
@@ -165,10 +184,18 @@ static tsr_status write_piece(void *context, const void *data, size_t size, tsr_
 tsr_status tsr_txn_put(tsr_txn *txn, const char *collection, const char *name, const tsr_tensor *tensor,
                        tsr_error *err) {
     tsr_checked_tensor checked;
-    TSR_TRY(begin_put(txn, collection, name, tensor, false, &checked, err));
+    TSR_TRY(begin_put(txn, collection, name, tensor, WHOLE_TENSOR, &checked, err));
     tsr_status status = tsr_tensor_stream(&checked.tensor, (tsr_sink){write_piece, txn}, err);
     if (status == TSR_OK)
         return tsr_txn_put_end(txn, NULL, err);
     tsr_txn_put_cancel(txn);
     return status;
+}
+
+tsr_status tsr_txn_put_file(tsr_txn *txn, const char *collection, const char *path, const void *data, size_t size,
+                            tsr_error *err) {
+    TSR_NEED(data || size == 0, err);
+    TSR_TRY(tsr_txn_put_file_begin(txn, collection, path, size, err));
+    TSR_TRY(tsr_txn_put_write(txn, data, size, err));
+    return tsr_txn_put_end(txn, NULL, err);
 }

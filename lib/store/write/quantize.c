@@ -262,6 +262,7 @@ static tsr_status quantize_and_commit(job *work, tsr_store *store, tsr_error *er
     TSR_TRY(tsr_txn_expect(work->txn, from->name, from->generation, err));
     TSR_TRY(tsr_txn_clear(work->txn, work->to, err));
     TSR_TRY(copy_meta(work, &meta, NULL, err));
+    TSR_TRY(tsr_txn_copy_files(work->txn, work->to, work->source, err));
     TSR_TRY(update_gguf_keys(work, &meta, err));
     TSR_TRY(for_each_tensor(work, transfer, err));
     return tsr_txn_commit(work->txn, NULL, err);

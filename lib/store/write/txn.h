@@ -16,7 +16,7 @@ typedef struct {
     tsr_header header;
     tsr_incoming payload;
     uint8_t last_byte_mask;
-    bool sharded;
+    bool sharded, is_side_file;
     uint64_t global_shape[TSR_MAX_RANK], offset[TSR_MAX_RANK];
     uint8_t fields[TSR_MAX_HEADER];
 } tsr_put;
