@@ -9,6 +9,7 @@ import pytest
 STAND_INS = {
     "dpkg-query": '[ "$4" = "$MISSING" ] || printf installed',
     "apt-get": 'echo "$*" >>"$APT_LOG"',
+    "nvidia-smi": "echo No devices were found; exit 6",
     "sudo": 'exec "$@"',
     "cmake": "echo reached the build; exit 1",
 }
@@ -44,6 +45,12 @@ def test_only_what_is_missing_is_installed(dev):
     _, (update, install) = dev("demo", missing="liblmdb-dev")
     assert update.endswith(" update")
     assert install.endswith(" install -y --no-install-recommends liblmdb-dev")
+
+
+def test_the_gpu_tests_never_pass_for_want_of_a_gpu(dev):
+    done, calls = dev("test", "--gpu", missing="liblmdb-dev")
+    assert (done.returncode, calls) == (2, [])
+    assert "finds no GPU" in done.stderr
 
 
 @pytest.mark.parametrize("args", [[], ["tset"], ["test", "--al"], ["fuzz", "soon"], ["demo", "a", "b"]])
