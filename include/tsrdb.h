@@ -31,6 +31,7 @@ extern "C" {
 
 #define TSR_VERSION "0.1.0"
 #define TSR_FORMAT_VERSION 1
+#define TSR_PACK_VERSION 1
 #define TSR_MAX_RANK 32
 #define TSR_MAX_NAME 510
 #define TSR_ALIGNMENT 64 /* Of every whole tensor in a store. */
@@ -452,7 +453,7 @@ typedef struct tsr_store_options {
                        * closed, unless one of them has committed or prepared, or another writer has used it. */
 } tsr_store_options;
 
-/** Opens a store. The handle holds no lock or descriptor, and each call on it sees the latest commit.
+/** Opens a store, or a pack. The handle holds no lock or descriptor, and each call on it sees the latest commit.
  *  Returns TSR_ERR_NOT_FOUND or TSR_ERR_NOT_A_STORE. */
 TSR_API tsr_status tsr_store_open(const char *path, const tsr_store_options *options, tsr_store **out, tsr_error *err);
 
@@ -731,6 +732,29 @@ TSR_API tsr_status tsr_txn_copy_files(tsr_txn *txn, const char *collection, tsr_
 /** The same for the collection `from` as it was committed when the transaction began, if there was one. After
  *  tsr_txn_clear of that collection, this keeps its side files. */
 TSR_API tsr_status tsr_txn_keep_files(tsr_txn *txn, const char *collection, const char *from, tsr_error *err);
+
+/* ---- Packs --------------------------------------------------------------------------------------------------- */
+
+/* A pack is one collection in one file, by custom called *.tsrpack. tsr_store_open takes it for a store whose only
+ * collection is "main", at generation 1, and whose id follows from the contents. To replace a pack under its readers,
+ * rename another over it. Whatever would change one returns TSR_ERR_NOT_A_STORE. */
+
+/** Whether the handle is on a pack. */
+TSR_API bool tsr_store_is_pack(const tsr_store *store);
+
+/** Whether a file that starts with these bytes is a pack, even a cut or damaged one. No more than 64 are looked at. */
+TSR_API bool tsr_starts_as_pack(const void *start, size_t size);
+
+typedef struct tsr_pack_options {
+    size_t struct_size;
+    const char *glob;      /* Takes only the tensors whose names match this fnmatch pattern, and all side files. */
+    tsr_progress progress; /* Counts the bytes of the pack. */
+} tsr_pack_options;
+
+/** Hands a snapshot to `sink` as a pack, in one pass, verifying it on the way. Equal contents give equal bytes. What
+ *  was handed over before a failure is a cut pack. Returns TSR_ERR_NOT_FOUND if the glob matches nothing. */
+TSR_API tsr_status tsr_snapshot_pack(tsr_snapshot *snap, const tsr_pack_options *options, tsr_sink sink,
+                                     tsr_error *err);
 
 /* ---- Checking and upkeep ------------------------------------------------------------------------------------- */
 

@@ -125,9 +125,14 @@ typedef struct tsr_export_result {
 /** Writes a snapshot to `path`, and to files beside it if the format needs several. They appear only once all are
  *  whole and synced. `result` may be NULL; otherwise the caller sets its struct_size. Returns TSR_ERR_EXISTS,
  *  TSR_ERR_ARGUMENT for an unknown format or suffix, TSR_ERR_NOT_FOUND if the glob matches nothing, and TSR_ERR_DTYPE,
- *  TSR_ERR_QUANT, TSR_ERR_LIMIT or TSR_ERR_UNSUPPORTED for what the format cannot hold. */
+ *  TSR_ERR_QUANT, TSR_ERR_LIMIT or TSR_ERR_UNSUPPORTED for what the format cannot hold. For a pack,
+ *  `path` may also be a pipe or /dev/stdout. */
 TSR_API tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_options *options,
                               tsr_export_result *result, tsr_error *err);
+
+/** The same, but hands the bytes to `sink`. The format must be named, and only "pack" can be written so. */
+TSR_API tsr_status tsr_export_stream(tsr_snapshot *snap, tsr_sink sink, const tsr_export_options *options,
+                                     tsr_export_result *result, tsr_error *err);
 
 #ifdef __cplusplus
 }

@@ -67,6 +67,7 @@ typedef struct {
     tsr_status (*write)(tsr_export_job *job, tsr_error *err);
     unsigned keeps;
     bool shards;        /* Whether `write` honours the option shard_size. */
+    bool is_native;     /* tsrdb's own: a cut file is damage, and `write` goes in order, so it may go into a pipe. */
     bool for_llama_cpp; /* Whether a cast must give f32 where llama.cpp needs it. */
 } tsr_format;
 

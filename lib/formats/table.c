@@ -16,6 +16,8 @@
     X(onnx) X(ztensor) X(executorch) X(bytecon) \
     /* From other frameworks: Keras, Flax. */ \
     X(keras) X(flax) \
+    /* tsrdb's own. */ \
+    X(pack) \
     /* End. */
 // clang-format on
 

@@ -4,6 +4,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
+const char *tsr_temporary_directory(void) {
+    const char *chosen = getenv("TMPDIR");
+    return chosen && *chosen ? chosen : "/tmp";
+}
+
 int tsr_open_scratch(char *pattern, int *fd) {
     *fd = mkostemp(pattern, O_CLOEXEC);
     if (*fd < 0)

@@ -4,6 +4,9 @@
 
 #include "base/base.h"
 
+/* TMPDIR, or else /tmp. */
+const char *tsr_temporary_directory(void);
+
 /* Creates a file for reading and writing, and unlinks it. `pattern` ends with XXXXXX, which is replaced. Returns an
  * errno value. */
 int tsr_open_scratch(char *pattern, int *fd);

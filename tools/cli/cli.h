@@ -184,6 +184,7 @@ tsr_status tsr_cli_order(cli_call *call, tsr_order *order);
 
 typedef enum cli_access { CLI_EXISTING, CLI_CREATE, CLI_EVEN_DAMAGED } cli_access;
 
+bool tsr_cli_is_pack(const char *path); /* Even a damaged one. */
 tsr_status tsr_cli_open_store(cli_call *call, const char *path, cli_access access, tsr_store **out);
 tsr_status tsr_cli_open_snapshot(cli_call *call, const char *path, const char *collection, tsr_snapshot **out);
 

@@ -1,5 +1,6 @@
 /* tsrdb import and export. */
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "input.h"
 
@@ -48,7 +49,7 @@ static void report_import(const cli_call *call, const cli_change *change, const 
 
 tsr_status tsr_cli_import(cli_call *call) {
     struct stat file;
-    if (stat(call->operands[0], &file) == 0 && S_ISREG(file.st_mode)) {
+    if (stat(call->operands[0], &file) == 0 && S_ISREG(file.st_mode) && !tsr_cli_is_pack(call->operands[0])) {
         call->hint = tsr_cli_format("the store comes first: tsrdb import STORE FILE...");
         return TSR_FAIL(call->err, TSR_ERR_NOT_A_STORE, "%s is a file, not a store", call->operands[0]);
     }
@@ -68,9 +69,22 @@ tsr_status tsr_cli_import(cli_call *call) {
     return status;
 }
 
+static tsr_status check_stdout(cli_call *call) {
+    if (!cli_given(call, OPT_FORMAT) || strcmp(call->options[OPT_FORMAT].text, "pack") != 0)
+        return CLI_MISUSE(
+            call,
+            "export writes files, not standard output, unless with --format pack; for a file called '-', say ./-");
+    if (call->json)
+        return CLI_MISUSE(call, "the pack and --json cannot both go to standard output");
+    if (isatty(STDOUT_FILENO) && !cli_given(call, OPT_FORCE))
+        return CLI_MISUSE(call, "standard output is a terminal; redirect it, or use --force");
+    return TSR_OK;
+}
+
 tsr_status tsr_cli_export(cli_call *call) {
-    if (!strcmp(call->operands[1], "-"))
-        return CLI_MISUSE(call, "export writes files, not standard output; for a file called '-', say ./-");
+    bool to_stdout = !strcmp(call->operands[1], "-") || !strcmp(call->operands[1], "/dev/stdout");
+    if (to_stdout)
+        TSR_TRY(check_stdout(call));
     tsr_snapshot *snap = NULL;
     TSR_TRY(tsr_cli_open_snapshot(call, call->operands[0], cli_collection(call), &snap));
     tsr_export_options options =
@@ -81,7 +95,8 @@ tsr_status tsr_cli_export(cli_call *call) {
                   .shard_size = (uint64_t)call->options[OPT_SHARD_SIZE].number,
                   .progress = tsr_cli_progress("exporting", 0), .remarks = tsr_cli_remarks());
     tsr_export_result result = {.struct_size = sizeof result};
-    tsr_status status = tsr_export(snap, call->operands[1], &options, &result, call->err);
+    tsr_status status = to_stdout ? tsr_export_stream(snap, tsr_cli_stdout(), &options, &result, call->err)
+                                  : tsr_export(snap, call->operands[1], &options, &result, call->err);
     tsr_snapshot_close(snap);
     call->misused = status == TSR_ERR_ARGUMENT;
     TSR_TRY(status);

@@ -43,7 +43,7 @@ tsr_status tsr_cli_open_input(cli_call *call, const char *path, const char *coll
     struct stat file;
     if (status == TSR_OK)
         return open_collection(in, collection);
-    if (status == TSR_ERR_ARGUMENT) /* A URL. */
+    if (status == TSR_ERR_ARGUMENT || tsr_cli_is_pack(path)) /* A URL, or a pack that cannot be read. */
         return status;
     if (stat(path, &file) != 0)
         return errno == ENOENT ? TSR_FAIL(call->err, TSR_ERR_NOT_FOUND, "there is no store or file at %s", path)

@@ -61,6 +61,15 @@ static int die_by(int signal_number) {
     return 128 + signal_number;
 }
 
+static const char *advice_on_damage(const cli_call *call) {
+    for (size_t i = 0; i < call->operand_count; i++)
+        if (tsr_cli_is_pack(call->operands[i]) && strstr(call->err->message, basename(call->operands[i])))
+            return "a pack is never changed: download, copy or export it again";
+    if (call->command->run == tsr_cli_verify)
+        return "'tsrdb repair' heals what it can, and more with --from REPLICA";
+    return "'tsrdb verify' lists all damage, and 'tsrdb repair' heals what it can";
+}
+
 static int fail(const cli_call *call, tsr_status status) {
     if (call->err->system_error == EPIPE)
         return die_by(SIGPIPE);
@@ -72,7 +81,7 @@ static int fail(const cli_call *call, tsr_status status) {
     if (call->hint.text[0])
         tsr_cli_warn("hint: %s", call->hint.text);
     else if (status == TSR_ERR_CORRUPT)
-        tsr_cli_warn("hint: 'tsrdb verify' lists all damage, and 'tsrdb repair' heals what it can");
+        tsr_cli_warn("hint: %s", advice_on_damage(call));
     if (!call->misused)
         return status == TSR_ERR_CORRUPT ? EXIT_DAMAGED : EXIT_FAILED;
 

@@ -13,6 +13,14 @@ tsr_status tsr_cli_order(cli_call *call, tsr_order *order) {
     return TSR_OK;
 }
 
+bool tsr_cli_is_pack(const char *path) {
+    tsr_store *store = NULL;
+    bool is_pack = tsr_store_open(path, &TSR_SIZED(tsr_store_options, .allow_damaged = true), &store, NULL) == TSR_OK &&
+                   tsr_store_is_pack(store);
+    tsr_store_close(store);
+    return is_pack;
+}
+
 tsr_status tsr_cli_open_store(cli_call *call, const char *path, cli_access access, tsr_store **out) {
     tsr_store_options options =
         TSR_SIZED(tsr_store_options, .provisional = true, .allow_damaged = access == CLI_EVEN_DAMAGED,

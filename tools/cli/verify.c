@@ -120,7 +120,6 @@ static tsr_status verify_store(cli_call *call, tsr_store *store) {
         tsr_error first = *call->err;
         if (cli_given(call, OPT_FINITE) && check_finite(call, store) == TSR_ERR_CANCELLED)
             return TSR_ERR_CANCELLED;
-        call->hint = tsr_cli_format("'tsrdb repair' heals what it can, and more with --from REPLICA");
         *call->err = first;
         return status;
     }

@@ -3,6 +3,7 @@
 
 #include "formats/cast.h"
 #include "formats/export/job.h"
+#include "formats/export/pipe.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
 #include "formats/syntax/sort.h"
@@ -197,7 +198,12 @@ static tsr_status run(tsr_exporter *self, const char *path, tsr_error *err) {
     const char *claimed = NULL;
     TSR_TRY(tsr_staged_set_open(&self->outputs, path, self->options.force, err));
     TSR_TRY(choose_format(self, path, err));
-    TSR_TRY(tsr_staged_set_claim(&self->outputs, self->job.file_name, &claimed, err));
+    if (!self->stream.write)
+        TSR_TRY(tsr_staged_set_claim(&self->outputs, self->job.file_name, &claimed, err));
+    else if (!self->format->is_native)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT,
+                        "cannot export %s to %s: expected the name of a regular file; only a pack can go into a pipe",
+                        self->format->info.name, path);
     TSR_TRY(plan(self, err));
     TSR_TRY(tsr_exporter_report(self, err));
     TSR_TRY(self->format->write(&self->job, err));
@@ -206,11 +212,9 @@ static tsr_status run(tsr_exporter *self, const char *path, tsr_error *err) {
     return tsr_staged_set_publish(&self->outputs, err);
 }
 
-tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_options *options,
-                      tsr_export_result *result, tsr_error *err) {
-    if (!snap || !path)
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_export needs a snapshot and a path");
-    tsr_exporter self = {.snap = snap, .job.file_name = tsr_base_name(path)};
+static tsr_status export_to(tsr_snapshot *snap, const char *path, tsr_sink stream, const tsr_export_options *options,
+                            tsr_export_result *result, tsr_error *err) {
+    tsr_exporter self = {.snap = snap, .stream = stream, .job.file_name = tsr_base_name(path)};
     TSR_TRY(TSR_READ_SIZED(tsr_export_options, &self.options, options, err));
     TSR_TRY(TSR_CHECK_SIZED(tsr_export_result, result, err));
     self.job.shard_size = self.options.shard_size;
@@ -232,4 +236,20 @@ tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_opt
     free(self.item.meta.entries);
     tsr_arena_free(&self.arena);
     return status;
+}
+
+tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_options *options,
+                      tsr_export_result *result, tsr_error *err) {
+    if (!snap || !path)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_export needs a snapshot and a path");
+    if (!tsr_is_pipe(path))
+        return export_to(snap, path, (tsr_sink){0}, options, result, err);
+    tsr_pipe pipe = {.path = path};
+    return tsr_pipe_close(&pipe, export_to(snap, path, tsr_pipe_sink(&pipe), options, result, err), err);
+}
+
+tsr_status tsr_export_stream(tsr_snapshot *snap, tsr_sink sink, const tsr_export_options *options,
+                             tsr_export_result *result, tsr_error *err) {
+    TSR_NEED(snap && sink.write && options, err);
+    return export_to(snap, "a stream", sink, options, result, err);
 }

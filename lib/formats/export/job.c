@@ -122,6 +122,23 @@ tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_sta
     return tsr_staged_set_add(&((tsr_exporter *)job)->outputs, file_name, out, err);
 }
 
+static tsr_status write_to_stream(void *context, const void *data, size_t size, tsr_error *err) {
+    tsr_exporter *self = context;
+    self->outputs.files = 1;
+    self->outputs.bytes += size;
+    return self->stream.write(self->stream.context, data, size, err);
+}
+
+tsr_status tsr_export_open_sink(tsr_export_job *job, tsr_sink *out, tsr_error *err) {
+    *out = (tsr_sink){write_to_stream, job};
+    if (((tsr_exporter *)job)->stream.write)
+        return TSR_OK;
+    tsr_staged_file *file;
+    TSR_TRY(tsr_export_create(job, job->file_name, &file, err));
+    *out = tsr_staged_sink(file);
+    return TSR_OK;
+}
+
 tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err) {
     tsr_staged_set *outputs = &((tsr_exporter *)job)->outputs;
     return tsr_staged_set_claim(outputs, file_name, &outputs->superseded, err);

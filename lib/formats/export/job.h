@@ -33,6 +33,9 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
  * order, so start the one that names the others first. Returns TSR_ERR_EXISTS. */
 tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_staged_file **out, tsr_error *err);
 
+/* Starts the export's only file, or gives the stream that it goes to. */
+tsr_status tsr_export_open_sink(tsr_export_job *job, tsr_sink *out, tsr_error *err);
+
 /* Names a file that loaders would prefer to this export, as they prefer model.safetensors to its shards. It counts as
  * overwritten, and so is removed. Returns TSR_ERR_EXISTS. */
 tsr_status tsr_export_supersede(tsr_export_job *job, const char *file_name, tsr_error *err);
@@ -53,6 +56,7 @@ typedef struct {
     const tsr_format *format;
     tsr_export_options options;
     tsr_staged_set outputs;
+    tsr_sink stream; /* If set, it takes the place of files, and `outputs` only counts. */
     tsr_arena arena;
     tsr_export_name *names;
     size_t capacity;

@@ -43,8 +43,7 @@ static tsr_status append_to_file(void *context, const void *data, size_t size, t
 }
 
 tsr_status tsr_map_produced(tsr_producer produce, void *context, tsr_file *out, tsr_error *err) {
-    const char *chosen = getenv("TMPDIR");
-    temporary_file file = {.directory = chosen && *chosen ? chosen : "/tmp"};
+    temporary_file file = {.directory = tsr_temporary_directory()};
     char path[PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/tsrdb-XXXXXX", file.directory);
     int code = tsr_open_scratch(path, &file.fd);

@@ -38,21 +38,21 @@ static tsr_status map_file(tsr_data_file *file, int fd, tsr_error *err) {
     return TSR_OK;
 }
 
-static tsr_status new_file(const char *directory, uint64_t id, uint64_t size, tsr_data_file **out, tsr_error *err) {
-    tsr_path path;
-    size_t path_size = strlen(tsr_locate(&path, directory, id, TSR_DATA_FILE)) + 1;
+static tsr_status new_file(const char *path, uint64_t id, uint64_t size, tsr_data_file **out, tsr_error *err) {
+    size_t path_size = strlen(path) + 1;
     tsr_data_file *file = *out = calloc(1, sizeof *file + path_size);
     if (!file)
         return tsr_out_of_memory(err);
     atomic_init(&file->references, 1);
     file->id = id;
     file->expected_size = size;
-    memcpy(file->path, path.text, path_size);
+    memcpy(file->path, path, path_size);
     return TSR_OK;
 }
 
 tsr_status tsr_data_file_open(const char *directory, uint64_t id, uint64_t size, tsr_data_file **out, tsr_error *err) {
-    TSR_TRY(new_file(directory, id, size, out, err));
+    tsr_path path;
+    TSR_TRY(new_file(tsr_locate(&path, directory, id, TSR_DATA_FILE), id, size, out, err));
     tsr_data_file *file = *out;
     int fd;
     tsr_error failure;
@@ -71,7 +71,13 @@ tsr_status tsr_data_file_open(const char *directory, uint64_t id, uint64_t size,
 
 tsr_status tsr_data_file_of(const char *directory, uint64_t id, uint64_t size, int fd, tsr_data_file **out,
                             tsr_error *err) {
-    TSR_TRY(new_file(directory, id, size, out, err));
+    tsr_path path;
+    return tsr_data_file_map(tsr_locate(&path, directory, id, TSR_DATA_FILE), id, size, fd, out, err);
+}
+
+tsr_status tsr_data_file_map(const char *path, uint64_t id, uint64_t size, int fd, tsr_data_file **out,
+                             tsr_error *err) {
+    TSR_TRY(new_file(path, id, size, out, err));
     (*out)->size = size;
     tsr_status status = map_file(*out, fd, err);
     if (status != TSR_OK) {

@@ -29,6 +29,9 @@ tsr_status tsr_data_file_open(const char *directory, uint64_t id, uint64_t size,
 tsr_status tsr_data_file_of(const char *directory, uint64_t id, uint64_t size, int fd, tsr_data_file **out,
                             tsr_error *err);
 
+/* The same for any open file, such as a pack. */
+tsr_status tsr_data_file_map(const char *path, uint64_t id, uint64_t size, int fd, tsr_data_file **out, tsr_error *err);
+
 /* Writes a file that was deleted again, from the mapping, and syncs it. The caller holds the right to publish. */
 tsr_status tsr_data_file_restore(const tsr_data_file *file, const char *directory, tsr_error *err);
 

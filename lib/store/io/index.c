@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "os/file.h"
 #include "store/format/names.h"
+#include "store/io/pack_check.h"
 
 enum { MIN_RANGE_RECORD = 10 };
 
@@ -22,6 +23,7 @@ typedef struct {
 
 struct tsr_index {
     atomic_size_t references;
+    tsr_pack *pack; /* Unless NULL, it takes the place of the rest, and counts as one segment in `unverified`. */
     MDB_env *env;
     MDB_dbi dbi;
     int fd;
@@ -193,8 +195,18 @@ tsr_status tsr_index_open(const char *directory, const tsr_layer *layer, tsr_ind
     return tsr_index_open_at(tsr_locate(&path, directory, layer->id, TSR_INDEX_FILE), layer, out, err);
 }
 
+tsr_status tsr_index_of_pack(tsr_pack *pack, tsr_index **out, tsr_error *err) {
+    tsr_index *index = *out = calloc(1, sizeof *index);
+    if (!index)
+        return tsr_out_of_memory(err);
+    atomic_init(&index->references, 1);
+    atomic_init(&index->unverified, 1);
+    index->pack = tsr_pack_retain(pack);
+    return TSR_OK;
+}
+
 int tsr_index_descriptor(const tsr_index *index) {
-    return index->fd;
+    return index->pack ? tsr_pack_descriptor(index->pack) : index->fd;
 }
 
 tsr_status tsr_index_identify(const char *directory, uint64_t id, tsr_index_origin *origin, tsr_manifest *manifest,
@@ -229,6 +241,7 @@ void tsr_index_release(tsr_index *index) {
         mdb_txn_abort(spare);
     if (index->env)
         mdb_env_close(index->env);
+    tsr_pack_release(index->pack);
     free(index->segments);
     free(index->trailer);
     free(index);
@@ -239,6 +252,10 @@ bool tsr_index_has_failed(const tsr_index *index) {
 }
 
 tsr_status tsr_index_verify(tsr_index *index, tsr_error *err) {
+    if (index->pack && atomic_load(&index->unverified) > 0) {
+        TSR_TRY(tsr_pack_check(index->pack, err));
+        atomic_store(&index->unverified, 0);
+    }
     for (size_t i = 0; i < index->segment_count; i++)
         TSR_TRY(check_segment(index, i, err));
     return TSR_OK;
@@ -268,6 +285,8 @@ static void return_txn(tsr_index *index, MDB_txn *txn) {
 }
 
 tsr_status tsr_index_get(tsr_index *index, tsr_bytes key, tsr_bytes *value, tsr_error *err) {
+    if (index->pack)
+        return tsr_pack_get(index->pack, key, value, err);
     *value = (tsr_bytes){0};
     if (atomic_load_explicit(&index->unverified, memory_order_relaxed) > 0)
         TSR_TRY(check_segment(index, segment_of(index, key), err));
@@ -299,7 +318,11 @@ static tsr_status open_cursor(tsr_index *index, tsr_bytes key, tsr_index_cursor 
 }
 
 tsr_status tsr_index_seek(tsr_index *index, tsr_bytes prefix, tsr_index_cursor *out, tsr_error *err) {
-    *out = (tsr_index_cursor){0};
+    *out = (tsr_index_cursor){.index = index};
+    if (index->pack) {
+        TSR_TRY(tsr_pack_find(index->pack, prefix, &out->place, err));
+        return tsr_pack_entry_at(index->pack, &out->place, &out->entry, err);
+    }
     size_t first = segment_of(index, prefix);
     for (size_t i = first; i < index->segment_count; i++) {
         TSR_TRY(check_segment(index, i, err));
@@ -310,7 +333,15 @@ tsr_status tsr_index_seek(tsr_index *index, tsr_bytes prefix, tsr_index_cursor *
 }
 
 tsr_status tsr_index_step(tsr_index_cursor *cursor, tsr_error *err) {
-    return move_cursor(cursor, (MDB_val){0}, MDB_NEXT, err);
+    tsr_pack *pack = cursor->index->pack;
+    if (!pack)
+        return move_cursor(cursor, (MDB_val){0}, MDB_NEXT, err);
+    tsr_pack_place next = {cursor->place.segment, cursor->place.entry + 1};
+    tsr_pair entry;
+    TSR_TRY(tsr_pack_entry_at(pack, &next, &entry, err)); /* After a failure, another step must fail again. */
+    cursor->place = next;
+    cursor->entry = entry;
+    return TSR_OK;
 }
 
 void tsr_index_cursor_close(tsr_index_cursor *cursor) {
@@ -333,7 +364,22 @@ static tsr_status visit_segment(tsr_index *index, const segment *it, tsr_pair_vi
     return status;
 }
 
+static tsr_status salvage_pack(tsr_pack *pack, tsr_pair_visitor visit, void *context, tsr_error *err) {
+    const tsr_pack_root *root = tsr_pack_root_of(pack);
+    for (size_t i = 0; i < root->segment_count; i++) {
+        const tsr_pair *entries;
+        tsr_error failure;
+        if (tsr_pack_entries(pack, i, &entries, &failure) != TSR_OK && failure.status != TSR_ERR_CORRUPT)
+            return tsr_pass(err, &failure);
+        for (size_t j = 0; entries && j < root->segments[i].entries; j++)
+            TSR_TRY(visit(context, entries[j], err));
+    }
+    return TSR_OK;
+}
+
 tsr_status tsr_index_salvage(tsr_index *index, tsr_pair_visitor visit, void *context, tsr_error *err) {
+    if (index->pack)
+        return salvage_pack(index->pack, visit, context, err);
     for (size_t i = 0; i < index->segment_count; i++) {
         tsr_error failure;
         if (check_segment(index, i, &failure) == TSR_OK)

@@ -2,19 +2,23 @@
  *
  * liblmdb trusts its file, so it may only see pages that were checked. Hashing them all would make every open cost as
  * much as the index is long. The trailer therefore cuts the leaves into segments and gives each one's first key: the
- * few other pages are checked at the open, and a segment when a lookup first needs it. */
+ * few other pages are checked at the open, and a segment when a lookup first needs it.
+ *
+ * The index of a pack has another form, and is read through the same functions. */
 #ifndef TSR_STORE_IO_INDEX_H
 #define TSR_STORE_IO_INDEX_H
 
 #include "store/format/keys.h"
 #include "store/format/manifest.h"
 #include "store/io/lmdb_file.h"
+#include "store/io/pack_file.h"
 
 /* Counted, and safe for any threads. Keys and values that it gives out last as long as it does. */
 typedef struct tsr_index tsr_index;
 
 tsr_status tsr_index_open(const char *directory, const tsr_layer *layer, tsr_index **out, tsr_error *err);
 tsr_status tsr_index_open_at(const char *path, const tsr_layer *layer, tsr_index **out, tsr_error *err);
+tsr_status tsr_index_of_pack(tsr_pack *pack, tsr_index **out, tsr_error *err);
 int tsr_index_descriptor(const tsr_index *index);
 tsr_index *tsr_index_retain(tsr_index *index);
 void tsr_index_release(tsr_index *index);
@@ -22,7 +26,7 @@ void tsr_index_release(tsr_index *index);
 /* Whether some check of its pages has failed. */
 bool tsr_index_has_failed(const tsr_index *index);
 
-/* Checks every page that has not been checked yet. */
+/* Checks every page that has not been checked yet. For a pack, that is all that lies outside its extents. */
 tsr_status tsr_index_verify(tsr_index *index, tsr_error *err);
 
 /* An absent key gives TSR_OK and a value with NULL data. */
@@ -32,7 +36,8 @@ typedef struct {
     tsr_index *index;
     MDB_txn *txn;
     MDB_cursor *cursor;
-    tsr_pair entry; /* Its key has NULL data at the end. */
+    tsr_pack_place place; /* In a pack, in place of those two. */
+    tsr_pair entry;       /* Its key has NULL data at the end. */
 } tsr_index_cursor;
 
 /* Stands on the first key from `prefix` on, having checked the pages up to the first key past those that start with it.

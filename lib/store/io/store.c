@@ -8,6 +8,7 @@
 #include "os/random.h"
 #include "store/io/lmdb_file.h"
 #include "store/io/lock.h"
+#include "store/io/pack_file.h"
 
 enum { LONG_HEAD = 256 }; /* Collections. */
 
@@ -120,30 +121,55 @@ static tsr_status too_long(const char *path, tsr_error *err) {
     return TSR_FAIL(err, TSR_ERR_LIMIT, "the path %.200s... is longer than %d bytes", path, TSR_MAX_DIRECTORY);
 }
 
-static tsr_status find_directory(const char *path, bool create, unsigned *made, tsr_path *absolute, tsr_error *err) {
+static tsr_status not_there(const char *path, tsr_error *err) {
+    if (errno == ENOENT)
+        return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "there is no %s at %s", tsr_is_named_as_pack(path) ? "pack" : "store",
+                        path);
+    return tsr_fail_system(err, errno, "open", path);
+}
+
+static tsr_status create_directory(const char *path, unsigned *made, tsr_error *err) {
+    if (errno != ENOENT)
+        return tsr_fail_system(err, errno, "open", path);
+    if (tsr_is_named_as_pack(path))
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT,
+                        "cannot create a store called %s, which is the name of a pack; an export makes one of those",
+                        path);
+    return tsr_make_directories(path, made, err);
+}
+
+/* Finds a store's directory, or a pack. */
+static tsr_status resolve(const char *path, bool create, unsigned *made, tsr_path *absolute, bool *is_pack,
+                          tsr_error *err) {
+    *is_pack = false;
     TSR_TRY(tsr_check_local_path(path, err));
     if (strlen(path) > TSR_MAX_DIRECTORY)
         return too_long(path, err);
     struct stat facts;
     if (create && stat(path, &facts) != 0)
-        TSR_TRY(errno == ENOENT ? tsr_make_directories(path, made, err) : tsr_fail_system(err, errno, "open", path));
-    if (!realpath(path, absolute->text) || stat(absolute->text, &facts) != 0) {
-        if (errno == ENOENT)
-            return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "there is no store at %s", path);
-        return tsr_fail_system(err, errno, "open", path);
-    }
-    if (!S_ISDIR(facts.st_mode))
+        TSR_TRY(create_directory(path, made, err));
+    if (stat(path, &facts) != 0)
+        return not_there(path, err);
+    if (S_ISREG(facts.st_mode))
+        TSR_TRY(tsr_pack_detect(path, is_pack, err));
+    if (!S_ISDIR(facts.st_mode) && !*is_pack)
         return TSR_FAIL(err, TSR_ERR_NOT_A_STORE, "%s is not a tsrdb store: it is a file, and a store is a directory",
                         path);
+    if (!realpath(path, absolute->text)) {
+        if (!*is_pack || path[0] != '/')
+            return not_there(path, err);
+        memcpy(absolute->text, path, strlen(path) + 1); /* The path of a descriptor, whose file has no name. */
+    }
     return strlen(absolute->text) > TSR_MAX_DIRECTORY ? too_long(absolute->text, err) : TSR_OK;
 }
 
-tsr_status tsr_store_new(const char *path, const char *link, tsr_store **out, tsr_error *err) {
+tsr_status tsr_store_new(const char *path, const char *link, bool is_pack, tsr_store **out, tsr_error *err) {
     size_t path_size = strlen(path) + 1, link_size = link && strcmp(link, path) != 0 ? strlen(link) + 1 : 0;
     tsr_store *store = *out = calloc(1, sizeof *store + path_size + link_size);
     if (!store)
         return tsr_out_of_memory(err);
     atomic_init(&store->references, 1);
+    store->is_pack = is_pack;
     memcpy(store->path, path, path_size);
     if (link_size > 0)
         store->link = memcpy(store->path + path_size, link, link_size);
@@ -161,10 +187,18 @@ static const char *make_absolute(const char *path, tsr_path *out) {
 
 tsr_status tsr_store_follow_link(tsr_store *store, tsr_store **out, tsr_error *err) {
     tsr_path target;
-    if (store->link && find_directory(store->link, false, NULL, &target, NULL) == TSR_OK &&
+    bool is_pack;
+    if (store->link && resolve(store->link, false, NULL, &target, &is_pack, NULL) == TSR_OK &&
         strcmp(target.text, store->path) != 0)
-        return tsr_store_new(target.text, store->link, out, err);
+        return tsr_store_new(target.text, store->link, is_pack, out, err);
     *out = tsr_store_retain(store);
+    return TSR_OK;
+}
+
+static tsr_status try_pack(const tsr_store *store, tsr_error *err) {
+    tsr_pack *pack;
+    TSR_TRY(tsr_pack_open(store->path, store->path, &pack, err));
+    tsr_pack_release(pack);
     return TSR_OK;
 }
 
@@ -177,13 +211,16 @@ tsr_status tsr_store_open(const char *path, const tsr_store_options *options, ts
     tsr_path directory, link;
     unsigned made = 0;
     tsr_store *store;
-    TSR_TRY(find_directory(path, chosen.create, &made, &directory, err));
-    TSR_TRY(tsr_store_new(directory.text, make_absolute(path, &link), &store, err));
+    bool is_pack;
+    TSR_TRY(resolve(path, chosen.create, &made, &directory, &is_pack, err));
+    TSR_TRY(tsr_store_new(directory.text, make_absolute(path, &link), is_pack, &store, err));
     store->collect_on_network = chosen.collect_on_network;
     store->provisional = chosen.create && chosen.provisional;
     store->directories_made = made;
     tsr_error failure;
-    tsr_status status = chosen.create ? examine_or_create(store, &failure) : examine(store->path, &failure);
+    tsr_status status = is_pack         ? try_pack(store, &failure)
+                        : chosen.create ? examine_or_create(store, &failure)
+                                        : examine(store->path, &failure);
     if (status != TSR_OK && !(status == TSR_ERR_CORRUPT && chosen.allow_damaged)) {
         tsr_store_close(store);
         return tsr_pass(err, &failure);
@@ -195,6 +232,38 @@ tsr_status tsr_store_open(const char *path, const tsr_store_options *options, ts
 tsr_store *tsr_store_retain(tsr_store *store) {
     atomic_fetch_add(&store->references, 1);
     return store;
+}
+
+tsr_status tsr_store_read_head(const tsr_store *store, tsr_head *out, tsr_error *err) {
+    if (!store->is_pack)
+        return tsr_head_read(store->path, out, err);
+    *out = (tsr_head){0};
+    tsr_pack *pack;
+    TSR_TRY(tsr_pack_open(store->path, store->path, &pack, err));
+    tsr_status status = tsr_pack_head(pack, out, err);
+    tsr_pack_release(pack);
+    return status;
+}
+
+bool tsr_store_has_moved(const tsr_store *store, const tsr_head *head) {
+    uint64_t id = 0;
+    if (store->is_pack)
+        return tsr_pack_peek(store->path, &id, NULL) != TSR_OK || id != head->checksum;
+    return tsr_head_has_moved(store->path, head);
+}
+
+bool tsr_store_looks_unchanged(const tsr_store *store, uint64_t checksum) {
+    const char *path = store->link ? store->link : store->path;
+    uint64_t found = 0;
+    return (store->is_pack ? tsr_pack_peek : tsr_head_peek)(path, &found, NULL) == TSR_OK && found == checksum;
+}
+
+tsr_status tsr_store_check_writable(const tsr_store *store, tsr_error *err) {
+    if (store->is_pack)
+        return TSR_FAIL(err, TSR_ERR_NOT_A_STORE,
+                        "%s is a pack, which is read-only: copy it into a store, change that, and export it again",
+                        store->path);
+    return TSR_OK;
 }
 
 static void replace_kept_head(tsr_store *store, tsr_head *head) {
@@ -214,7 +283,7 @@ tsr_status tsr_store_take_head(tsr_store *store, tsr_head *out, tsr_error *err) 
             return TSR_OK;
         tsr_head_free(out);
     }
-    return tsr_head_read(store->path, out, err);
+    return tsr_store_read_head(store, out, err);
 }
 
 void tsr_store_return_head(tsr_store *store, tsr_head *head) {
@@ -236,6 +305,10 @@ void tsr_store_close(tsr_store *store) {
         take_back(store);
     replace_kept_head(store, NULL);
     free(store);
+}
+
+bool tsr_store_is_pack(const tsr_store *store) {
+    return store->is_pack;
 }
 
 bool tsr_store_frees_space(const tsr_store *store) {

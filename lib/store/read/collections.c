@@ -6,11 +6,11 @@
 /* Measures without a lock, so it starts over if a writer collects a file meanwhile. `debris` may be NULL. */
 static tsr_status measure_latest(tsr_store *store, tsr_head *head, tsr_usage *usage, uint64_t *debris, tsr_error *err) {
     for (;;) {
-        TSR_TRY(tsr_head_read(store->path, head, err));
+        TSR_TRY(tsr_store_read_head(store, head, err));
         tsr_status status = tsr_measure_usage(store, head, (tsr_usage_query){0}, usage, err);
         if (status == TSR_OK && debris)
             status = tsr_measure_debris(store, head, NULL, debris, err);
-        if (status != TSR_ERR_CORRUPT || !tsr_head_has_moved(store->path, head))
+        if (status != TSR_ERR_CORRUPT || !tsr_store_has_moved(store, head))
             return status;
         tsr_usage_free(usage);
         tsr_head_free(head);
@@ -57,7 +57,7 @@ tsr_status tsr_store_collections_by(tsr_store *store, tsr_order order, bool meas
     tsr_head head;
     tsr_usage usage = {0};
     tsr_status status =
-        measure ? measure_latest(store, &head, &usage, NULL, err) : tsr_head_read(store->path, &head, err);
+        measure ? measure_latest(store, &head, &usage, NULL, err) : tsr_store_read_head(store, &head, err);
     if (status == TSR_OK)
         status = visit_collections(store, &head, order, &usage, visit, context, err);
     tsr_usage_free(&usage);

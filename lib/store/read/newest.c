@@ -53,7 +53,7 @@ tsr_status tsr_snapshot_open_newest_by(tsr_store *store, const char *pattern, ts
     while (status == TSR_ERR_CONFLICT) {
         tsr_head head;
         tsr_matches matches;
-        TSR_TRY(tsr_head_read(store->path, &head, err));
+        TSR_TRY(tsr_store_read_head(store, &head, err));
         status = tsr_match_collections(&head, pattern, order, &matches, err);
         if (status == TSR_OK)
             status = open_newest_in(store, &head, matches, pattern ? pattern : "*", &chosen, out, err);

@@ -30,6 +30,35 @@ static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snaps
     return tsr_snapshot_file_new(file, snap->manifest.name, snap->skip_verify, &snap->files[position], err);
 }
 
+static tsr_status open_files(tsr_snapshot *snap, const tsr_load_mode *mode, tsr_error *err) {
+    for (size_t i = 0; i < snap->manifest.layer_count; i++)
+        TSR_TRY(open_layer(snap, i, mode, err));
+    for (size_t i = 0; i < snap->manifest.file_count && !mode->indexes_only; i++)
+        TSR_TRY(open_file(snap, i, mode->previous, err));
+    return TSR_OK;
+}
+
+/* A pack is both the index and the data file. They come from one descriptor, so they agree whatever is renamed. */
+static tsr_status use_pack(tsr_snapshot *snap, tsr_pack *pack, tsr_error *err) {
+    const tsr_file_use *use = snap->manifest.files;
+    if (tsr_pack_id(pack) != snap->store_id || snap->manifest.layer_count != 1 || snap->manifest.file_count != 1)
+        return TSR_FAIL(err, TSR_ERR_CORRUPT, "%s was replaced while it was being opened", snap->store->path);
+    tsr_data_file *file;
+    TSR_TRY(tsr_index_of_pack(pack, &snap->layers[0], err));
+    TSR_TRY(tsr_data_file_map(snap->store->path, use->id, tsr_pack_size(pack), tsr_pack_descriptor(pack), &file, err));
+    return tsr_snapshot_file_new(file, snap->manifest.name, snap->skip_verify, &snap->files[0], err);
+}
+
+static tsr_status open_pack(tsr_snapshot *snap, const tsr_load_mode *mode, tsr_error *err) {
+    if (mode->pack)
+        return use_pack(snap, mode->pack, err);
+    tsr_pack *pack;
+    TSR_TRY(tsr_pack_open(snap->store->path, snap->store->path, &pack, err));
+    tsr_status status = use_pack(snap, pack, err);
+    tsr_pack_release(pack);
+    return status;
+}
+
 static tsr_status count_if_current(tsr_snapshot *snap, tsr_pair entry, tsr_side_file_count *count, tsr_error *err) {
     tsr_bytes name = tsr_bytes_of(entry.key.data + 1, entry.key.size - 1), current;
     tsr_header header;
@@ -87,10 +116,7 @@ tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_l
     snap->store_id = head->store_id;
     snap->skip_verify = mode.skip_verify;
     snap->manifest = manifest;
-    for (size_t i = 0; status == TSR_OK && i < manifest.layer_count; i++)
-        status = open_layer(snap, i, &mode, err);
-    for (size_t i = 0; status == TSR_OK && i < manifest.file_count && !mode.indexes_only; i++)
-        status = open_file(snap, i, mode.previous, err);
+    status = (store->is_pack ? open_pack : open_files)(snap, &mode, err);
     if (status == TSR_OK)
         status = describe(snap, err);
     if (status == TSR_OK)
@@ -116,7 +142,7 @@ static tsr_status try_listing(tsr_store *store, const tsr_head *head, const tsr_
     tsr_error failure;
     tsr_status status = tsr_snapshot_load(store, head, listing, mode, out, &failure);
     bool suspect = status == TSR_ERR_CORRUPT || (*out && tsr_snapshot_lacks_files(*out));
-    *overtaken = suspect && tsr_head_has_moved(store->path, head);
+    *overtaken = suspect && tsr_store_has_moved(store, head);
     if (!*overtaken)
         return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
     tsr_snapshot_close(*out);
@@ -166,6 +192,10 @@ tsr_status tsr_snapshot_refresh(tsr_snapshot *snap, tsr_snapshot **out, tsr_erro
     tsr_status status = tsr_snapshot_load_latest(store, snap->manifest.name, mode, out, err);
     tsr_store_close(store);
     return status;
+}
+
+tsr_status tsr_snapshot_check_pack(tsr_snapshot *snap, tsr_error *err) {
+    return snap->store->is_pack ? tsr_index_verify(snap->layers[0], err) : TSR_OK;
 }
 
 tsr_snapshot *tsr_snapshot_retain(tsr_snapshot *snap) {

@@ -22,6 +22,7 @@ struct tsr_snapshot {
 
 typedef struct {
     tsr_snapshot *previous; /* Unless NULL, files that it has open are shared, not opened and verified again. */
+    tsr_pack *pack;         /* Unless NULL, the store's pack, which its path may no longer lead to. */
     bool skip_verify;
     bool tolerate_damage;
     bool indexes_only;
@@ -42,6 +43,9 @@ tsr_status tsr_snapshot_load_listed(tsr_store *store, const tsr_head *head, cons
 
 /* Whether an index could not be opened, or a data file is missing. */
 bool tsr_snapshot_lacks_files(const tsr_snapshot *snap);
+
+/* For those who pass a whole snapshot on: checks the bytes of a pack that no tensor's checksums cover. */
+tsr_status tsr_snapshot_check_pack(tsr_snapshot *snap, tsr_error *err);
 
 tsr_snapshot *tsr_snapshot_retain(tsr_snapshot *snap);
 

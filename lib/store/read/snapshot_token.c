@@ -27,6 +27,7 @@ static void encode(tsr_encoder *out, tsr_snapshot *snap, tsr_bytes manifest) {
     tsr_put_raw(out, magic, sizeof magic);
     tsr_put_bytes(out, tsr_string_bytes(snap->store->path));
     tsr_put_bytes(out, tsr_string_bytes(snap->store->link ? snap->store->link : snap->store->path));
+    tsr_put_number(out, snap->store->is_pack);
     tsr_put_word(out, snap->store_id);
     tsr_put_number(out, snap->skip_verify);
     tsr_put_bytes(out, manifest);
@@ -105,7 +106,7 @@ static tsr_status open_successor(tsr_snapshot *snap, tsr_error *err) {
 
 static tsr_status check_identity(const tsr_store *store, uint64_t store_id, tsr_error *err) {
     tsr_head head;
-    TSR_TRY(tsr_head_read(store->path, &head, err));
+    TSR_TRY(tsr_store_read_head(store, &head, err));
     bool same = head.store_id == store_id;
     tsr_head_free(&head);
     return same ? TSR_OK : TSR_FAIL(err, TSR_ERR_CONFLICT, "another store has taken its place");
@@ -120,6 +121,33 @@ static tsr_status reopen(tsr_store *store, tsr_decoder *in, tsr_snapshot **out, 
     TSR_TRY(keep_meta(*out, tsr_take_bytes(in), err));
     TSR_TRY(borrow_layers(*out, in, err));
     return tsr_snapshot_lacks_files(*out) ? open_successor(*out, err) : TSR_OK;
+}
+
+static bool open_same_pack(const char *path, const tsr_store *store, uint64_t id, tsr_pack **out) {
+    uint64_t size = 0;
+    *out = NULL;
+    if (tsr_size_of_file(path, &size, NULL) == TSR_OK && size > 0 &&
+        tsr_pack_open(path, store->path, out, NULL) == TSR_OK && tsr_pack_id(*out) == id)
+        return true;
+    tsr_pack_release(*out);
+    return false;
+}
+
+/* A pack that has been replaced or deleted is still there behind the sender's descriptor. */
+static tsr_status reopen_pack(tsr_store *store, tsr_decoder *in, tsr_snapshot **out, tsr_error *err) {
+    tsr_head head = {.store_id = tsr_take_word(in)};
+    tsr_load_mode mode = {.skip_verify = tsr_take_number(in)};
+    tsr_listing listing = {.encoded = tsr_take_bytes(in)};
+    tsr_take_bytes(in); /* The metadata, which is in the pack too. */
+    uint64_t process = tsr_take_number(in);
+    tsr_path borrowed;
+    tsr_descriptor_path(&borrowed, process, tsr_take_number(in));
+    if (!open_same_pack(store->path, store, head.store_id, &mode.pack) &&
+        !open_same_pack(borrowed.text, store, head.store_id, &mode.pack))
+        return TSR_FAIL(err, TSR_ERR_CONFLICT, "the pack that was at %s is gone", store->path);
+    tsr_status status = tsr_snapshot_load(store, &head, &listing, mode, out, err);
+    tsr_pack_release(mode.pack);
+    return status;
 }
 
 static void take_path(tsr_decoder *in, tsr_path *path) {
@@ -140,11 +168,13 @@ tsr_status tsr_snapshot_from_token(const void *token, size_t size, tsr_snapshot 
     tsr_path path, link;
     take_path(&in, &path);
     take_path(&in, &link);
-    tsr_store *examined, *store;
-    TSR_TRY(tsr_store_open(path.text, NULL, &examined, err));
+    bool is_pack = tsr_take_number(&in);
+    tsr_store *examined = NULL, *store;
+    if (!is_pack)
+        TSR_TRY(tsr_store_open(path.text, NULL, &examined, err));
     tsr_store_close(examined);
-    TSR_TRY(tsr_store_new(path.text, link.text, &store, err));
-    tsr_status status = reopen(store, &in, out, err);
+    TSR_TRY(tsr_store_new(path.text, link.text, is_pack, &store, err));
+    tsr_status status = (is_pack ? reopen_pack : reopen)(store, &in, out, err);
     tsr_store_close(store);
     if (status != TSR_OK) {
         tsr_snapshot_close(*out);

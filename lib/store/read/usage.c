@@ -123,7 +123,9 @@ tsr_status tsr_measure_usage(tsr_store *store, const tsr_head *head, tsr_usage_q
         if (status == TSR_OK)
             status = tsr_report(query.progress, 0, 0, err);
     }
-    if (status == TSR_OK && work.count > 0) {
+    if (status == TSR_OK && store->is_pack) {
+        out->collections[0] = (tsr_collection_usage){head->file_size, head->file_size};
+    } else if (status == TSR_OK && work.count > 0) {
         qsort(work.uses, work.count, sizeof *work.uses, by_place);
         status = weigh_files(&work, &query, out, err);
     }
@@ -141,7 +143,7 @@ void tsr_usage_free(tsr_usage *usage) {
 tsr_status tsr_measure_debris(const tsr_store *store, const tsr_head *head, const tsr_table *ignored, uint64_t *bytes,
                               tsr_error *err) {
     tsr_table debris = {0};
-    tsr_status status = tsr_list_debris(store, head, ignored, &debris, NULL, err);
+    tsr_status status = store->is_pack ? TSR_OK : tsr_list_debris(store, head, ignored, &debris, NULL, err);
     *bytes = 0;
     for (size_t i = 0; status == TSR_OK && i < debris.count; i++) {
         tsr_path path;
@@ -172,6 +174,9 @@ static tsr_status add_file(void *context, const char *name, tsr_error *err) {
 }
 
 tsr_status tsr_measure_directory(const tsr_store *store, uint64_t *files, uint64_t *bytes, tsr_error *err) {
+    *files = 1;
+    if (store->is_pack)
+        return tsr_size_of_file(store->path, bytes, err);
     directory_size total = {.directory = store->path};
     TSR_TRY(tsr_list_directory(store->path, add_file, &total, err));
     *files = total.files;

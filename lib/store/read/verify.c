@@ -41,6 +41,12 @@ static void record_fault(tsr_audit *audit, tsr_finding finding, const tsr_error 
     tsr_notify(&audit->observer, finding, "%s", fault->message);
 }
 
+/* What a finding calls one of the snapshot's files. It is borrowed from `name` or the snapshot. */
+static const char *name_file(const tsr_snapshot *snap, uint64_t id, tsr_file_kind kind, tsr_file_name *name) {
+    *name = tsr_name_file(id, kind);
+    return snap->store->is_pack ? strrchr(snap->store->path, '/') + 1 : name->text;
+}
+
 /* Records damage to a file, and passes any other failure on. */
 static tsr_status judge_file(tsr_audit *audit, const char *collection, const char *file, tsr_status status,
                              const tsr_error *failure, tsr_error *err) {
@@ -57,9 +63,10 @@ static tsr_status judge_tensor(batch *work, tsr_bytes name, uint64_t file, tsr_e
     if (tsr_table_get(&work->blamed, owner, NULL))
         return TSR_OK;
     tsr_name text = tsr_name_of(name.data ? name : TSR_NO_BYTES);
-    tsr_file_name file_name = tsr_name_file(file, TSR_DATA_FILE);
-    tsr_finding finding = {
-        .collection = work->snap->manifest.name, .tensor = name.data ? text.text : NULL, .file = file_name.text};
+    tsr_file_name file_name;
+    tsr_finding finding = {.collection = work->snap->manifest.name,
+                           .tensor = name.data ? text.text : NULL,
+                           .file = name_file(work->snap, file, TSR_DATA_FILE, &file_name)};
     tsr_blame(finding.collection, finding.tensor, TSR_ERR_CORRUPT, failure);
     record_fault(work->audit, finding, failure);
     return tsr_table_set(&work->blamed, owner, TSR_NO_BYTES, err);
@@ -138,16 +145,17 @@ tsr_status tsr_verify_layer(tsr_snapshot *snap, size_t depth, tsr_error *err) {
 static tsr_status audit_files(tsr_audit *audit, tsr_snapshot *snap, bool *indexes_sound, tsr_error *err) {
     const tsr_manifest *manifest = &snap->manifest;
     tsr_error failure;
+    tsr_file_name name;
     uint64_t faults_before = audit->faults;
     for (size_t i = 0; i < manifest->layer_count; i++) {
-        tsr_file_name name = tsr_name_file(manifest->layers[i].id, TSR_INDEX_FILE);
-        TSR_TRY(judge_file(audit, manifest->name, name.text, tsr_verify_layer(snap, i, &failure), &failure, err));
+        const char *file = name_file(snap, manifest->layers[i].id, TSR_INDEX_FILE, &name);
+        TSR_TRY(judge_file(audit, manifest->name, file, tsr_verify_layer(snap, i, &failure), &failure, err));
     }
     *indexes_sound = audit->faults == faults_before;
     for (size_t i = 0; i < manifest->file_count; i++) {
-        tsr_file_name name = tsr_name_file(manifest->files[i].id, TSR_DATA_FILE);
+        const char *file = name_file(snap, manifest->files[i].id, TSR_DATA_FILE, &name);
         tsr_status status = tsr_data_file_check(snap->files[i]->file, &failure);
-        TSR_TRY(judge_file(audit, manifest->name, name.text, status, &failure, err));
+        TSR_TRY(judge_file(audit, manifest->name, file, status, &failure, err));
     }
     return TSR_OK;
 }
@@ -224,9 +232,10 @@ tsr_status tsr_store_verify(tsr_store *store, const char *collection, const tsr_
     tsr_audit audit = {0};
     TSR_TRY(TSR_READ_SIZED(tsr_observer, &audit.observer, observer, err));
     tsr_error failure;
-    TSR_TRY(judge_file(&audit, NULL, TSR_HEAD_FILE, tsr_head_check_copies(store->path, &failure), &failure, err));
+    if (!store->is_pack)
+        TSR_TRY(judge_file(&audit, NULL, TSR_HEAD_FILE, tsr_head_check_copies(store->path, &failure), &failure, err));
     tsr_head head;
-    TSR_TRY(tsr_head_read(store->path, &head, err));
+    TSR_TRY(tsr_store_read_head(store, &head, err));
     tsr_status status = collection && !tsr_head_find(&head, collection)
                             ? tsr_no_collection(store, collection, err)
                             : audit_collections(&audit, store, &head, collection, err);

@@ -21,14 +21,12 @@ static tsr_status differs(const tsr_snapshot *snap, const tsr_head *head, bool *
 tsr_status tsr_snapshot_changed(tsr_snapshot *snap, bool *changed, tsr_error *err) {
     TSR_NEED(snap && changed, err);
     *changed = false;
-    uint64_t checksum = 0;
-    const char *path = snap->store->link ? snap->store->link : snap->store->path;
-    if (tsr_head_peek(path, &checksum, NULL) == TSR_OK && checksum == atomic_load(&snap->seen_head))
+    if (tsr_store_looks_unchanged(snap->store, atomic_load(&snap->seen_head)))
         return TSR_OK;
     tsr_store *store;
     tsr_head head;
     TSR_TRY(tsr_store_follow_link(snap->store, &store, err));
-    tsr_status status = tsr_head_read(store->path, &head, err);
+    tsr_status status = tsr_store_read_head(store, &head, err);
     if (status == TSR_OK)
         status = differs(snap, &head, changed, err);
     if (status == TSR_OK && !*changed)

@@ -11,6 +11,7 @@ tsr_status tsr_collector_start(tsr_collector *work, tsr_store *store, const tsr_
                                const tsr_gc_result *result, tsr_error *err) {
     *work = (tsr_collector){.store = store};
     TSR_NEED(store, err);
+    TSR_TRY(tsr_store_check_writable(store, err));
     TSR_TRY(TSR_CHECK_SIZED(tsr_gc_result, result, err));
     TSR_TRY(TSR_READ_SIZED(tsr_gc_options, &work->options, options, err));
     TSR_TRY(TSR_READ_SIZED(tsr_observer, &work->observer, work->options.observer, err));

@@ -283,7 +283,7 @@ static tsr_status repair_collection(repairer *work, tsr_error *err) {
 static tsr_status repair_collections(repairer *work, tsr_error *err) {
     tsr_txn *txn = work->txn;
     for (size_t i = 0; i < work->supplier_count; i++)
-        TSR_TRY(tsr_head_read(work->suppliers[i].store->path, &work->suppliers[i].head, err));
+        TSR_TRY(tsr_store_read_head(work->suppliers[i].store, &work->suppliers[i].head, err));
     for (size_t i = 0; i < tsr_txn_head(txn)->count; i++) {
         tsr_snapshot *snap;
         tsr_load_mode mode = {.previous = work->damaged, .tolerate_damage = true};
@@ -298,6 +298,7 @@ static tsr_status repair_collections(repairer *work, tsr_error *err) {
 
 tsr_status tsr_store_repair(tsr_store *store, const tsr_repair_options *options, tsr_error *err) {
     TSR_NEED(store, err);
+    TSR_TRY(tsr_store_check_writable(store, err));
     tsr_repair_options chosen;
     TSR_TRY(TSR_READ_SIZED(tsr_repair_options, &chosen, options, err));
     repairer work = {.suppliers = {{.store = store}, {.store = chosen.replica}},

@@ -102,6 +102,7 @@ tsr_status tsr_txn_copy_collection(tsr_txn *txn, const char *collection, tsr_sna
     collection_copy copy = {.txn = txn, .source = source};
     tsr_meta meta;
     TSR_TRY(tsr_txn_draft(txn, collection, &copy.draft, err));
+    TSR_TRY(tsr_snapshot_check_pack(source, err));
     TSR_TRY(tsr_snapshot_meta(source, &meta, err));
     tsr_draft_clear(copy.draft);
     tsr_status status = tsr_stack_walk(tsr_whole_stack(source), copy_tensor, &copy, err);

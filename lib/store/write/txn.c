@@ -43,6 +43,7 @@ static tsr_status start(tsr_txn *txn, bool keep_all, tsr_error *err) {
 
 tsr_status tsr_txn_start(tsr_store *store, tsr_progress progress, bool keep_all, tsr_txn **out, tsr_error *err) {
     *out = NULL;
+    TSR_TRY(tsr_store_check_writable(store, err));
     tsr_txn *txn = calloc(1, sizeof *txn);
     if (!txn)
         return tsr_out_of_memory(err);
