@@ -32,16 +32,22 @@ static tsr_status check_copy(tsr_bytes copy, const char *path, uint64_t *length,
     return TSR_OK;
 }
 
+static tsr_status check_readable(const tsr_head *head, const char *path, tsr_error *err) {
+    uint64_t unknown = head->features.read & ~tsr_known_features.read;
+    if (unknown != 0)
+        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s uses features %#" PRIx64 ", which need a later tsrdb", path,
+                        unknown);
+    return TSR_OK;
+}
+
 static tsr_status decode_body(tsr_decoder *in, const char *path, tsr_head *out, tsr_error *err) {
     uint64_t version = tsr_take_word(in);
     if (version != TSR_FORMAT_VERSION)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s has format version %" PRIu64 ", and this tsrdb reads version %d",
                         path, version, TSR_FORMAT_VERSION);
-    uint64_t read_features = tsr_take_word(in);
-    if (read_features != 0)
-        return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "%s uses features %#" PRIx64 ", which need a later tsrdb", path,
-                        read_features);
-    out->write_features = tsr_take_word(in);
+    out->features.read = tsr_take_word(in);
+    out->features.write = tsr_take_word(in);
+    TSR_TRY(check_readable(out, path, err));
     out->store_id = tsr_take_word(in);
     out->generation = tsr_take_word(in);
     out->count = tsr_take_at_most(in, in->left / MIN_RECORD);
@@ -83,9 +89,11 @@ tsr_status tsr_head_check_file(tsr_bytes file, const char *path, tsr_error *err)
 }
 
 tsr_status tsr_head_check_writable(const tsr_head *head, const char *directory, tsr_error *err) {
-    if (head->write_features != 0)
+    TSR_TRY(check_readable(head, directory, err));
+    uint64_t unknown = head->features.write & ~tsr_known_features.write;
+    if (unknown != 0)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "writing to %s needs a later tsrdb, with features %#" PRIx64,
-                        directory, head->write_features);
+                        directory, unknown);
     return TSR_OK;
 }
 
@@ -102,8 +110,8 @@ void tsr_head_encode(tsr_encoder *out, tsr_head *head, uint64_t least_size) {
     tsr_put_raw(out, magic, sizeof magic);
     tsr_put_raw(out, NULL, 2 * sizeof(uint64_t));
     tsr_put_word(out, TSR_FORMAT_VERSION);
-    tsr_put_word(out, 0);
-    tsr_put_word(out, head->write_features);
+    tsr_put_word(out, head->features.read);
+    tsr_put_word(out, head->features.write);
     tsr_put_word(out, head->store_id);
     tsr_put_word(out, head->generation);
     tsr_put_number(out, head->count);

@@ -3,6 +3,7 @@
 #define TSR_STORE_FORMAT_HEAD_H
 
 #include "base/table.h"
+#include "store/format/features.h"
 #include "store/format/manifest.h"
 #include "store/format/names.h"
 
@@ -16,7 +17,7 @@ typedef struct {
 
 typedef struct {
     uint64_t checksum, store_id, generation;
-    uint64_t write_features;
+    tsr_features features;
     uint64_t file_size; /* Once read or published. */
     size_t count;
     tsr_listing *listings; /* Oldest first. */
@@ -35,7 +36,7 @@ void tsr_head_encode(tsr_encoder *out, tsr_head *head, uint64_t least_size);
 /* Returns TSR_ERR_CORRUPT unless `file` is two sound and equal copies. */
 tsr_status tsr_head_check_file(tsr_bytes file, const char *path, tsr_error *err);
 
-/* Returns TSR_ERR_UNSUPPORTED if this release may only read the store. */
+/* Returns TSR_ERR_UNSUPPORTED unless this release has every feature that the store needs. */
 tsr_status tsr_head_check_writable(const tsr_head *head, const char *directory, tsr_error *err);
 
 /* Reads the name and generation of an encoded manifest. Returns false if it is malformed. */

@@ -133,6 +133,10 @@ static tsr_status apply_trailer(tsr_index *index, tsr_bytes trailer, tsr_error *
         tsr_decoder body = tsr_decode(field.body);
         if (field.tag == TSR_TRAILER_SIBLINGS)
             index->origin.siblings = tsr_take_number(&body);
+        if (field.tag == TSR_TRAILER_FEATURES) {
+            index->origin.features.read = tsr_take_word(&body);
+            index->origin.features.write = tsr_take_word(&body);
+        }
     }
     return TSR_OK;
 }

@@ -8,6 +8,7 @@
 #ifndef TSR_STORE_IO_INDEX_H
 #define TSR_STORE_IO_INDEX_H
 
+#include "store/format/features.h"
 #include "store/format/keys.h"
 #include "store/format/manifest.h"
 #include "store/io/lmdb_file.h"
@@ -54,15 +55,16 @@ tsr_status tsr_index_salvage(tsr_index *index, tsr_pair_visitor visit, void *con
 /* Where an index came from, which lets a lost HEAD be rebuilt. */
 typedef struct {
     uint64_t store_id, generation, entries;
-    uint64_t siblings;  /* How many indexes that commit wrote, or 0 if the index does not say. */
-    tsr_bytes manifest; /* The collection as that commit left it, less this index itself. */
+    uint64_t siblings;     /* How many indexes that commit wrote, or 0 if the index does not say. */
+    tsr_features features; /* Of that commit's HEAD. */
+    tsr_bytes manifest;    /* The collection as that commit left it, less this index itself. */
 } tsr_index_origin;
 
 /* Reads an index that no HEAD vouches for. The manifest includes the index, and needs tsr_manifest_free either way. */
 tsr_status tsr_index_identify(const char *directory, uint64_t id, tsr_index_origin *origin, tsr_manifest *manifest,
                               tsr_error *err);
 
-enum { TSR_TRAILER_SIBLINGS = 2 }; /* A field's tag. */
-enum { TSR_INDEX_FOOTER = 16 };    /* The trailer's offset, then its checksum. */
+enum { TSR_TRAILER_SIBLINGS = 2, TSR_TRAILER_FEATURES = 4 }; /* The tags of fields. */
+enum { TSR_INDEX_FOOTER = 16 };                              /* The trailer's offset, then its checksum. */
 
 #endif

@@ -131,6 +131,8 @@ static tsr_status encode_trailer(const tsr_index_writer *writer, const tsr_index
     tsr_put_number(out, survey.interior_count);
     tsr_put_raw(out, survey.interior.data, survey.interior.size);
     tsr_put_number_field(out, TSR_TRAILER_SIBLINGS, origin->siblings);
+    if (origin->features.read != 0 || origin->features.write != 0)
+        tsr_put_field(out, TSR_TRAILER_FEATURES, TSR_BYTES_OF(origin->features));
     free(survey.segments.data);
     free(survey.interior.data);
     free(survey.scratch.data);

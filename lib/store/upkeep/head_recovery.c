@@ -18,6 +18,7 @@ typedef struct {
 
 static tsr_status consider(reconstruction *work, const tsr_index_origin *origin, const tsr_manifest *manifest,
                            tsr_error *err) {
+    tsr_add_features(&work->head.features, origin->features);
     if (origin->generation >= work->head.generation) {
         work->head.generation = origin->generation;
         work->head.store_id = origin->store_id;
@@ -70,6 +71,7 @@ static tsr_status rebuild(reconstruction *work, const tsr_observer *observer, ts
     tsr_head *head = &work->head;
     TSR_TRY(tsr_random_id(&head->store_id, err));
     TSR_TRY(tsr_list_directory(work->store->path, read_index, work, err));
+    TSR_TRY(tsr_head_check_writable(head, work->store->path, err));
     if (!(head->listings = malloc((work->newest.count + 1) * sizeof *head->listings)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < work->newest.count; i++) {

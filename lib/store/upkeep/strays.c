@@ -232,6 +232,10 @@ tsr_status tsr_adopt_strays(tsr_store *store, tsr_head *head, bool keep_identity
     tsr_head amended = *head;
     search work = {.store = store, .head = &amended, .adopted = storage, .observer = observer};
     tsr_status status = find_strays(&work, err);
+    for (size_t i = 0; i < work.count; i++)
+        tsr_add_features(&amended.features, work.strays[i].origin.features);
+    if (status == TSR_OK)
+        status = tsr_head_check_writable(&amended, store->path, err);
     if (status == TSR_OK && work.count > 0)
         status = choose(&work, keep_identity, err);
     if (status == TSR_OK && storage->count > 0 && (status = relist(&amended, storage, err)) == TSR_OK)

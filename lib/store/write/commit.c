@@ -127,8 +127,10 @@ static tsr_status secure_files(commit *work, const tsr_plan *plan, tsr_error *er
 static tsr_status list_collections(commit *work, tsr_error *err) {
     tsr_head *next = &work->next;
     tsr_head_free(next);
-    *next = (tsr_head){
-        .store_id = work->head->store_id, .generation = work->head->generation + 1, .fields = work->head->fields};
+    *next = (tsr_head){.store_id = work->head->store_id,
+                       .generation = work->head->generation + 1,
+                       .features = work->head->features,
+                       .fields = work->head->fields};
     if (!(next->listings = malloc((work->head->count + work->plans.count + 1) * sizeof *next->listings)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < work->head->count; i++)

@@ -225,6 +225,7 @@ tsr_status tsr_plan_build(tsr_txn *txn, tsr_plan *plan, uint64_t generation, siz
     tsr_index_origin origin = {.store_id = tsr_txn_head(txn)->store_id,
                                .generation = generation,
                                .siblings = siblings,
+                               .features = tsr_txn_head(txn)->features,
                                .manifest = tsr_encoded(&plan->result)};
     tsr_layer layer;
     TSR_TRY(write_index(txn, plan, origin, &layer, err));
