@@ -51,8 +51,8 @@ def test_mistakes_in_opening_say_what_is_wrong(store, tmp_path):
         tsrdb.load(store, "absent")
     with pytest.raises(tsrdb.FormatError):
         tsrdb.save(tmp_path, {})
-    with pytest.raises(ValueError, match="jax"):
-        tsrdb.open(store, framework="jax")
+    with pytest.raises(ValueError, match="mlx"):
+        tsrdb.open(store, framework="mlx")
     with pytest.raises(ValueError, match="framework='torch'"):
         tsrdb.load(store, device="cuda")
 

@@ -1,7 +1,6 @@
 """save() and load() of whole states."""
 
 import collections
-import enum
 import json
 import random
 
@@ -128,23 +127,16 @@ def test_save_replaces_one_collection(store):
     assert list(tsrdb.load(store, "other")) == ["kept"]
 
 
-class Color(enum.IntEnum):
-    RED = 1
-
-
 UNSAVABLE = {
     "object": object(),
     "function": print,
-    "set": {1},
-    "enum": Color.RED,
-    "namedtuple": collections.namedtuple("Point", "x")(1),
-    "float key": {1.5: 0},
+    "key": {object(): 0},
     "object array": np.array([None]),
     "string array": np.array(["a"]),
     "dates": np.array([1], "datetime64[s]"),
     "records": np.zeros(1, "i4,f4"),
     "masked": np.ma.array([1], mask=[True]),
-    "sparse": torch.eye(2).to_sparse(),
+    "nested": torch.nested.nested_tensor([torch.ones(1)], layout=torch.jagged),
     "meta": torch.empty(2, device="meta"),
     "module": torch.nn.ReLU(),
 }
@@ -278,5 +270,5 @@ def test_numpy_work_imports_no_heavy_package(python):
     python(
         "import sys, numpy, tsrdb, tsrdb.numpy\n"
         "tsrdb.save('s', {'a': [numpy.ones(2), 1]}); tsrdb.load('s'); tsrdb.open('s')['a.0']\n"
-        "assert not {'torch', 'ml_dtypes', 'transformers'} & set(sys.modules)"
+        "assert not {'torch', 'ml_dtypes', 'transformers', 'jax'} & set(sys.modules)"
     )

@@ -228,7 +228,7 @@ class CheckpointManager:
         if _metadata.PINNED in self._entries(collection):
             contents = replace(contents, metadata={**contents.metadata, **_PIN})
         if contents.files is None:
-            ancestors = sorted(self._saved_collections()[::-1], key=lambda name: name != collection)
+            ancestors = sorted(reversed(self._saved_collections()), key=lambda name: name != collection)
             contents = replace(contents, ancestors=ancestors)
         with reporting(progress, "saving") as report:
             contents.commit(self._path, collection, report, self._collect_on_network)
@@ -280,17 +280,19 @@ class CheckpointManager:
         step: int | None = None,
         framework: FrameworkName = "numpy",
         *,
+        like: Any = None,
         device: Device = None,
         progress: Progress = False,
     ) -> tuple[int, Any] | None:
         """Loads one step, or else the last saved that verifies, warning of those it skips. Returns (step, state).
 
-        Returns None if nothing has been saved. If all that was saved is damaged, raises CorruptionError.
+        Returns None if nothing has been saved. If all that was saved is damaged, raises CorruptionError. `like` is as
+        for tsrdb.load().
         """
         self.wait()
         borrower = Framework(framework, device)
         if step is not None:
-            return step, rebuild(open_verified(self._path, self.collection(step), True, progress), borrower)
+            return step, rebuild(open_verified(self._path, self.collection(step), True, progress), borrower, like=like)
         skipped: _store.Findings = []
         try:
             with reporting(progress, "verifying") as report:
@@ -301,7 +303,7 @@ class CheckpointManager:
             return None
         for _, _, message in skipped:
             warnings.warn(message, stacklevel=2)
-        return int(snapshot.info()[0][-_DIGITS:]), rebuild(snapshot, borrower)
+        return int(snapshot.info()[0][-_DIGITS:]), rebuild(snapshot, borrower, like=like)
 
     def __enter__(self) -> Self:
         return self

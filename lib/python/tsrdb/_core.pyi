@@ -116,7 +116,16 @@ class Store:
     def newest(self, pattern: str | None, order: int, progress: _Progress, findings: _Findings, /) -> Snapshot: ...
     def path(self) -> str: ...
     def prune(
-        self, findings: _Findings, pattern: str, keep_last: int, order: int, verify: bool, /
+        self,
+        findings: _Findings,
+        pattern: str,
+        keep_last: int,
+        order: int,
+        verify: bool,
+        keep_best: int,
+        metric: str | None,
+        higher_is_better: bool,
+        /,
     ) -> tuple[int, int]: ...
     def quantize(
         self,

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
+    import jax
     import torch
 
-Device: TypeAlias = "torch.device | str | int | None"
+Device: TypeAlias = "torch.device | jax.Device | str | int | None"

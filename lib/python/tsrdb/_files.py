@@ -88,8 +88,8 @@ def _torch_state(path: StrPath, collection: str, dequantize: bool, progress: Pro
     if lost:
         log_remarks(
             [
-                "no class that a file names is imported, so objects of these are written as plain dicts "
-                f"or tensors: {', '.join(lost)}"
+                "no class that a store or a file names is imported, so objects of these are written as plain dicts, "
+                f"values or tensors: {', '.join(lost)}"
             ]
         )
     return state

@@ -1,4 +1,4 @@
-"""Picks the module that knows a framework's tensors, _numpy or _torch. Torch is imported only when it is needed."""
+"""Picks the module that knows a framework's tensors, _numpy, _torch or _jax. Each is imported only when needed."""
 
 import functools
 import sys
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tsrdb import _core, _numpy
 from tsrdb._device import Device
 
-FrameworkName = Literal["numpy", "torch"]
+FrameworkName = Literal["numpy", "torch", "jax"]
 
 SCALAR_BYTES = 64
 # A copy of any other dtype would not remember what it was.
@@ -47,17 +47,28 @@ def _torch_adapter() -> Adapter:
     return _torch
 
 
+@functools.cache
+def _jax_adapter() -> Adapter:
+    from tsrdb import _jax
+
+    return _jax
+
+
 def adapter_named(name: str) -> Adapter:
     if name == "numpy":
         return _numpy
     if name == "torch":
         return _torch_adapter()
-    raise ValueError(f"framework must be 'numpy' or 'torch', found {name!r}; others borrow through DLPack")
+    if name == "jax":
+        return _jax_adapter()
+    raise ValueError(f"framework must be 'numpy', 'torch' or 'jax', found {name!r}; others borrow through DLPack")
 
 
 def adapter_for(tensor: object) -> Adapter:
-    """Takes a NumPy array or a torch tensor."""
-    return _numpy if isinstance(tensor, np.ndarray) else _torch_adapter()
+    """Takes a tensor of any of the three."""
+    if isinstance(tensor, np.ndarray):
+        return _numpy
+    return _torch_adapter() if is_torch(tensor) else _jax_adapter()
 
 
 def is_torch(value: object) -> bool:
@@ -66,13 +77,18 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_jax(value: object) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, jax.Array)
+
+
 class Framework:
     """Borrows tensors for one framework and device. Names that were saved as tied get one tensor from it."""
 
     def __init__(self, name: str, device: Device = None, *, writable: bool = False, dequantize: bool = False) -> None:
         self.name = name
         self.device = device
-        self.writable = writable or name == "torch"
+        self.writable = writable or name != "numpy"
         self.dequantize = dequantize
         self.copies_scalars = False
         """Whether tensors of up to SCALAR_BYTES get memory of their own, and so keep no file alive."""

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from tsrdb import _core, _metadata, _side_files, _tensors, _writing
+from tsrdb._decoder import Decoder, Revive
 from tsrdb._device import Device
+from tsrdb._encoder import Encoder
 from tsrdb._errors import UnsupportedError
 from tsrdb._frameworks import SCALAR_BYTES, Framework, FrameworkName
 from tsrdb._progress import Callback, Progress, reporting, with_total
 from tsrdb._quantization import with_scales_joined
 from tsrdb._side_files import Files
 from tsrdb._snapshot import StrPath
-from tsrdb._structure import Decoder, Encoder, Revive
+from tsrdb._structure import HostArray
+from tsrdb._templates import Finisher
 
 # Above this many bytes, a collection is too much for a kept loss or step count to hold on to.
 _WORTH_UNPINNING = 256 << 10
@@ -84,7 +87,7 @@ def take_apart(state: Any, metadata: Mapping[str, object] | None) -> Contents:
     root = encoder.encode(state)
     pairs = root.get("dict") if isinstance(root, dict) else None
     if pairs is None or not all(isinstance(key, str) and node == {"tensor": key} for key, node in pairs):
-        if encoder.has_torch:
+        if encoder.has_framework:
             encoder.keep_arrays()
         values[_metadata.STRUCTURE] = _metadata.json_value(root)
     return contents_of(encoder.tensors, values)
@@ -101,9 +104,9 @@ def save(
 ) -> int:
     """Replaces a collection with `state` in one durable commit, creating the store if need be.
 
-    The state is tensors and plain values, in dicts, lists and tuples. Anything else raises TypeError before the store
-    is touched. Its tensors must not be written to until this returns. The collection keeps its side files, unless
-    `files` replaces them. Returns the new generation.
+    The state is tensors and plain values, in standard containers, dataclasses and JAX pytrees. Anything else raises
+    TypeError before the store is touched. Its tensors must not be written to until this returns. The collection keeps
+    its side files, unless `files` replaces them. Returns the new generation.
     """
     contents = take_apart(state, metadata).with_files(files)
     with reporting(progress, "saving") as report:
@@ -127,6 +130,34 @@ def join_shards(headers: list[_core.View], framework: Framework) -> Any:
     return whole
 
 
+def _decoder(headers: Mapping[str, _core.View], framework: Framework, revive: Revive | None, like: Any) -> Decoder:
+    def on_host() -> Framework:
+        host = Framework("numpy", writable=True, dequantize=framework.dequantize)
+        host.copies_scalars = framework.copies_scalars
+        return host
+
+    arrays = framework if framework.name == "numpy" else on_host()
+    if framework.name == "jax":  # Arrays wait on the host, since only the template knows how each is sharded.
+        waiting = on_host()
+        return Decoder(
+            headers,
+            lambda header: HostArray(waiting.borrow(header)),
+            arrays.borrow,
+            lambda shards: HostArray(join_shards(shards, waiting)),
+            False,
+            finisher=Finisher(like, framework.device),
+        )
+    return Decoder(
+        headers,
+        framework.borrow,
+        arrays.borrow,
+        lambda shards: join_shards(shards, framework),
+        framework.name == "torch",
+        revive,
+        None if like is None else Finisher(like),
+    )
+
+
 def rebuild(
     snapshot: _core.Snapshot,
     framework: Framework,
@@ -134,6 +165,7 @@ def rebuild(
     partial: bool = False,
     keep_codes: bool = False,
     revive: Revive | None = None,
+    like: Any = None,
 ) -> Any:
     """With `keep_codes`, dequantizing spares the weights whose scales are tensors of their own."""
 
@@ -144,19 +176,10 @@ def rebuild(
     entries = _metadata.reserved(snapshot)
     if not partial:
         _metadata.refuse_if_incomplete(snapshot, entries)
-    if _metadata.STRUCTURE in entries:
-        use_torch = framework.name == "torch"
-        arrays = Framework("numpy", writable=True, dequantize=framework.dequantize) if use_torch else framework
-        arrays.copies_scalars = framework.copies_scalars
-        decoder = Decoder(
-            headers(),
-            framework.borrow,
-            arrays.borrow,
-            lambda shards: join_shards(shards, framework),
-            use_torch,
-            revive,
-        )
-        return decoder.state(_metadata.decode(entries[_metadata.STRUCTURE]))
+    structure = entries.get(_metadata.STRUCTURE)
+    if structure or like is not None:
+        root = _metadata.decode(structure) if structure else {"dict": []}
+        return _decoder(headers(), framework, revive, like).state(root)
     if not framework.writable and not framework.dequantize:
         borrowed = snapshot.arrays()
         if framework.copies_scalars:
@@ -181,6 +204,7 @@ def load(
     framework: FrameworkName = "numpy",
     verify: bool = True,
     *,
+    like: Any = None,
     device: Device = None,
     dequantize: bool = False,
     partial: bool = False,
@@ -192,6 +216,9 @@ def load(
     NumPy arrays are read-only. Torch tensors may be written to, which changes neither the store nor any tensor that was
     not saved as tied. `dequantize` turns quantized tensors into float32, and uses up any tensors that hold their
     scales. Damage raises CorruptionError, and so does a collection that lost tensors in a repair, unless `partial`.
+
+    A program's own classes are never imported: their objects come back as plain values, or as those of the template
+    `like`, which also shards JAX arrays as its own are. A template that does not fit raises ValueError.
     """
     borrower = Framework(framework, device, dequantize=dequantize)
-    return rebuild(open_verified(path, collection, verify, progress), borrower, partial=partial)
+    return rebuild(open_verified(path, collection, verify, progress), borrower, partial=partial, like=like)

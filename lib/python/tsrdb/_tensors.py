@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from tsrdb import _core
 from tsrdb._dtypes import FROM_NUMPY
-from tsrdb._frameworks import adapter_for, is_torch
+from tsrdb._frameworks import adapter_for, is_jax, is_torch
 from tsrdb._view import View
 
 
 def is_tensor(value: object) -> bool:
-    return isinstance(value, np.ndarray | View) or is_torch(value)
+    return isinstance(value, np.ndarray | View) or is_torch(value) or is_jax(value)
 
 
 def why_unsupported(tensor: Any) -> str | None:

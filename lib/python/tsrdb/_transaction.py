@@ -26,7 +26,7 @@ class Transaction:
     def put(
         self, name: str, tensor: Any, *, metadata: Mapping[str, object] | None = None, collection: str | None = None
     ) -> None:
-        """Stores a NumPy array, a torch tensor or a View, in place of any tensor of that name."""
+        """Stores a NumPy or JAX array, a torch tensor or a View, in place of any tensor of that name."""
         values = _metadata.encode_all(metadata)
         if not _tensors.is_tensor(tensor):
             raise TypeError(f"cannot put {name!r}: {type(tensor).__name__} is not a tensor")

@@ -3,7 +3,6 @@
 A checkpoint is an ordinary collection. Its nesting and plain values are in tsrdb.structure, so no pickle is stored.
 """
 
-import copy
 import io
 import os
 from collections import Counter
@@ -35,11 +34,13 @@ from torch.distributed.checkpoint.planner import (
 from torch.futures import Future
 
 from tsrdb import _core, _metadata, _paths, _side_files, _tensors, _torch, _writing
+from tsrdb._decoder import Decoder
+from tsrdb._encoder import Encoded, Encoder
 from tsrdb._errors import ConflictError, UnsupportedError
 from tsrdb._frameworks import Framework
 from tsrdb._snapshot import StrPath
 from tsrdb._state import Contents, contents_of, join_shards
-from tsrdb._structure import Decoder, Encoded, Encoder, Node, Path
+from tsrdb._structure import Node, Path, map_items
 
 __all__ = ["StorageReader", "StorageWriter"]
 
@@ -90,7 +91,7 @@ def _plain_value(item: WriteItem, planner: SavePlanner) -> Any:
 
 def _plain_values(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> Contents:
     """Adds the values that are not tensors to `report`. Returns the tensors nested inside them."""
-    encoder = Encoder()
+    encoder = Encoder(only_standard=True)  # A planner would replace any other object with what stands in for it.
     for item in plan.items:
         if item.tensor_data is None:
             key = item.index.fqn
@@ -282,13 +283,9 @@ class StorageReader(_Location, storage.StorageReader):
         if isinstance(value, torch.Tensor):
             headers = list(self._parts[id(value)].values())
             return join_shards(headers, framework) if headers[0].shard else framework.borrow(headers[0])
-        if type(value) in (list, tuple):
-            return type(value)(self._filled_in(item, framework) for item in value)
-        if isinstance(value, dict):
-            value = copy.copy(value)
-            for key, item in value.items():
-                value[key] = self._filled_in(item, framework)
-        return value
+        return map_items(
+            value, lambda _, item: self._filled_in(item, framework), lambda key: self._filled_in(key, framework)
+        )
 
     def _read_part(self, item: ReadItem) -> torch.Tensor:
         header = self._parts[id(self._values[item.storage_index.fqn])][tuple(item.storage_index.offset or ())]
