@@ -4,9 +4,11 @@ import json
 import os
 import re
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
+from remote.servers import Minio
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TSRDB_BUILD") or REPOSITORY / "build").resolve()
@@ -59,3 +61,28 @@ def readme_block():
         return block[1]
 
     return find
+
+
+@pytest.fixture
+def without_aws(monkeypatch, tmp_path):
+    """Takes the developer's credentials, proxies and authorities away, and points S3 at a port that cannot be open."""
+    for name in list(os.environ):
+        if re.match(r"AWS_|SSL_CERT_|CURL_CA_|\w+_proxy$", name, re.IGNORECASE):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws-config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "aws-credentials"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:0")
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio.start(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(minio, without_aws, monkeypatch):
+    """The URL of an unused prefix in a real MinIO, for which the environment is set."""
+    for name, value in minio.variables.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{minio.bucket}/{uuid.uuid4().hex}"

@@ -1,4 +1,4 @@
-pkg_check_modules(REMOTE_LIBS REQUIRED IMPORTED_TARGET libcurl>=7.75 libzstd libcrypto jansson)
+pkg_check_modules(REMOTE_LIBS REQUIRED IMPORTED_TARGET libcurl>=7.80 libzstd libcrypto jansson expat inih)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
 tsrdb_library(tsrdb_remote SOURCES ${sources} ${support_sources} ../base/threads.c

@@ -6,3 +6,6 @@ target_link_options(test_remote_folder PRIVATE LINKER:--wrap=tsr_rename)
 add_test(NAME remote_neon_qemu
          COMMAND ${PROJECT_SOURCE_DIR}/tests/neon_qemu.sh lib/remote/codec tests/remote/test_codec_kernels.c)
 set_tests_properties(remote_neon_qemu PROPERTIES LABELS cross)
+
+add_test_program(transport_driver transport_driver.c tsrdb_remote_static)
+set_target_properties(transport_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

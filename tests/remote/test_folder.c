@@ -163,15 +163,17 @@ static void racing_processes_lose_no_update(void **state) {
 static void (*before_rename)(tsr_transport *transport);
 static tsr_transport *rival;
 
-int __real_tsr_rename(const char *from, const char *to, bool replace);  /* NOLINT */
-int __wrap_tsr_rename(const char *from, const char *to, bool replace);  /* NOLINT */
-int __wrap_tsr_rename(const char *from, const char *to, bool replace) { /* NOLINT */
+// NOLINTBEGIN(bugprone-reserved-identifier): --wrap chooses these names.
+int __real_tsr_rename(const char *from, const char *to, bool replace);
+int __wrap_tsr_rename(const char *from, const char *to, bool replace);
+int __wrap_tsr_rename(const char *from, const char *to, bool replace) {
     void (*step)(tsr_transport *) = before_rename;
     before_rename = NULL;
     if (step)
         step(rival);
     return __real_tsr_rename(from, to, replace);
 }
+// NOLINTEND(bugprone-reserved-identifier)
 
 static void append_b(tsr_transport *transport) {
     assert_true(append(transport, 'b'));

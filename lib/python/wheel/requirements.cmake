@@ -2,7 +2,7 @@
 set(missing "")
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
-  foreach(module libxxhash jansson libzip libcbor libzstd libcrypto)
+  foreach(module libxxhash jansson libzip libcbor libzstd libcrypto libcurl expat inih)
     pkg_check_modules(NEEDS_${module} QUIET ${module})
     if(NOT NEEDS_${module}_FOUND)
       list(APPEND missing ${module})
@@ -25,5 +25,6 @@ if(missing)
   list(JOIN missing ", " missing)
   message(FATAL_ERROR "Building tsrdb needs ${missing}. On Debian or Ubuntu, run:\n"
                       "  sudo apt-get install gcc pkg-config python3-dev liblmdb-dev libxxhash-dev libjansson-dev "
-                      "libzip-dev libcbor-dev libzstd-dev libssl-dev libdeflate-dev libhdf5-dev\n")
+                      "libzip-dev libcbor-dev libzstd-dev libssl-dev libdeflate-dev libhdf5-dev libcurl4-openssl-dev "
+                      "libexpat1-dev libinih-dev\n")
 endif()

@@ -1,6 +1,9 @@
 /* Hands each call to the transport's back end. */
 #include "remote/transport/backend.h"
 
+#include <stdio.h>
+
+#include "base/hash.h"
 #include "remote/transport/pacing.h"
 
 void tsr_transport_close(tsr_transport *transport) {
@@ -39,12 +42,15 @@ static tsr_status collect(void *context, uint64_t offset, tsr_bytes bytes, tsr_e
 tsr_status tsr_transport_get(tsr_transport *transport, const char *key, size_t limit, tsr_encoder *out,
                              tsr_object_tag *tag, tsr_error *err) {
     collector c = {.name = transport->name, .key = key, .out = out, .start = out->size, .limit = limit};
-    tsr_object_range whole = {.end = UINT64_MAX, .useful_end = UINT64_MAX};
+    tsr_object_range whole = {.end = UINT64_MAX, .useful_end = UINT64_MAX, .object_size = UINT64_MAX};
     tsr_object_tag found = {0};
     tsr_status status = tsr_check_stop(&transport->options, err);
     if (status == TSR_OK)
         status = transport->backend->get(transport, key, &whole, (tsr_object_sink){collect, &c}, &found, err);
     out->size = c.start + (status == TSR_OK ? whole.got_end : 0);
+    if (tag && status == TSR_OK && !found.text[0])
+        (void)snprintf(found.text, sizeof found.text, "%c%016" PRIx64, TSR_CONTENT_TAG_MARK,
+                       tsr_hash(whole.got_end ? out->data + c.start : NULL, whole.got_end));
     if (tag)
         *tag = status == TSR_OK ? found : (tsr_object_tag){0};
     return status;
@@ -59,10 +65,23 @@ tsr_status tsr_transport_get_range(tsr_transport *transport, const char *key, ts
     return range->begin < range->end ? transport->backend->get(transport, key, range, sink, NULL, err) : TSR_OK;
 }
 
+static tsr_status discard(void *context, uint64_t offset, tsr_bytes bytes, tsr_error *err) {
+    (void)context, (void)offset, (void)bytes, (void)err;
+    return TSR_OK;
+}
+
+/* Asks for one byte, since a presigned URL refuses HEAD, and the reply to a HEAD does not say why it failed. */
 tsr_status tsr_transport_size(tsr_transport *transport, const char *key, uint64_t *size, tsr_error *err) {
+    tsr_object_range range = {.end = 1};
     *size = 0;
-    TSR_TRY(tsr_check_stop(&transport->options, err));
-    return transport->backend->size(transport, key, size, err);
+    TSR_TRY(tsr_transport_get_range(transport, key, &range, (tsr_object_sink){.write = discard}, err));
+    if (range.object_size == UINT64_MAX) {
+        range.end = UINT64_MAX;
+        TSR_TRY(tsr_transport_get_range(transport, key, &range, (tsr_object_sink){.write = discard}, err));
+        range.object_size = range.got_end;
+    }
+    *size = range.object_size;
+    return TSR_OK;
 }
 
 static tsr_status check_writable(const tsr_transport *transport, tsr_error *err) {

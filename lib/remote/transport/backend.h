@@ -8,10 +8,10 @@
 /* As the functions of transport.h. A back end that only reads leaves out those from `put` on. */
 typedef struct {
     void (*close)(tsr_transport *transport); /* May be NULL. Also called after an open that failed. */
-    /* With a `tag`, this reads a whole object, past any cache, and starts again at byte 0 if it has to retry. */
+    /* With a `tag`, this reads a whole object, past any cache, and starts again at byte 0 if it has to retry. It leaves
+     * the tag empty if it has none to give. */
     tsr_status (*get)(tsr_transport *transport, const char *key, tsr_object_range *range, tsr_object_sink sink,
                       tsr_object_tag *tag, tsr_error *err);
-    tsr_status (*size)(tsr_transport *transport, const char *key, uint64_t *size, tsr_error *err);
     /* Without a `tag`, this writes whatever is there. */
     tsr_status (*put)(tsr_transport *transport, const char *key, tsr_bytes bytes, const tsr_object_tag *tag,
                       tsr_error *err);
@@ -19,6 +19,8 @@ typedef struct {
     tsr_status (*list)(tsr_transport *transport, const char *folder, tsr_object_visitor visit, void *context,
                        tsr_error *err);
 } tsr_transport_backend;
+
+#define TSR_CONTENT_TAG_MARK '#' /* Starts a tag that is a hash of the object, and means nothing to a server. */
 
 struct tsr_transport {
     const tsr_transport_backend *backend;

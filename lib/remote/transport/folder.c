@@ -92,13 +92,6 @@ static tsr_status get(tsr_transport *transport, const char *key, tsr_object_rang
     }
 }
 
-static tsr_status measure(tsr_transport *transport, const char *key, uint64_t *size, tsr_error *err) {
-    int fd = -1;
-    TSR_TRY(open_object(transport, key, &fd, size, err));
-    close(fd);
-    return TSR_OK;
-}
-
 /* ---- Writing
  *
  * An object is written as a draft, KEY.RANDOM.tmp, and then renamed.
@@ -251,8 +244,7 @@ static tsr_status list(tsr_transport *transport, const char *folder, tsr_object_
 
 /* ---- Opening */
 
-static const tsr_transport_backend backend = {
-    .get = get, .size = measure, .put = put, .remove = remove_object, .list = list};
+static const tsr_transport_backend backend = {.get = get, .put = put, .remove = remove_object, .list = list};
 
 tsr_status tsr_folder_open(tsr_transport *transport, const char *url, tsr_error *err) {
     const char *path = url + strlen("file:");

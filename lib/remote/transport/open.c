@@ -2,6 +2,8 @@
 #include <strings.h>
 
 #include "remote/transport/folder.h"
+#include "remote/transport/s3.h"
+#include "remote/transport/web.h"
 
 enum { DEFAULT_TIMEOUT_MS = 30000, DEFAULT_ATTEMPTS = 6 };
 
@@ -10,6 +12,9 @@ static const struct {
     tsr_status (*open)(tsr_transport *transport, const char *url, tsr_error *err);
 } schemes[] = {
     {"file:", tsr_folder_open},
+    {"s3://", tsr_s3_open},
+    {"http://", tsr_web_open},
+    {"https://", tsr_web_open},
 };
 
 static tsr_status open_backend(tsr_transport *transport, const char *url, tsr_error *err) {
