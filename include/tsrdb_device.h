@@ -47,6 +47,7 @@ typedef struct tsr_device_options {
     void *stream;          /* The CUstream whose queued work comes first. NULL is the default stream. */
     tsr_progress progress; /* For loading, comparing and downloading. A put reports to its transaction's. */
     bool verify_first;     /* For loading: also verify everything on the host, before anything is written. */
+    bool verify_only;      /* For loading: do that and no more. The tensors' places are ignored. */
 } tsr_device_options;
 
 /* ---- Loading and comparing ----------------------------------------------------------------------------------- */
@@ -68,7 +69,8 @@ typedef struct tsr_device_tensor {
  *
  *  What arrives on a GPU is hashed there, unless its snapshot skips verification. Whole blocks are held against the
  *  stored checksums, which marks nothing on the host as verified; other slices are verified on the host first.
- *  Symmetric int8 with one scale, or one for each index of an axis, is converted on the GPU, and all else on the host.
+ *  Symmetric int8 with one scale of its own, or one for each index of an axis, is converted on the GPU, and all else on
+ *  the host. While this runs it catches SIGBUS, so that a file that is cut short or unreadable is an error.
  *
  *  Fails as tsr_view_copy or tsr_view_convert does, and before writing anything if the fault is in the arguments.
  *  Returns TSR_ERR_CORRUPT, naming the tensor, for bytes damaged on disk, in host memory or on their way. */

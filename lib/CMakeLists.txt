@@ -18,8 +18,17 @@ function(tsrdb_library name)
   endforeach()
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS base/*.c os/*.c tensor/*.c quant/*.c inspect/*.c store/*/*.c)
-tsrdb_library(tsrdb SOURCES ${sources} LINK LMDB::LMDB PkgConfig::XXHASH Threads::Threads m)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c os/*.c tensor/*.c quant/*.c inspect/*.c device/*.c device/*/*.c
+                                    store/*/*.c)
+list(FILTER sources EXCLUDE REGEX "/device/cuda/kernels\\.c$")
+tsrdb_library(tsrdb SOURCES ${sources} LINK LMDB::LMDB PkgConfig::XXHASH Threads::Threads m ${CMAKE_DL_LIBS})
+
+# The GPU's kernels are kept as PTX, so that building needs no clang. They are embedded as a list of bytes.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device/cuda/kernels.ptx)
+file(READ device/cuda/kernels.ptx ptx HEX)
+string(REGEX REPLACE ".." "0x\\0," ptx "${ptx}")
+file(CONFIGURE OUTPUT embedded/kernels_ptx.inc CONTENT "${ptx}\n")
+target_include_directories(tsrdb_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 
 # Not every build of xxHash has the entry points that pick the CPU's widest vectors.
 include(CheckSymbolExists)

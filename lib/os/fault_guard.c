@@ -1,6 +1,7 @@
 #include "os/fault_guard.h"
 
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -11,6 +12,13 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static tsr_guarded_range *ranges;
 static unsigned guards_raised;
 static struct sigaction displaced;
+
+typedef struct {
+    tsr_bytes mapping;
+    sigjmp_buf escape;
+} attempt;
+
+static _Thread_local attempt *volatile current_attempt;
 
 static void lock(void) {
     pthread_mutex_lock(&mutex);
@@ -49,6 +57,16 @@ static bool replace_with_zeros(const void *address) {
     return replaced;
 }
 
+/* Does not return if the fault is in this thread's attempt. The signal mask is restored here, since saving it would
+ * cost every attempt a system call. */
+static void escape_from_attempt(const void *address, const ucontext_t *interrupted) {
+    attempt *current = current_attempt;
+    if (current && (uintptr_t)address - (uintptr_t)current->mapping.data < current->mapping.size) {
+        pthread_sigmask(SIG_SETMASK, &interrupted->uc_sigmask, NULL);
+        siglongjmp(current->escape, 1);
+    }
+}
+
 /* Does what the kernel would have done without us. */
 static void hand_on(int number, siginfo_t *info, void *context) {
     struct sigaction theirs = displaced;
@@ -67,6 +85,8 @@ static void hand_on(int number, siginfo_t *info, void *context) {
 
 static void on_fault(int number, siginfo_t *info, void *context) {
     int saved = errno;
+    if (info->si_code == BUS_ADRERR)
+        escape_from_attempt(info->si_addr, context);
     if (info->si_code != BUS_ADRERR || !replace_with_zeros(info->si_addr))
         hand_on(number, info, context);
     errno = saved;
@@ -98,6 +118,19 @@ void tsr_guard_lower(tsr_fault_guard *guard) {
     if (--guards_raised == 0 && is_in_place(&current))
         sigaction(SIGBUS, &displaced, NULL);
     unlock();
+}
+
+bool tsr_guard_try(tsr_bytes mapping, tsr_status (*read)(void *context, tsr_error *err), void *context,
+                   tsr_status *status, tsr_error *err) {
+    attempt ours = {.mapping = mapping}, *outer = current_attempt;
+    if (sigsetjmp(ours.escape, 0) != 0) {
+        current_attempt = outer;
+        return false;
+    }
+    current_attempt = &ours;
+    *status = read(context, err);
+    current_attempt = outer;
+    return true;
 }
 
 /* ---- Ranges ---- */

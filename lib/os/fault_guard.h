@@ -32,4 +32,10 @@ void tsr_guard_remove(tsr_guarded_range *range);
 void tsr_guard_raise(tsr_fault_guard *guard);
 void tsr_guard_lower(tsr_fault_guard *guard);
 
+/* The other way to survive, for a mapping that others read too and that must stay as it is. While any guard is raised,
+ * this gives the status of `read`, or abandons it and returns false if it faults in `mapping`. So wherever `read`
+ * touches that, it must hold no lock and own nothing. */
+bool tsr_guard_try(tsr_bytes mapping, tsr_status (*read)(void *context, tsr_error *err), void *context,
+                   tsr_status *status, tsr_error *err);
+
 #endif

@@ -67,7 +67,8 @@ void tsr_advise(const void *data, size_t size, tsr_advice advice) {
     static const int codes[] = {[TSR_ADVISE_HUGE_PAGES] = MADV_HUGEPAGE,
                                 [TSR_ADVISE_SEQUENTIAL] = MADV_SEQUENTIAL,
                                 [TSR_ADVISE_WILL_NEED] = MADV_WILLNEED,
-                                [TSR_ADVISE_RELEASE] = MADV_DONTNEED};
+                                [TSR_ADVISE_RELEASE] = MADV_DONTNEED,
+                                [TSR_ADVISE_ZEROS_IN_CHILD] = MADV_WIPEONFORK};
     advise_pages(data, size, codes[advice]);
 }
 

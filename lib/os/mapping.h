@@ -30,8 +30,9 @@ void tsr_unmap_pages(const void *map, size_t size);
 typedef enum {
     TSR_ADVISE_HUGE_PAGES,
     TSR_ADVISE_SEQUENTIAL,
-    TSR_ADVISE_WILL_NEED, /* Start reading them from the disk. */
-    TSR_ADVISE_RELEASE,   /* Take them out of this process. The page cache keeps them; private copies are lost. */
+    TSR_ADVISE_WILL_NEED,      /* Start reading them from the disk. */
+    TSR_ADVISE_RELEASE,        /* Take them out of this process. The page cache keeps them; private copies are lost. */
+    TSR_ADVISE_ZEROS_IN_CHILD, /* For tsr_map_zeros: a forked child starts them afresh. */
 } tsr_advice;
 
 /* A hint about the pages that hold a range. */

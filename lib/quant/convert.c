@@ -1,4 +1,6 @@
 /* Conversion and dequantization, of buffers and of views. */
+#include "quant/convert.h"
+
 #include "quant/accelerator.h"
 #include "quant/kernels_choice.h"
 #include "quant/walk.h"
@@ -146,14 +148,21 @@ tsr_status tsr_convert(tsr_dtype from, const void *values, size_t count, tsr_dty
     return convert_buffer(from, values, count, NULL, to, out, capacity, err);
 }
 
-tsr_status tsr_dequantize(const int8_t *values, size_t count, const tsr_scaling *scaling, tsr_dtype to, void *out,
-                          size_t capacity, tsr_error *err) {
+tsr_status tsr_check_dequantizing(size_t count, const tsr_scaling *scaling, tsr_dtype to, const void *out,
+                                  size_t capacity, tsr_error *err) {
     if (!scaling)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the scaling is NULL");
     if (count == 0)
         return TSR_FAIL(err, TSR_ERR_EMPTY, "there are no values to dequantize");
     if (!isfinite(scaling->scale) || scaling->scale <= 0)
         return TSR_FAIL(err, TSR_ERR_SCALE, "the scale is %g, expected a finite, positive number", scaling->scale);
+    TSR_TRY(check_dtypes(TSR_DTYPE_QINT8, to, err));
+    return check_output(count, to, out, capacity, err);
+}
+
+tsr_status tsr_dequantize(const int8_t *values, size_t count, const tsr_scaling *scaling, tsr_dtype to, void *out,
+                          size_t capacity, tsr_error *err) {
+    TSR_TRY(tsr_check_dequantizing(count, scaling, to, out, capacity, err));
     const float narrow = (float)scaling->scale;
     const bool fits = narrow == scaling->scale, affine = scaling->zero_point != 0;
     tsr_quant quant = TSR_SIZED(tsr_quant, .scheme = affine ? TSR_SCHEME_AFFINE : TSR_SCHEME_SYMMETRIC, .count = 1,
@@ -182,22 +191,38 @@ static tsr_status check_view(tsr_view *view, const tsr_range *ranges, size_t cou
     return TSR_OK;
 }
 
-/* Loads a slice, with the scales that other tensors hold for it. `*holder` keeps those alive, and is released by the
- * caller even after a failure. */
-static tsr_status select_scaled(tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
-                                tsr_view **holder, tsr_error *err) {
+/* The view with any scales that other tensors hold for it. The caller releases `*holder` even after a failure. */
+static tsr_status find_scaled(tsr_view *view, tsr_view **holder, tsr_error *err) {
     TSR_TRY(tsr_view_with_scales(view, NULL, holder, err));
-    if (*holder == view)
-        return tsr_view_select(view, ranges, count, out, err);
     const tsr_tensor *weight = tsr_view_tensor(*holder);
     if (weight->dtype != view->tensor.dtype)
         return TSR_FAIL(err, TSR_ERR_QUANT,
                         "cannot dequantize tensor '%s' by its own shape: it packs the codes of '%s', of shape %s",
                         view->name, tsr_view_name(*holder), tsr_describe_shape(weight->rank, weight->shape).text);
+    return TSR_OK;
+}
+
+tsr_status tsr_check_conversion(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to, bool *stands_alone,
+                                tsr_error *err) {
+    uint64_t values = 0;
+    tsr_view *holder = NULL;
+    TSR_TRY(check_view(view, ranges, count, to, &values, err));
+    tsr_status status = find_scaled(view, &holder, err);
+    *stands_alone = holder == view;
+    tsr_view_release(holder);
+    return status;
+}
+
+/* Loads a slice, with those scales, which `*holder` keeps alive. */
+static tsr_status select_scaled(tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
+                                tsr_view **holder, tsr_error *err) {
+    TSR_TRY(find_scaled(view, holder, err));
+    if (*holder == view)
+        return tsr_view_select(view, ranges, count, out, err);
     tsr_selection codes;
     TSR_TRY(tsr_view_resolve(view, ranges, count, &codes, err));
     TSR_TRY(tsr_view_resolve(*holder, NULL, 0, out, err));
-    memcpy(out->axes, codes.axes, weight->rank * sizeof *codes.axes);
+    memcpy(out->axes, codes.axes, out->whole.rank * sizeof *codes.axes);
     return (*holder)->class->load(*holder, out, false, err);
 }
 

@@ -11,7 +11,8 @@ import pytest
 
 # Each folder may use those before it. Any other folder in formats/ is a format, and comes after the framework.
 LAYERS = [
-    *("base", "os", "tensor", "quant", "inspect", "device", "device/cuda"),
+    *("base", "os", "tensor", "quant", "inspect"),
+    *("device/backend", "device/cuda", "device"),
     *("store/format", "store/io", "store/read", "store/write", "store/upkeep"),
     *("formats/syntax", "formats", "formats/import", "formats/export", "formats/*"),
     *("remote/codec", "remote/transport", "remote/format", "remote"),

@@ -13,6 +13,7 @@ tsr_status tsr_snapshot_file_new(tsr_data_file *file, const char *collection, bo
     }
     atomic_init(&holder->references, 1);
     atomic_init(&holder->trusted, trusted);
+    holder->skips_verify = trusted;
     holder->file = file;
     memcpy(holder->collection, collection, name_size);
     return TSR_OK;

@@ -10,6 +10,7 @@ typedef struct {
     atomic_size_t references;
     tsr_data_file *file;
     atomic_bool trusted;                    /* The snapshot skips verification, or has been verified whole. */
+    bool skips_verify;                      /* The first of those. */
     _Atomic(tsr_private_map *) private_map; /* Made for the first copy-on-write view. */
     char collection[];
 } tsr_snapshot_file;
