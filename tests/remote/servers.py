@@ -76,7 +76,7 @@ def nginx(root, home):
     port = free_port()
     scratch = "".join(f"{kind}_temp_path {home};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (home / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {home}/nginx.pid; error_log stderr;
+        daemon off; master_process off; user root; pid {home}/nginx.pid; error_log stderr;
         events {{}}
         http {{ access_log off; {scratch} server {{ listen 127.0.0.1:{port}; root {root}; }} }}
     """)

@@ -47,6 +47,41 @@ def test_only_what_is_missing_is_installed(dev):
     assert install.endswith(" install -y --no-install-recommends liblmdb-dev")
 
 
+@pytest.fixture
+def bare_path(tmp_path, monkeypatch):
+    """Leaves on the PATH only what the script itself needs. Returns a function that adds a stand-in."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for name in ("bash", "env", "dirname", "nproc", "mkdir", "flock", "rm", "cmp", "cp"):
+        (folder / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(folder))
+    monkeypatch.delenv("TSRDB_INTERPRETER", raising=False)
+
+    def add(path, body=""):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / path).chmod(0o755)
+
+    return add
+
+
+def test_without_micromamba_a_way_to_get_minio_is_given(dev, bare_path):
+    done, _ = dev("test", "--all")
+    assert done.returncode == 2
+    assert "Put it on the PATH" in done.stderr and "build-env/minio -c conda-forge minio-server" in done.stderr
+
+
+def test_an_older_environment_gains_minio_and_conda_forges_torchvision(dev, bare_path, tmp_path):
+    bare_path("micromamba", 'echo "$*" >>"$APT_LOG"')
+    bare_path("nginx")
+    for file in ("build-env/full/bin/python", "build-env/full/conda-meta/history", "tests/requirements.txt"):
+        bare_path(tmp_path / file)
+    done, (minio, torch) = dev("test", "--all")
+    assert "reached the build" in done.stderr
+    assert minio == f"create -y -p {tmp_path}/build-env/minio -c conda-forge minio-server"
+    assert torch.startswith("install ") and torch.endswith(" pytorch-cpu torchvision=*=cpu*")
+
+
 def test_the_gpu_tests_never_pass_for_want_of_a_gpu(dev):
     done, calls = dev("test", "--gpu", missing="liblmdb-dev")
     assert (done.returncode, calls) == (2, [])
