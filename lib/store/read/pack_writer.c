@@ -173,7 +173,7 @@ static tsr_status place_meta(packer *work, tsr_error *err) {
     TSR_TRY(tsr_encoder_status(list, err));
     tsr_extent *extent = &work->root.meta;
     *extent = (tsr_extent){.size = work->meta.size, .hash = TSR_HASH_XXH3_64, .block_shift = TSR_BLOCK_SHIFT};
-    extent->first_block = tsr_load_word(list->data);
+    extent->first_block = tsr_hash(work->meta.data, tsr_min(TSR_BLOCK_SIZE, work->meta.size));
     extent->digest = tsr_extent_blocks(extent) > 1 ? tsr_hash(list->data, list->size) : extent->first_block;
     append_extent(work, extent);
     return TSR_OK;
