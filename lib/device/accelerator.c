@@ -4,9 +4,10 @@
 #include "quant/values.h"
 #include "tensor/selection.h"
 
-/* An input and its output, in device memory. */
+/* An input and its output, in device memory. The device stays entered, so that they can always be freed. */
 typedef struct {
     tsr_device *device;
+    bool entered;
     void *input, *output;
     size_t output_size;
 } round_trip;
@@ -22,7 +23,8 @@ static bool set_out(round_trip *trip, const void *input, uint64_t size) {
     tsr_tensor bytes =
         TSR_SIZED(tsr_tensor, .dtype = TSR_DTYPE_U8, .rank = 1, .shape = &size, .data = input, .size = size);
     tsr_view *view;
-    if (tsr_device_alloc(trip->device, size, &trip->input, NULL) != TSR_OK ||
+    trip->entered = trip->device->backend->enter(trip->device, NULL) == TSR_OK;
+    if (!trip->entered || tsr_device_alloc(trip->device, size, &trip->input, NULL) != TSR_OK ||
         tsr_device_alloc(trip->device, trip->output_size, &trip->output, NULL) != TSR_OK ||
         tsr_view_wrap(&bytes, NULL, NULL, NULL, &view, NULL) != TSR_OK)
         return false;
@@ -35,8 +37,13 @@ static bool set_out(round_trip *trip, const void *input, uint64_t size) {
 static bool come_back(round_trip *trip, bool done, void *output) {
     tsr_device_range range = {.data = trip->output, .size = trip->output_size, .copy = output};
     done = done && tsr_device_download(trip->device, &range, 1, NULL, NULL, NULL) == TSR_OK;
-    tsr_device_free(trip->device, trip->input);
-    tsr_device_free(trip->device, trip->output);
+    const tsr_backend *backend = trip->device->backend;
+    if (trip->input)
+        backend->free(trip->device, trip->input);
+    if (trip->output)
+        backend->free(trip->device, trip->output);
+    if (trip->entered)
+        backend->leave(trip->device);
     return done;
 }
 

@@ -28,8 +28,11 @@ static void *keep(void *object, void (*release)(void *)) {
 
 int set_up_gpu(void **state) {
     tsr_set_threads(4);
-    return set_up(state) || tsr_device_open(TSR_DEVICE_CUDA, 0, &gpu, NULL) ||
-           tsr_device_open(TSR_DEVICE_HOST, 0, &host, NULL) || cuDevicePrimaryCtxRetain(&context, 0);
+    if (set_up(state) || tsr_device_open(TSR_DEVICE_CUDA, 0, &gpu, NULL) ||
+        tsr_device_open(TSR_DEVICE_HOST, 0, &host, NULL) || cuDevicePrimaryCtxRetain(&context, 0))
+        return -1;
+    const char *dropped = getenv("DROPPED_AFTER_SETUP"); /* Sooner, and the self-test would be the one to notice. */
+    return dropped ? setenv("SIMULATED_CUDA_DROPS", dropped, 1) : 0;
 }
 
 int tear_down_gpu(void **state) {

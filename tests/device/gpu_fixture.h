@@ -10,6 +10,7 @@
 
 /* Closed by teardown, which then fails if the driver has any object or work left. */
 extern tsr_device *gpu, *host;
+#define ON_EACH(device) for (tsr_device * (device) = gpu; (device); (device) = (device) == gpu ? host : NULL)
 
 int set_up_gpu(void **state);
 int tear_down_gpu(void **state);

@@ -13,11 +13,12 @@ enum { DEVICES = 2, RUBBISH = 0xA5 };
 
 /* ---- State, all under one lock ---- */
 
-#define COUNTERS(X)                                                                                            \
-    X(calls)                                                                                                   \
-    X(failures)                                                                                                \
-    X(flips) X(launches) X(copies_up) X(copies_down) X(bytes_up) X(bytes_down) X(device_bytes) X(pinned_bytes) \
-        X(queued) X(objects)
+#define COUNTERS(X)                                                                                             \
+    X(calls)                                                                                                    \
+    X(failures)                                                                                                 \
+    X(flips)                                                                                                    \
+    X(launches) X(copies_up) X(copies_down) X(bytes_up) X(bytes_down) X(device_bytes) X(pinned_bytes) X(queued) \
+        X(objects)
 #define AS_FIELD(name) uint64_t name;
 static struct { COUNTERS(AS_FIELD) } counts;
 

@@ -5,8 +5,6 @@
 
 #include "device/gpu_fixture.h"
 
-#define ON_EACH(device) for (tsr_device * (device) = gpu; (device); (device) = (device) == gpu ? host : NULL)
-
 static bool differs(tsr_device *device, tsr_device_tensor place) {
     bool result = false;
     OK(tsr_device_compare(device, &place, 1, NULL, &result, &err));

@@ -7,7 +7,7 @@
 #include "device/cuda/driver.h"
 #include "device/cuda/kernels.h"
 
-#define TSR_AS_FUNCTION(name, type) void *name;
+#define TSR_AS_FUNCTION(name, type) void *(name);
 typedef struct {
     tsr_cuda_driver driver;
     int ordinal, handle;
