@@ -89,5 +89,6 @@ def test_a_damaged_pack_is_damage_and_creates_no_store(cli, pack, new_store, har
     pack.write_bytes(data[: {"empty": 0, "cut early": 5, "cut late": -1}.get(harm)])
     for args in (["verify", pack], ["cp", pack, new_store], ["import", new_store, pack]):
         assert "tsrdb repair" not in cli(*args, status=3).stderr
+    assert {finding["file"] for finding in cli.json("verify", pack, status=3)["findings"]} == {pack.name}
     cli("cat", pack, "layer.bias", status=0 if harm == "padding" else 3)
     assert not new_store.exists()

@@ -44,7 +44,7 @@ static void record_fault(tsr_audit *audit, tsr_finding finding, const tsr_error 
 /* What a finding calls one of the snapshot's files. It is borrowed from `name` or the snapshot. */
 static const char *name_file(const tsr_snapshot *snap, uint64_t id, tsr_file_kind kind, tsr_file_name *name) {
     *name = tsr_name_file(id, kind);
-    return snap->store->is_pack ? strrchr(snap->store->path, '/') + 1 : name->text;
+    return snap->store->is_pack ? basename(snap->store->path) : name->text;
 }
 
 /* Records damage to a file, and passes any other failure on. */
@@ -227,13 +227,21 @@ static tsr_status audit_collections(tsr_audit *audit, tsr_store *store, const ts
     return status;
 }
 
+static tsr_status audit_head(tsr_audit *audit, const tsr_store *store, tsr_error *err) {
+    tsr_error failure;
+    if (!store->is_pack)
+        return judge_file(audit, NULL, TSR_HEAD_FILE, tsr_head_check_copies(store->path, &failure), &failure, err);
+    tsr_head head;
+    tsr_status status = tsr_store_read_head(store, &head, &failure);
+    tsr_head_free(&head);
+    return judge_file(audit, NULL, basename(store->path), status, &failure, err);
+}
+
 tsr_status tsr_store_verify(tsr_store *store, const char *collection, const tsr_observer *observer, tsr_error *err) {
     TSR_NEED(store, err);
     tsr_audit audit = {0};
     TSR_TRY(TSR_READ_SIZED(tsr_observer, &audit.observer, observer, err));
-    tsr_error failure;
-    if (!store->is_pack)
-        TSR_TRY(judge_file(&audit, NULL, TSR_HEAD_FILE, tsr_head_check_copies(store->path, &failure), &failure, err));
+    TSR_TRY(audit_head(&audit, store, err));
     tsr_head head;
     TSR_TRY(tsr_store_read_head(store, &head, err));
     tsr_status status = collection && !tsr_head_find(&head, collection)
