@@ -426,6 +426,9 @@ TSR_API void tsr_view_evict(const tsr_view *view);
  *  tie, and that of a slice no quantization. */
 TSR_API tsr_status tsr_view_copy_on_write(tsr_view *view, tsr_view **out, tsr_error *err);
 
+/** As tsr_view_copy_on_write, but maps even a small tensor. Returns TSR_ERR_NEEDS_COPY if no mapping can be had. */
+TSR_API tsr_status tsr_view_map_privately(tsr_view *view, tsr_view **out, tsr_error *err);
+
 typedef enum tsr_difference {
     TSR_DIFF_ADDED = 1 << 0,
     TSR_DIFF_REMOVED = 1 << 1,

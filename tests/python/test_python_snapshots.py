@@ -130,9 +130,40 @@ def test_dlpack_lends_pages_that_are_safe_to_write(store):
     assert_same(np.from_dlpack(view[1:9:2, 3]), weight[1:9:2, 3])
     assert_same(torch.from_dlpack(view[5].__dlpack__()), torch.from_numpy(weight[5]))
     assert_same(torch.from_dlpack(snapshot.view("half")), torch.from_numpy(weight).bfloat16())
-    with pytest.raises(BufferError, match="negative step"):
-        torch.from_dlpack(view[::-1])
-    assert_same(np.from_dlpack(view[::-1], copy=True), weight[::-1])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.from_dlpack])
+@pytest.mark.parametrize("rows", [2, 2048])
+def test_a_view_copies_always_never_or_only_if_it_must(store, convert, rows):
+    weight = noise((rows, 32))
+    tsrdb.save(store, {"weight": weight})
+    view = tsrdb.open(store).view("weight")
+
+    def is_borrowed(array):
+        return (mapped_file(array.ctypes.data) or "").startswith(str(store))
+
+    borrowed = [convert(view, copy=copy) for copy in (None, False, False)]
+    copied = convert(view, copy=True)
+    assert all(map(is_borrowed, borrowed)) and not is_borrowed(copied)
+    for array in (*borrowed, copied):
+        assert_same(array, weight)
+    copied[:] = 0
+    assert_same(convert(view[::-1][:, 3:]), weight[::-1, 3:])
+
+
+def test_a_view_that_needs_a_copy_and_may_make_none_says_so(store):
+    tsrdb.save(store, {"weight": noise((4, 32))})
+    tsrdb.quantize(store, to="int4", scheme="int4-symmetric")
+    view, split = tsrdb.open(store).view("weight"), tsrdb.open(store, "int4").view("weight")[:, 1:3]
+
+    assert_same(np.asarray(view, "f8"), noise((4, 32)).astype("f8"))
+    assert np.asarray(split).tobytes() == np.from_dlpack(split).tobytes() == split.tobytes()
+    for source, dtype in [(view, "f8"), (split, None)]:
+        with pytest.raises(ValueError, match="a copy|be copied"):
+            np.asarray(source, dtype, copy=False)
+    for source in (view[::-1], split):
+        with pytest.raises(BufferError, match="a copy|be copied"):
+            np.from_dlpack(source, copy=False)
 
 
 def test_an_unclaimed_capsule_lets_go_of_the_file(store):

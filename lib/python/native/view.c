@@ -133,11 +133,15 @@ static PyObject *view_slice(PyObject *self, PyObject *ranges) {
     return tsr_binding_ok(status, &err) ? tsr_binding_view_new(slice, false) : NULL;
 }
 
-static PyObject *view_copy_on_write(PyObject *self, PyObject *Py_UNUSED(unused)) {
+static PyObject *view_copy_on_write(PyObject *self, PyObject *args) {
+    int never_copy = 0;
+    if (!PyArg_ParseTuple(args, "|p", &never_copy))
+        return NULL;
     tsr_view *copy = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(status = tsr_view_copy_on_write(view_of(self), &copy, &err));
+    TSR_BINDING_UNLOCKED(
+        status = (never_copy ? tsr_view_map_privately : tsr_view_copy_on_write)(view_of(self), &copy, &err));
     return tsr_binding_ok(status, &err) ? tsr_binding_view_new(copy, true) : NULL;
 }
 
@@ -275,7 +279,7 @@ static PyMethodDef methods[] = {
     {"array", view_array, METH_NOARGS, NULL},
     {"capsule", tsr_binding_view_capsule, METH_VARARGS, NULL},
     {"copy", view_copy, METH_VARARGS, NULL},
-    {"copy_on_write", view_copy_on_write, METH_NOARGS, NULL},
+    {"copy_on_write", view_copy_on_write, METH_VARARGS, NULL},
     {"metadata", view_metadata, METH_NOARGS, NULL},
     {"quant", view_quant, METH_NOARGS, NULL},
     {"same_values", view_same_values, METH_VARARGS, NULL},

@@ -228,7 +228,8 @@ class CheckpointManager:
         if _metadata.PINNED in self._entries(collection):
             contents = replace(contents, metadata={**contents.metadata, **_PIN})
         if contents.files is None:
-            ancestors = sorted(reversed(self._saved_collections()), key=lambda name: name != collection)
+            newest_first = self._saved_collections()[::-1]
+            ancestors = sorted(newest_first, key=lambda name: name != collection)
             contents = replace(contents, ancestors=ancestors)
         with reporting(progress, "saving") as report:
             contents.commit(self._path, collection, report, self._collect_on_network)

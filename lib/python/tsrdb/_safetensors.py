@@ -13,8 +13,12 @@ from tsrdb._snapshot import StrPath
 from tsrdb._state import save
 from tsrdb._view import ranges_of
 
-_FRAMEWORKS = {"pt": "torch", "pytorch": "torch", "np": "numpy"}
+_FRAMEWORKS = {"pt": "torch", "pytorch": "torch", "np": "numpy", "flax": "jax"}
 _DTYPE_NAMES = {"f8_e4m3fn": "F8_E4M3", "f4_e2m1": "F4"}  # The others are ours in upper case.
+
+
+def dtype_name(dtype: str) -> str:
+    return _DTYPE_NAMES.get(dtype, dtype.upper())
 
 
 class Slice:
@@ -28,7 +32,7 @@ class Slice:
         return list(self._view.shape)
 
     def get_dtype(self) -> str:
-        return _DTYPE_NAMES.get(self._view.dtype, self._view.dtype.upper())
+        return dtype_name(self._view.dtype)
 
     def __getitem__(self, index: Any) -> Any:
         try:
@@ -50,7 +54,9 @@ class safe_open:
     """
 
     def __init__(self, filename: StrPath, framework: str, device: Device = "cpu", *, backend: str = "mmap") -> None:
-        self._framework = Framework(_FRAMEWORKS.get(framework, framework), device, writable=True)
+        name = _FRAMEWORKS.get(framework, framework)
+        default = name == "jax" and device == "cpu"  # Safetensors leaves the choice to JAX.
+        self._framework = Framework(name, None if default else device, writable=True)
         self._opened: _core.Snapshot | _core.Source | None
         if os.path.isfile(filename):
             self._opened = open_source(filename)
@@ -102,14 +108,19 @@ class safe_open:
         self._framework.forget_ties()
 
 
+def check_tensors(tensors: Mapping[str, Any]) -> None:
+    for name, tensor in tensors.items():
+        if not isinstance(name, str) or not _tensors.is_tensor(tensor):
+            raise TypeError(f"expected names and tensors, found {name!r}: {type(tensor).__name__}; see tsrdb.save()")
+        if reason := _tensors.why_unsupported(tensor):
+            raise TypeError(f"cannot save {name!r}: {reason}")
+
+
 def save_file(tensors: Mapping[str, Any], filename: StrPath, metadata: Mapping[str, str] | None) -> None:
     flat = dict(tensors)
     if not _tensors.are_plain_arrays(flat):
+        check_tensors(flat)
         for name, tensor in flat.items():
-            if not isinstance(name, str) or not _tensors.is_tensor(tensor):
-                raise TypeError(
-                    f"expected names and tensors, found {name!r}: {type(tensor).__name__}; see tsrdb.save()"
-                )
-            if getattr(tensor, "__dict__", None) and is_torch(tensor):
+            if is_torch(tensor) and vars(tensor):
                 flat[name] = tensor.detach()  # As in safetensors, its attributes stay behind.
     save(filename, flat, metadata=metadata)

@@ -49,6 +49,11 @@ def ranges_of(index: Index, rank: int) -> Ranges:
     return tuple(map(_range, indices))
 
 
+def _runs_backwards(view: _core.View) -> bool:
+    array = view.array()
+    return any(stride < 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True))
+
+
 class View:
     """A stored tensor, or a slice of one, from Snapshot.view(). It outlives its snapshot.
 
@@ -128,8 +133,21 @@ class View:
         return self._base.copy(self._ranges).array().tobytes()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        array = self.numpy()
-        return np.array(array, dtype) if copy else np.asarray(array, dtype)
+        """Borrows where it can, unless `copy`. If that is False and it cannot, raises ValueError."""
+        values = None if copy else self._borrow_if_whole(copy)
+        array = (self._base.copy(self._ranges) if values is None else values).array()
+        if copy is False and dtype is not None and array.dtype != dtype:
+            raise ValueError(f"{self.name!r} is {array.dtype}, so giving it as {np.dtype(dtype)} needs a copy")
+        return np.asarray(array, dtype)
+
+    def _borrow_if_whole(self, copy: bool | None) -> _core.View | None:
+        """None if the slice splits a byte or a block, and a copy will do."""
+        try:
+            return self._borrow()
+        except ValueError:
+            if copy is False:
+                raise
+            return None
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
@@ -142,9 +160,18 @@ class View:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Lends copy-on-write pages, so that a consumer that writes harms nothing."""
+        """Lends copy-on-write pages, so that a consumer that writes harms nothing, or a copy if `copy` or if it must.
+
+        If it must and `copy` is False, raises BufferError.
+        """
         if stream is not None or dl_device not in (None, _DLPACK_CPU):
             raise BufferError("a view lives on the CPU, which has no streams")
-        values = self._base.copy(self._ranges) if copy else self._borrow().copy_on_write()
+        try:
+            borrowed = None if copy else self._borrow_if_whole(copy)
+            if borrowed is not None and copy is None and _runs_backwards(borrowed):
+                borrowed = None
+            values = self._base.copy(self._ranges) if borrowed is None else borrowed.copy_on_write(copy is False)
+        except ValueError as error:
+            raise BufferError(str(error)) from None
         row = DTYPES.get(self.dtype, PACKED)
-        return values.capsule(row.code, row.bits, max_version is not None and max_version[0] >= 1, bool(copy))
+        return values.capsule(row.code, row.bits, max_version is not None and max_version[0] >= 1, borrowed is None)

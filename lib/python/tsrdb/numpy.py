@@ -5,11 +5,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tsrdb import _safetensors
+from tsrdb import _safetensors, _safetensors_bytes
 from tsrdb._safetensors import safe_open
 from tsrdb._snapshot import StrPath
 
-__all__ = ["load_file", "safe_open", "save_file"]
+__all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
 
 def load_file(filename: StrPath, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
@@ -22,3 +22,13 @@ def save_file(
 ) -> None:
     """Makes the arrays the collection "main" of the store at `filename`, which is a directory."""
     _safetensors.save_file(tensor_dict, filename, metadata)
+
+
+def load(data: bytes) -> dict[str, NDArray[Any]]:
+    """Copies of the arrays in the bytes of a safetensors file."""
+    return _safetensors_bytes.load(data, "numpy")
+
+
+def save(tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None) -> bytes:
+    """The bytes of a safetensors file."""
+    return _safetensors_bytes.save(tensor_dict, metadata)

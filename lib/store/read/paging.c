@@ -46,7 +46,7 @@ static void free_private_memory(void *context) {
 }
 
 static uint8_t *map_again(private_memory *memory, const tsr_data_file *file, uint64_t offset, uint64_t size) {
-    if (size < TSR_MIN_OWN_MAPPING || atomic_load(&own_mappings) >= MAX_OWN_MAPPINGS)
+    if (atomic_load(&own_mappings) >= MAX_OWN_MAPPINGS)
         return NULL;
     uint64_t into_page = offset % tsr_page_size();
     memory->mapping_size = size + into_page;
@@ -63,7 +63,7 @@ static uint8_t *copy_out(private_memory *memory, const uint8_t *data, uint64_t s
     return memcpy(memory->copy + skew, data, size);
 }
 
-static tsr_status wrap_privately(private_memory *memory, tsr_view **out, tsr_error *err) {
+static tsr_status wrap_privately(private_memory *memory, bool may_copy, tsr_view **out, tsr_error *err) {
     tsr_tensor tensor = memory->source->tensor;
     if (tensor.whole)
         tensor.quant = NULL;
@@ -75,8 +75,11 @@ static tsr_status wrap_privately(private_memory *memory, tsr_view **out, tsr_err
     if (tsr_stored_span(memory->source, &holder, &span, &size)) {
         uint8_t *lowest = tsr_private_map_claim(&holder->private_map, holder->file,
                                                 &tsr_stored(memory->source)->payload, span.offset);
-        if (!lowest)
+        if (!lowest && (size >= TSR_MIN_OWN_MAPPING || !may_copy))
             lowest = map_again(memory, holder->file, span.offset, size);
+        if (!lowest && !may_copy)
+            return TSR_FAIL(err, TSR_ERR_NEEDS_COPY, "tensor '%s' needs a copy: no further mapping can be had",
+                            memory->source->name);
         if (!lowest && !(lowest = copy_out(memory, span.data, size)))
             return tsr_out_of_memory(err);
         tensor.data = lowest + ((const uint8_t *)tensor.data - span.data);
@@ -84,7 +87,7 @@ static tsr_status wrap_privately(private_memory *memory, tsr_view **out, tsr_err
     return tsr_view_wrap(&tensor, memory->source->name, free_private_memory, memory, out, err);
 }
 
-tsr_status tsr_view_copy_on_write(tsr_view *view, tsr_view **out, tsr_error *err) {
+static tsr_status make_private(tsr_view *view, bool may_copy, tsr_view **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(view, err);
     if (!tsr_stored(view))
@@ -100,8 +103,16 @@ tsr_status tsr_view_copy_on_write(tsr_view *view, tsr_view **out, tsr_error *err
     if (status == TSR_OK)
         status = tsr_view_detach(&memory->source, err);
     if (status == TSR_OK)
-        status = wrap_privately(memory, out, err);
+        status = wrap_privately(memory, may_copy, out, err);
     if (status != TSR_OK)
         free_private_memory(memory);
     return status;
+}
+
+tsr_status tsr_view_copy_on_write(tsr_view *view, tsr_view **out, tsr_error *err) {
+    return make_private(view, true, out, err);
+}
+
+tsr_status tsr_view_map_privately(tsr_view *view, tsr_view **out, tsr_error *err) {
+    return make_private(view, false, out, err);
 }
