@@ -30,7 +30,8 @@ static tsr_status load_scales(const tsr_view *view, bool stored, tsr_channels *c
     tsr_selection selection;
     TSR_TRY(tsr_view_resolve(root, NULL, 0, &selection, err));
     if (root->class->load && !(stored && selection.quant.count == 1)) {
-        selection.axes[0].count = stored ? 0 : selection.axes[0].count;
+        if (stored)
+            selection.axes[0].count = 0;
         TSR_TRY(root->class->load(root, &selection, true, err));
     }
     channels->type = tsr_dtype_describe(selection.quant.scale_dtype);

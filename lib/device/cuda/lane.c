@@ -8,6 +8,9 @@
 #define SHARED_BYTES (512 * TSR_KIB)
 enum { RUN_ALIGNMENT = 16 };
 
+/* A longer memcpy may bypass the cache, which is where the GPU should find the slot. */
+#define COPY_STEP (256 * TSR_KIB)
+
 /* A sink may spread a piece over all cores, which pays only if the piece is large. */
 #define WIDE_SLOT_SIZE (16 * TSR_MIB)
 
@@ -165,7 +168,9 @@ tsr_status tsr_gpu_send(tsr_lane *lane, void *to, const void *from, size_t size,
     bool small = size <= SMALL_SEND;
     if (!small || !has_room(self->current, size, SHARED_BYTES))
         TSR_TRY(tsr_gpu_lane_flush(self, err));
-    memcpy(add_run(self->current, to, size), from, size);
+    uint8_t *room = add_run(self->current, to, size);
+    for (size_t done = 0; done < size; done += COPY_STEP)
+        memcpy(room + done, (const uint8_t *)from + done, tsr_min(COPY_STEP, size - done));
     return small ? TSR_OK : tsr_gpu_lane_flush(self, err);
 }
 
