@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -29,3 +31,35 @@ def python(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _driver(build):
+    """The simulated driver, or None where torch has a real GPU."""
+    import torch
+    from simulated_gpu import Driver
+
+    return None if torch.cuda.is_available() else Driver(build / "tests" / "cuda" / "libcuda.so.1")
+
+
+@pytest.fixture
+def gpu(_driver):
+    """Makes device="cuda" work, on a real GPU if there is one. Falling back to torch's copies fails the test."""
+    from simulated_gpu import simulated_gpus
+
+    with simulated_gpus(_driver) if _driver else nullcontext(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "cannot use cuda")
+        yield
+
+
+@pytest.fixture
+def simulator(gpu, _driver):
+    """The driver behind "cuda", for a test that counts its calls or makes them fail."""
+    return _driver or pytest.skip("a real GPU cannot be made to fail, nor be asked what it copied")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param

@@ -53,6 +53,8 @@ PyMODINIT_FUNC PyInit__core(void) {
               add_type(module, &tsr_binding_source_spec, &tsr_binding_shared.source) &&
               add_type(module, &tsr_binding_store_spec, &tsr_binding_shared.store) &&
               add_type(module, &tsr_binding_txn_spec, &tsr_binding_shared.txn) &&
+              add_type(module, &tsr_binding_device_spec, &tsr_binding_shared.device) &&
+              add_type(module, &tsr_binding_staging_spec, &tsr_binding_shared.staging) &&
               PyModule_AddStringConstant(module, "VERSION", tsr_version()) == 0;
     if (!ok)
         Py_CLEAR(module);

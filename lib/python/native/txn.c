@@ -91,6 +91,8 @@ typedef struct {
     PyObject *key, *value; /* Keep `name` and the view's memory alive. */
     const char *name;
     tsr_view *view;
+    tsr_device *device; /* Or NULL, if the view's memory is the host's. */
+    void *stream;
 } pending_put;
 
 typedef struct {
@@ -99,10 +101,19 @@ typedef struct {
     uint64_t bytes;
 } batch;
 
-static bool view_of_value(PyObject *value, tsr_view **out) {
-    if (Py_TYPE(value) != tsr_binding_shared.view)
-        return tsr_binding_array_view(value, out);
-    *out = tsr_view_retain(((tsr_binding_view *)value)->view);
+/* Takes a view, an array, or (view, device, stream). Leaves no view for anything else. */
+static bool read_value(pending_put *put) {
+    tsr_binding_view *view = (tsr_binding_view *)put->value;
+    if (PyTuple_CheckExact(put->value)) {
+        tsr_binding_device *device = NULL;
+        if (!PyArg_ParseTuple(put->value, "O!O!O&", tsr_binding_shared.view, &view, tsr_binding_shared.device, &device,
+                              tsr_binding_read_address, &put->stream))
+            return false;
+        put->device = device->device;
+    } else if (Py_TYPE(put->value) != tsr_binding_shared.view) {
+        return tsr_binding_array_view(put->value, &put->view);
+    }
+    put->view = tsr_view_retain(view->view);
     return true;
 }
 
@@ -112,13 +123,13 @@ static bool batch_add(batch *pending, PyObject *pair, PyObject *convert) {
     if (!PyArg_UnpackTuple(pair, "put_all", 2, 2, &key, &value))
         return false;
     pending_put *put = &pending->puts[pending->count++];
-    *put = (pending_put){Py_NewRef(key), Py_NewRef(value), tsr_binding_name(key), NULL};
-    if (!put->name || !view_of_value(value, &put->view))
+    *put = (pending_put){.key = Py_NewRef(key), .value = Py_NewRef(value), .name = tsr_binding_name(key)};
+    if (!put->name || !read_value(put))
         return false;
     if (!put->view) {
         Py_DECREF(put->value);
         put->value = PyObject_CallFunctionObjArgs(convert, key, value, NULL);
-        if (!put->value || !view_of_value(put->value, &put->view))
+        if (!put->value || !read_value(put))
             return false;
     }
     if (!put->view) {
@@ -129,9 +140,17 @@ static bool batch_add(batch *pending, PyObject *pair, PyObject *convert) {
     return true;
 }
 
+static tsr_status put_one(const pending_put *put, tsr_txn *txn, const char *collection, tsr_error *err) {
+    const tsr_tensor *tensor = tsr_view_tensor(put->view);
+    if (!put->device)
+        return tsr_txn_put(txn, collection, put->name, tensor, err);
+    tsr_device_options options = TSR_SIZED(tsr_device_options, .stream = put->stream);
+    return tsr_txn_put_device(txn, collection, put->name, tensor, put->device, &options, err);
+}
+
 static tsr_status batch_put(const batch *pending, tsr_txn *txn, const char *collection, tsr_error *err) {
     for (size_t i = 0; i < pending->count; i++)
-        TSR_TRY(tsr_txn_put(txn, collection, pending->puts[i].name, tsr_view_tensor(pending->puts[i].view), err));
+        TSR_TRY(put_one(&pending->puts[i], txn, collection, err));
     return TSR_OK;
 }
 

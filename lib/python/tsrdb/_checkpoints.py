@@ -22,7 +22,8 @@ from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Progress, log_remarks, reporting
 from tsrdb._side_files import Files
 from tsrdb._snapshot import StrPath
-from tsrdb._state import Contents, open_verified, rebuild, take_apart
+from tsrdb._staging import Staging
+from tsrdb._state import Contents, load_with, rebuild, take_apart
 
 # With a fixed width, a glob can match one manager's collections and no others.
 _DIGITS = 12
@@ -108,6 +109,7 @@ class CheckpointManager:
         self._collect_on_network = collect_on_network
         self._verify_kept = verify_kept
         self._background: _BackgroundSave | None = None  # Until it has been waited for.
+        self._spare_staging: Staging | None = None  # While no save is using it.
 
     def collection(self, step: int) -> str:
         """The name of a step's collection."""
@@ -204,7 +206,8 @@ class CheckpointManager:
             self._write(contents, collection, progress)
             return
         save = _BackgroundSave()
-        arguments = (contents.detached(), collection, progress, save)
+        staging, self._spare_staging = self._spare_staging or Staging(), None
+        arguments = (contents.detached(staging), collection, progress, save, staging)
         self.wait()  # A signal handler may have started another while the state was copied.
         try:
             threading.Thread(target=self._write_in_background, args=arguments, name=_THREAD_NAME, daemon=False).start()
@@ -250,17 +253,19 @@ class CheckpointManager:
             prune()
 
     def _write_in_background(
-        self, contents: Contents, collection: str, progress: Progress, save: _BackgroundSave
+        self, contents: Contents, collection: str, progress: Progress, save: _BackgroundSave, staging: Staging
     ) -> None:
         save.thread = threading.get_ident()
         try:
             self._write(contents, collection, progress)
+            staging.pin()
         except BaseException as error:
             error.add_note(f"while saving {collection!r} to {self._path} in the background")
             save.failure = error
             # Log it now: the process may end before wait() or the next save can raise it.
             log_remarks([f"could not save {collection!r} to {self._path} in the background: {error!r}"])
         finally:
+            self._spare_staging = staging
             save.finished = True
 
     def wait(self) -> None:
@@ -293,7 +298,7 @@ class CheckpointManager:
         self.wait()
         borrower = Framework(framework, device)
         if step is not None:
-            return step, rebuild(open_verified(self._path, self.collection(step), True, progress), borrower, like=like)
+            return step, load_with(borrower, self._path, self.collection(step), True, progress, like=like)
         skipped: _store.Findings = []
         try:
             with reporting(progress, "verifying") as report:
@@ -310,4 +315,7 @@ class CheckpointManager:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.wait()
+        try:
+            self.wait()
+        finally:
+            self._spare_staging = None

@@ -11,6 +11,8 @@ _Progress: TypeAlias = Callable[[int, int], object] | None
 _MetaEntry: TypeAlias = tuple[str, int, bool, int, bytes]  # key, type, is_array, count, data
 _Info: TypeAlias = tuple[str, int, int, int, int]  # name, generation, modified, tensors, logical bytes
 _Findings: TypeAlias = list[tuple[int, str | None, str]]  # Filled with kind, collection, message.
+Place: TypeAlias = tuple[View, _Ranges, str | None, int, int]  # A slice, its conversion, an address and a size.
+Wrapped: TypeAlias = View | tuple[View, Device, int]  # With a device and a stream if the view's address is there.
 
 VERSION: str
 
@@ -50,9 +52,28 @@ class View:
     def quant(self) -> tuple[_Shape, tuple[str, bytes] | None, tuple[str, bytes] | None] | None:
         """The block, scales and zero points of a whole tensor. A header has scales only if they are per tensor."""
 
+    def same_values(self, other: View, /) -> bool: ...
     def slice(self, ranges: _Ranges, /) -> View: ...
     def with_scales(self) -> View: ...  # The weight whose codes it holds, or else itself.
     def slice_shape(self, ranges: _Ranges, /) -> _Shape: ...
+
+@final
+class Staging:
+    def __new__(cls, size: int, /) -> Staging: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __len__(self) -> int: ...
+
+@final
+class Device:
+    def __new__(cls, cuda_ordinal: int = ..., /) -> Device:
+        """Without an ordinal, the host."""
+
+    def compare(self, places: tuple[Place, ...], stream: int, /) -> list[bool]: ...  # Whether each differs.
+    def download(self, address_size_offset: tuple[tuple[int, int, int], ...], to: Staging, stream: int, /) -> None: ...
+    def load(self, places: tuple[Place, ...], stream: int, progress: _Progress, /) -> None: ...
+    def overwrite(self, places: tuple[Place, ...], stream: int, /) -> None: ...  # A load that no signal interrupts.
+    def pin(self, staging: Staging, /) -> None: ...
+    def verify(self, places: tuple[Place, ...], /) -> None: ...  # Writes nothing.
 
 @final
 class Snapshot:
@@ -160,7 +181,7 @@ class Txn:
         self,
         collection: str,
         tensors: Iterable[tuple[str, Any]],
-        convert: Callable[[str, Any], View | NDArray[Any]],
+        convert: Callable[[str, Any], Wrapped | NDArray[Any]],
         /,
     ) -> None:
         """Puts views and plain arrays as they are, and anything else through `convert`."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tsrdb import _core, _metadata, _tensors
-from tsrdb._device import Device
+from tsrdb._device import Device, Part
 from tsrdb._files import open_source
 from tsrdb._frameworks import Framework, is_torch
 from tsrdb._snapshot import StrPath
@@ -39,6 +39,10 @@ class Slice:
             ranges = ranges_of(index, len(self._view.shape))
         except TypeError:  # Safetensors takes whatever torch does: None, lists, masks. Those need the whole tensor.
             return self[()][index]
+        if uploader := self._framework.uploader:
+            if self._file is None:
+                return uploader.one(self._view, ranges)
+            return self._file.guard(lambda: uploader.one(self._view, ranges, stored=False))
         if self._file is not None:
             return self._framework.adopt(self._file.guard(lambda: self._view.copy(ranges)))
         borrowable = all(step >= 0 for _, _, step in ranges)
@@ -85,17 +89,23 @@ class safe_open:
         source = self._source
         if isinstance(source, _core.Snapshot):
             return self._framework.borrow(source.find(name))
-        return source.guard(lambda: self._copy(name))
+        return source.guard(lambda: self._copies([name]))[name]
 
-    def _copy(self, name: str) -> Any:
-        return self._framework.adopt(self._source.find(name).copy(()))
+    def _copies(self, names: list[str]) -> dict[str, Any]:
+        """Of a file's tensors."""
+        uploader = self._framework.uploader
+        if uploader is None:
+            return {name: self._framework.adopt(self._source.find(name).copy(())) for name in names}
+        parts = [Part(self._source.find(name)) for name in names]
+        return dict(zip(names, uploader.many(parts, stored=False), strict=True))
 
     def get_tensors(self) -> dict[str, Any]:
         source = self._source
         if isinstance(source, _core.Source):
-            return dict(source.guard(lambda: {name: self._copy(name) for name in source.names()}))
-        source.verify(None)
-        return {name: self._framework.borrow(header) for name, header in source.headers().items()}
+            return dict(source.guard(lambda: self._copies(source.names())))
+        if not self._framework.uploads:
+            source.verify(None)
+        return self._framework.borrow_all(source.headers())
 
     def get_slice(self, name: str) -> Slice:
         return Slice(self._source.find(name), self._framework, self._source)

@@ -23,7 +23,7 @@ _DTYPES = (
 
 def _stored_form(name: str, tensor: Any) -> tuple[str, tuple[int, ...], Any]:
     """The dtype, the shape, and an array of the values."""
-    stored = _tensors.convert(name, tensor)
+    stored = _tensors.on_host(name, tensor)
     dtype = stored.dtype if isinstance(stored, _core.View) else FROM_NUMPY[stored.dtype]
     if name == _METADATA:
         raise ValueError(f"the name {name!r} is reserved in safetensors")

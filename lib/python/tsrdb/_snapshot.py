@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from tsrdb import _core, _metadata
+from tsrdb import _core, _live, _metadata
 from tsrdb._device import Device
 from tsrdb._errors import ConflictError, Error, NotFoundError
 from tsrdb._frameworks import Framework, FrameworkName
@@ -46,11 +46,7 @@ class Snapshot(Mapping[str, Any]):
         return self._framework.borrow(self._native.find(name))
 
     def __contains__(self, name: object) -> bool:
-        try:
-            self._native.find(name)
-        except NotFoundError:
-            return False
-        return True
+        return self._header(name) is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._native.names())
@@ -70,6 +66,27 @@ class Snapshot(Mapping[str, Any]):
     def view(self, name: str) -> View:
         """A tensor's header, from which to slice, dequantize or lend it. Reads no values."""
         return View(self._native.find(name), self._framework)
+
+    def load_into(self, tensors: Mapping[str, Any]) -> None:
+        """Fills existing arrays or tensors, on any device, with the stored ones of their names.
+
+        Nothing is written if one is missing (NotFoundError), damaged (CorruptionError), read-only, or of another shape
+        or dtype (ValueError). Of a tensor that appears under several names, one stored name is enough.
+        """
+        _live.load_into(tensors, self._header)
+
+    def compare(self, tensors: Mapping[str, Any]) -> list[str]:
+        """The sorted names of the given arrays or tensors whose bits, dtype or shape are not the stored ones.
+
+        Each is hashed where it lies, and no stored values are read. Raises NotFoundError as load_into() does.
+        """
+        return _live.compare(tensors, self._header)
+
+    def _header(self, name: object) -> _core.View | None:
+        try:
+            return self._native.find(name)
+        except NotFoundError:
+            return None
 
     @property
     def collection(self) -> str:

@@ -19,7 +19,8 @@ from tsrdb._progress import Callback, Progress, reporting, with_total
 from tsrdb._quantization import with_scales_joined
 from tsrdb._side_files import Files
 from tsrdb._snapshot import StrPath
-from tsrdb._structure import HostArray
+from tsrdb._staging import Staging
+from tsrdb._structure import HostArray, array_names
 from tsrdb._templates import Finisher
 
 # Above this many bytes, a collection is too much for a kept loss or step count to hold on to.
@@ -39,8 +40,8 @@ class Contents:
     def with_files(self, files: Files | None) -> "Contents":
         return replace(self, files=None if files is None else _side_files.checked(files))
 
-    def detached(self) -> "Contents":
-        tensors = {name: _tensors.detached_copy(tensor) for name, tensor in self.tensors.items()}
+    def detached(self, staging: Staging) -> "Contents":
+        tensors = staging.copy(self.tensors)
         files = self.files and {path: memoryview(bytes(contents)) for path, contents in self.files.items()}
         return replace(self, tensors=tensors, files=files)
 
@@ -166,8 +167,12 @@ def rebuild(
     keep_codes: bool = False,
     revive: Revive | None = None,
     like: Any = None,
+    progress: Callback | None = None,
 ) -> Any:
-    """With `keep_codes`, dequantizing spares the weights whose scales are tensors of their own."""
+    """With `keep_codes`, dequantizing spares the weights whose scales are tensors of their own.
+
+    `progress` hears of an upload to a GPU.
+    """
 
     def headers() -> dict[str, _core.View]:
         return with_scales_joined(snapshot.headers()) if framework.dequantize and not keep_codes else snapshot.headers()
@@ -179,14 +184,18 @@ def rebuild(
     structure = entries.get(_metadata.STRUCTURE)
     if structure or like is not None:
         root = _metadata.decode(structure) if structure else {"dict": []}
-        return _decoder(headers(), framework, revive, like).state(root)
+        stored = headers()
+        if framework.uploads:  # Shards come one at a time, or the GPU would hold them all beside their wholes.
+            arrays = array_names(root)
+            framework.prepare((h for name, h in stored.items() if name not in arrays and not h.shard), progress)
+        return _decoder(stored, framework, revive, like).state(root)
     if not framework.writable and not framework.dequantize:
         borrowed = snapshot.arrays()
         if framework.copies_scalars:
             scalars = [name for name, array in borrowed.items() if array.nbytes <= SCALAR_BYTES]
             borrowed.update((name, framework.borrow(snapshot.find(name))) for name in scalars)
         return borrowed
-    return {name: framework.borrow(header) for name, header in headers().items()}
+    return framework.borrow_all(headers(), progress)
 
 
 def open_verified(path: StrPath, collection: str, verify: bool = True, progress: Progress = False) -> _core.Snapshot:
@@ -196,6 +205,17 @@ def open_verified(path: StrPath, collection: str, verify: bool = True, progress:
         with reporting(progress, "verifying") as report:
             snapshot.verify(report)
     return snapshot
+
+
+def load_with(
+    framework: Framework, path: StrPath, collection: str, verify: bool, progress: Progress, **options: Any
+) -> Any:
+    """Verifies on the host, unless the tensors will be verified on a GPU. The options are those of rebuild()."""
+    if not framework.uploads:
+        return rebuild(open_verified(path, collection, verify, progress), framework, **options)
+    snapshot = _core.Store(os.fsencode(path)).snapshot(collection, verify)
+    with reporting(progress, "loading") as report:
+        return rebuild(snapshot, framework, progress=report, **options)
 
 
 def load(
@@ -221,4 +241,4 @@ def load(
     `like`, which also shards JAX arrays as its own are. A template that does not fit raises ValueError.
     """
     borrower = Framework(framework, device, dequantize=dequantize)
-    return rebuild(open_verified(path, collection, verify, progress), borrower, partial=partial, like=like)
+    return load_with(borrower, path, collection, verify, progress, partial=partial, like=like)

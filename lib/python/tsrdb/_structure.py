@@ -45,6 +45,20 @@ def name_of(path: Path) -> str:
     return ".".join(map(str, path))
 
 
+def array_names(root: Node) -> set[str]:
+    """The tensors that come back as NumPy arrays, whatever the framework."""
+    names, pending = set(), [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict):
+            if isinstance(node.get("ndarray"), str):
+                names.add(node["ndarray"])
+            pending += node.values()
+    return names
+
+
 def map_items(value: Any, item: Callable[[Any, Any], Any], key: Callable[[Any], Any]) -> Any:
     """A copy of a standard container, with item(place, old) for each item, and key(old) for each key or member of a
     set. Any other value is returned as it is."""

@@ -57,9 +57,17 @@ def find_ties(tensors: Mapping[str, Any]) -> dict[str, str]:
     return ties
 
 
-def convert(name: str, tensor: Any) -> _core.View | NDArray[Any]:
-    """The form in which the extension takes a tensor. Any copy is made only now, one tensor at a time."""
+def on_host(name: str, tensor: Any) -> _core.View | NDArray[Any]:
     return tensor._borrow() if isinstance(tensor, View) else adapter_for(tensor).wrap(name, tensor)
+
+
+def convert(name: str, tensor: Any) -> "_core.Wrapped | NDArray[Any]":
+    """The form in which the extension takes a tensor. Any copy is made only now, one tensor at a time."""
+    if is_torch(tensor) and tensor.is_cuda:
+        from tsrdb import _torch
+
+        return _torch.wrap_in_place(name, tensor)
+    return on_host(name, tensor)
 
 
 def payload_size(tensor: Any) -> int:

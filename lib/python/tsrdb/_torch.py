@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.dlpack import from_dlpack
 
-from tsrdb import _core
+from tsrdb import _core, _cuda
 from tsrdb._device import Device
 from tsrdb._dtypes import BOOL, DTYPES, INT, PACKED, UINT
 from tsrdb._quantization import Quantization, quantization_of
@@ -68,6 +68,11 @@ def _reinterpretation(view: _core.View) -> torch.dtype | None:
     if view.dtype in _QUANTIZED or (view.dtype == "f4_e2m1" and (not view.shape or view.shape[-1] % 2)):
         return None
     return _TO_TORCH.get(view.dtype)
+
+
+def plain_dtype(name: str) -> torch.dtype | None:
+    """Torch's dtype, if a tensor of it has the stored shape and needs nothing but the stored bytes."""
+    return None if name in _QUANTIZED or name == "f4_e2m1" else _TO_TORCH.get(name)
 
 
 def holds_exactly(header: _core.View) -> bool:
@@ -163,21 +168,47 @@ def _parameters(tensor: torch.Tensor) -> tuple[Shape, NDArray[Any], NDArray[Any]
     return block, scales.contiguous().numpy(force=True), zero_points.contiguous().numpy(force=True)
 
 
+def has_scales_of(tensor: torch.Tensor, view: _core.View) -> bool:
+    """Whether a quantized tensor has the parameters that loading the view would give it."""
+    loaded = _empty_quantized(view)
+    if loaded is None:
+        return False
+    (block, *arrays), (stored_block, *stored_arrays) = _parameters(tensor), _parameters(loaded)
+    return block == stored_block and all(map(np.array_equal, arrays, stored_arrays))
+
+
+def stored_form(tensor: torch.Tensor) -> tuple[str, Shape]:
+    """Its dtype and shape in a store."""
+    dtype, shape = _FROM_TORCH[tensor.dtype], tensor.shape
+    if dtype == "f4_e2m1":  # Torch counts pairs.
+        return dtype, (*shape[:-1], 2 * shape[-1]) if shape else (2,)
+    return dtype, shape
+
+
 def wrap(name: str, tensor: torch.Tensor, shard: tuple[Shape, Shape] | None = None) -> _core.View:
     """A view for putting, over the tensor's own memory if that is on the CPU."""
-    dtype = _FROM_TORCH[tensor.dtype]
-    shape: Shape = tensor.shape
+    return _wrap(name, tensor, shard, stays_on_gpu=False)
+
+
+def wrap_in_place(name: str, tensor: torch.Tensor, shard: tuple[Shape, Shape] | None = None) -> "_core.Wrapped":
+    """The same, except that a GPU's memory is left there, to be streamed by the library if it can."""
+    link = None if tensor.is_cpu or not tensor.numel() else _cuda.link(tensor.device)
+    view = _wrap(name, tensor, shard, stays_on_gpu=link is not None)
+    return (view, *link) if link else view
+
+
+def _wrap(name: str, tensor: torch.Tensor, shard: tuple[Shape, Shape] | None, stays_on_gpu: bool) -> _core.View:
+    dtype, shape = stored_form(tensor)
     quant = None
     if dtype in _QUANTIZED:
         quant = _parameters(tensor)
         tensor = tensor.int_repr()
-    elif dtype == "f4_e2m1":  # Torch counts pairs.
-        shape = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
+    elif dtype == "f4_e2m1":
         tensor = tensor.view(torch.uint8).contiguous()
     elif tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg()
     if not tensor.is_cpu:
-        tensor = tensor.detach().cpu()
+        tensor = tensor.detach().contiguous() if stays_on_gpu else tensor.detach().cpu()
     strides = None if tensor.is_contiguous() else tuple(step * tensor.element_size() for step in tensor.stride())
     return _core.wrap(name, tensor, tensor.data_ptr(), dtype, shape, strides, quant, shard)
 

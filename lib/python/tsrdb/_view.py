@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tsrdb import _core, _metadata
-from tsrdb._device import Device
+from tsrdb._device import Device, Ranges
 from tsrdb._dtypes import DTYPES, PACKED
-from tsrdb._frameworks import Framework, adapter_named
+from tsrdb._frameworks import Framework, adapter_named, uploader_for
 from tsrdb._quantization import Quantization, quantization_of
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 AxisIndex = SupportsIndex | slice | EllipsisType
 Index = AxisIndex | tuple[AxisIndex, ...]
-Ranges = tuple[tuple[int, int, int], ...]
 
 _OPEN = -(2**63)  # TSR_OPEN
 _DLPACK_CPU = (1, 0)
@@ -111,7 +110,9 @@ class View:
         return self._borrow().array()
 
     def torch(self, device: Device = None) -> "Tensor":
-        """Borrows the stored values as a tensor whose writes go nowhere else. Torch takes no negative steps."""
+        """Borrows the stored values as a tensor whose writes go nowhere else. The CPU takes no negative steps."""
+        if uploader := uploader_for("torch", device):
+            return uploader.one(self._base, self._ranges)
         tensor: Tensor = adapter_named("torch").adopter(device)(self._borrow().copy_on_write())
         return tensor
 
@@ -126,6 +127,8 @@ class View:
             shared = len(weight.shape) - 1 if len(weight.shape) == len(base.shape) else min(1, len(weight.shape) - 1)
             if all(part == _range(slice(None)) for part in ranges[shared:]):
                 base, ranges = weight, ranges[:shared]
+        if self._framework.uploader:
+            return self._framework.uploader.one(base, ranges, dtype)
         return self._framework.adopt(base.copy(ranges, dtype))
 
     def tobytes(self) -> bytes:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch.distributed.checkpoint import storage
-from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner, DefaultSavePlanner
 from torch.distributed.checkpoint.metadata import (
     BytesStorageMetadata,
     ChunkStorageMetadata,
@@ -35,12 +35,14 @@ from torch.futures import Future
 
 from tsrdb import _core, _metadata, _paths, _side_files, _tensors, _torch, _writing
 from tsrdb._decoder import Decoder
+from tsrdb._device import Part
 from tsrdb._encoder import Encoded, Encoder
 from tsrdb._errors import ConflictError, UnsupportedError
 from tsrdb._frameworks import Framework
 from tsrdb._snapshot import StrPath
 from tsrdb._state import Contents, contents_of, join_shards
 from tsrdb._structure import Node, Path, map_items
+from tsrdb._uploads import Filler
 
 __all__ = ["StorageReader", "StorageWriter"]
 
@@ -101,7 +103,7 @@ def _plain_values(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> 
     return contents_of(encoder.tensors, {})
 
 
-def _tensors_of(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> Iterator[tuple[str, _core.View]]:
+def _tensors_of(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> Iterator[tuple[str, "_core.Wrapped"]]:
     """Adds the tensors and shards to `report` and yields them, fetching each only when it is about to be written."""
     for item in plan.items:
         if item.tensor_data is None:
@@ -118,7 +120,7 @@ def _tensors_of(plan: SavePlan, planner: SavePlanner, report: _RankReport) -> It
         name = key if whole else f"{key}@{','.join(map(str, chunk.offsets))}"
         report.nodes.append((key, {"tensor": name} if whole else {"shards": [name]}))
         report.names.append(name)
-        yield name, _torch.wrap(name, tensor, None if whole else (size, chunk.offsets))
+        yield name, _torch.wrap_in_place(name, tensor, None if whole else (size, chunk.offsets))
 
 
 def _merge(reports: list[_RankReport]) -> dict[str, Node]:
@@ -287,19 +289,24 @@ class StorageReader(_Location, storage.StorageReader):
             value, lambda _, item: self._filled_in(item, framework), lambda key: self._filled_in(key, framework)
         )
 
-    def _read_part(self, item: ReadItem) -> torch.Tensor:
+    def _part(self, item: ReadItem) -> Part:
         header = self._parts[id(self._values[item.storage_index.fqn])][tuple(item.storage_index.offset or ())]
         ranges = tuple((start, start + size, 1) for start, size in zip(item.storage_offsets, item.lengths, strict=True))
-        return _torch.adopt(header.copy(ranges, "f32") if header.quantized else header.slice(ranges).copy_on_write())
+        return Part(header, ranges, "f32" if header.quantized else None)
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
-        framework = Framework("torch")
+        framework, filler = Framework("torch"), Filler()
+        # A planner's own hooks may expect each tensor to be filled before the next is asked for.
+        hooks = ("resolve_tensor", "commit_tensor")
+        has_hooks = any(getattr(type(planner), hook) is not getattr(DefaultLoadPlanner, hook) for hook in hooks)
         try:
             for item in plan.items:
                 value = self._values[item.storage_index.fqn]
                 if item.type == LoadItemType.TENSOR:
                     target = planner.resolve_tensor(item).detach()
-                    target.copy_(self._read_part(item))
+                    filler.add(self._part(item), target)
+                    if has_hooks:
+                        filler.flush()
                     planner.commit_tensor(item, target)
                 else:
                     # A planner takes plain values only as torch.save's bytes, so those are made here.
@@ -307,6 +314,7 @@ class StorageReader(_Location, storage.StorageReader):
                     torch.save(self._filled_in(value, framework), data)
                     data.seek(0)
                     planner.load_bytes(item, data)
+            filler.flush()
         finally:
             self._values, self._parts = {}, {}  # Lets go of the files.
         return _done(None)

@@ -1,16 +1,16 @@
-"""In place of safetensors.torch."""
+"""In place of safetensors.torch, and for live modules."""
 
 from collections.abc import Mapping
 
 from torch import Tensor
 from torch.nn import Module
 
-from tsrdb import _module_loading, _safetensors, _safetensors_bytes
+from tsrdb import _module_loading, _safetensors, _safetensors_bytes, _swap
 from tsrdb._device import Device
 from tsrdb._safetensors import safe_open
-from tsrdb._snapshot import StrPath
+from tsrdb._snapshot import Snapshot, StrPath
 
-__all__ = ["load", "load_file", "load_model", "safe_open", "save", "save_file", "save_model"]
+__all__ = ["load", "load_file", "load_model", "safe_open", "save", "save_file", "save_model", "swap_weights"]
 
 
 def load_file(filename: StrPath, device: Device = "cpu", *, backend: str = "mmap") -> dict[str, Tensor]:
@@ -49,3 +49,20 @@ def save_model(
 ) -> None:
     """Saves the model's state_dict(). Tied names are all kept, at no cost, and any strides are fine either way."""
     save_file(model.state_dict(), filename, metadata)
+
+
+def swap_weights(
+    model: Module, snapshot: Snapshot, *, prefix: str | None = None, cast: bool = False, strict: bool = True
+) -> None:
+    """Gives a live module the snapshot's parameters and buffers: borrowed on the CPU, and written in place elsewhere.
+
+    Each parameter stays the same object, and ties are kept; one stored name of a tied tensor is enough. Nothing changes
+    if a tensor is missing (NotFoundError), damaged (CorruptionError), or of another shape or dtype (ValueError).
+    `prefix` picks a subtree of a checkpoint, such as "model". `cast` converts floats to the model's dtypes. If
+    `strict`, a stored tensor that looks like the model's own but has no place in it is a ValueError too.
+
+    No other thread may run the model meanwhile.
+    """
+    if not isinstance(snapshot, Snapshot):
+        raise TypeError(f"expected a snapshot from tsrdb.open(), found {type(snapshot).__name__}")
+    _swap.swap_weights(model, snapshot._native, prefix.removesuffix(".") + "." if prefix else "", cast, strict)
