@@ -59,5 +59,6 @@ def test_quick_run_finishes_every_section_and_cleans_up(repository, build, tmp_p
     assert done.returncode == 0, done.stderr
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]
     assert done.stdout.count("| met |") + done.stdout.count("| **missed** |") == len(rows) > 25
+    assert ("No GPU was measured: " in done.stdout) != any("GPU" in row["work"] for row in rows)
     assert "safetensors (torch)" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
     assert set(build.glob("tsrdb-bench-*")) == before

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
 
-from . import chart, history, importing, machine, many, model, quant, report
+from . import chart, gpu, history, importing, machine, many, model, quant, report
 from .measure import Run, run_alone
 from .programs import BIN, cli
 from .workloads import Scale
@@ -29,6 +29,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     "commits": history.commits,
     "collections": history.collections,
     "quant": quant.kernels,
+    "gpu": gpu.transfers,
 }
 
 
@@ -66,6 +67,7 @@ def run_section(name: str, run: Run, parent: Path) -> bool:
             return False
     run.rows += part.rows
     run.trials += part.trials
+    run.notes += part.notes
     machine.sync(parent)
     print(f"{time.monotonic() - start:.0f} s", file=sys.stderr)
     return True
@@ -84,8 +86,9 @@ def main() -> int:
     software = ", ".join([cli("--version").splitlines()[0], f"Python {sys.version.split()[0]}", *peers]) + "."
     caveat = "A quick run: these figures mean nothing. " if arguments.quick else ""
     caveat += f"Sections that failed: {', '.join(failed)}. " if failed else ""
-    summary = f"{caveat}{hardware}\n{software}\nFigures are medians, with ranges.\n\n{report.targets_table(run)}"
-    results = {"hardware": hardware, "software": software, "failed": failed, **report.as_json(run)}
+    lines = [caveat + hardware, software, *run.notes, "Figures are medians, with ranges.", ""]
+    summary = "\n".join([*lines, report.targets_table(run)])
+    results = {"hardware": hardware, "software": software, "failed": failed, "notes": run.notes, **report.as_json(run)}
 
     (output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     (output / "results.md").write_text(f"{summary}\n{report.trials_table(run)}", "utf-8")

@@ -89,6 +89,7 @@ class Run:
     directory: Path
     rows: list[Row] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # Sentences for the summary.
 
     def interleave(
         self, work: str, samplers: Mapping[str, Sampler], rounds: int, *, chart: bool = False
