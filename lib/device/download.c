@@ -69,7 +69,7 @@ static bool is_pinned(const download *self, const tsr_device_range *range) {
     return offset <= self->staging->size && range->size <= self->staging->size - offset;
 }
 
-static tsr_status fetch_piece(void *context, tsr_lane *lane, tsr_piece piece, tsr_error *err) {
+static tsr_status fetch_piece(void *context, tsr_lane *lane, tsr_job_piece piece, tsr_error *err) {
     download *self = context;
     const tsr_device_range *range = &self->ranges[piece.item];
     TSR_TRY(lane->device->backend->fetch(lane, (uint8_t *)range->copy + piece.begin,

@@ -8,7 +8,7 @@ tsr_status tsr_job_add(tsr_job *job, size_t item, uint64_t begin, uint64_t end, 
     for (uint64_t size; begin < end; begin += size) {
         size = tsr_min(step - begin % step, end - begin);
         TSR_TRY(tsr_reserve(&job->pieces, &job->capacity, job->count + 1, sizeof *job->pieces, err));
-        job->pieces[job->count++] = (tsr_piece){item, begin, begin + size};
+        job->pieces[job->count++] = (tsr_job_piece){item, begin, begin + size};
         job->total += size;
     }
     return TSR_OK;

@@ -11,17 +11,17 @@
 typedef struct {
     size_t item;
     uint64_t begin, end;
-} tsr_piece;
+} tsr_job_piece;
 
 /* The caller sets the first group, and zeroes the rest. */
 typedef struct {
     tsr_device *device;
     const tsr_device_options *options;
-    tsr_status (*work)(void *context, tsr_lane *lane, tsr_piece piece, tsr_error *err);
+    tsr_status (*work)(void *context, tsr_lane *lane, tsr_job_piece piece, tsr_error *err);
     tsr_mismatch_handler mismatch;
     void *context;
 
-    tsr_piece *pieces;
+    tsr_job_piece *pieces;
     size_t count, capacity;
     uint64_t total;
 

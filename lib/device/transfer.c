@@ -30,7 +30,7 @@ typedef struct {
     pass *pass;
     tsr_lane *lane;
     const tsr_route *route;
-    tsr_piece piece;     /* In the payload's bytes if that is the source. A stream moves it along. */
+    tsr_job_piece piece; /* In the payload's bytes if that is the source. A stream moves it along. */
     tsr_payload payload; /* Zeroed for other sources. */
 } delivery;
 
@@ -66,7 +66,7 @@ static uint64_t block_end(const tsr_payload *payload, uint64_t begin) {
 /* A block that the piece cuts cannot be verified on the device, where only part of it goes. */
 static tsr_status verify_on_host(const delivery *self, bool only_cut_blocks, tsr_error *err) {
     const tsr_payload *payload = &self->payload;
-    const tsr_piece *piece = &self->piece;
+    const tsr_job_piece *piece = &self->piece;
     for (uint64_t at = piece->begin - piece->begin % payload->block_size; at < piece->end; at += payload->block_size) {
         uint64_t end = block_end(payload, at);
         if (only_cut_blocks && at >= piece->begin && end <= piece->end)
@@ -94,7 +94,7 @@ static bool checks_device(const delivery *self) {
 /* Has the device check the piece, which is `bytes` on the host, and `remote` there. */
 static tsr_status expect_piece(const delivery *self, const uint8_t *bytes, const uint8_t *remote, tsr_error *err) {
     const tsr_payload *payload = &self->payload;
-    const tsr_piece *piece = &self->piece;
+    const tsr_job_piece *piece = &self->piece;
     const uint64_t block_size = payload->checksums ? payload->block_size : OWN_BLOCK_SIZE;
     for (uint64_t at = piece->begin, size; at < piece->end; at += size) {
         size = tsr_min(block_size - at % block_size, piece->end - at);
@@ -217,7 +217,7 @@ static bool is_streamed(const tsr_route *route) {
     return route->source == TSR_FROM_COPY || route->source == TSR_FROM_CONVERSION;
 }
 
-static tsr_status do_piece(void *context, tsr_lane *lane, tsr_piece piece, tsr_error *err) {
+static tsr_status do_piece(void *context, tsr_lane *lane, tsr_job_piece piece, tsr_error *err) {
     pass *self = context;
     const tsr_route *route = &self->routes[piece.item];
     delivery work = {.pass = self, .lane = lane, .route = route, .piece = piece};
