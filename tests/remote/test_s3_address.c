@@ -2,6 +2,7 @@
  * buckets". */
 #include "remote/transport/s3_address.h"
 
+#include "remote/transport/signature.h"
 #include "store/fixture.h"
 
 static void an_object_has_the_url_that_aws_documents(void **state) {
@@ -40,10 +41,25 @@ static void a_listing_has_its_query_in_the_form_that_is_signed(void **state) {
     tsr_arena_free(&arena);
 }
 
+/* "Example: Get Bucket (List Objects)", in the S3 API Reference's page on signing with a single chunk. */
+static void a_signature_is_that_of_the_documented_example(void **state) {
+    (void)state;
+    tsr_arena arena = {0};
+    tsr_aws_keys keys = {.id = "ID", .secret = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
+    tsr_signer signer = {.keys = &keys, .region = "us-east-1"};
+    tsr_signature signature;
+    OK(tsr_sha256_of(TSR_NO_BYTES, &signer.payload, &err));
+    OK(tsr_sign(&signer, "GET", "https://examplebucket.s3.amazonaws.com/?max-keys=2&prefix=J", 1369353600, &arena,
+                &signature, &err));
+    assert_non_null(strstr(signature.lines[0], "=34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"));
+    tsr_arena_free(&arena);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_object_has_the_url_that_aws_documents),
         cmocka_unit_test(a_listing_has_its_query_in_the_form_that_is_signed),
+        cmocka_unit_test(a_signature_is_that_of_the_documented_example),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -73,7 +73,7 @@ tsr_status tsr_call_send(tsr_call *call, tsr_error *err) {
             return tsr_call_fail(call, TSR_ERR_UNREACHABLE, reply->fault_lasts ? TSR_GIVE_UP : TSR_RETRY_LATER, err,
                                  "%s", reply->fault);
         /* A bucket in another region needs another signature, which the caller makes. */
-        if (!is_redirect(call) || (request.login.signing_scope && reply->head.bucket_region[0]))
+        if (!is_redirect(call) || (request.login.signer && reply->head.bucket_region[0]))
             return TSR_OK;
         TSR_TRY(follow_redirect(call, &request, err));
     }

@@ -198,15 +198,18 @@ static bool set_connection_options(exchange *x) {
            (!x->client->ca_file || set_text(easy, CURLOPT_CAINFO, x->client->ca_file));
 }
 
-static bool set_request_options(CURL *easy, const tsr_http_request *request, struct curl_slist **headers) {
+static bool set_request_options(CURL *easy, const tsr_http_request *request, const tsr_signature *signature,
+                                struct curl_slist **headers) {
     const tsr_http_login *login = &request->login;
-    bool ready = add_header(headers, login->secret_header);
+    bool ready = true;
+    for (size_t i = 0; i < TSR_COUNT_OF(signature->lines); i++)
+        ready &= add_header(headers, signature->lines[i]);
     for (size_t i = 0; i < TSR_COUNT_OF(request->headers); i++)
         ready &= add_header(headers, request->headers[i]);
     if (strcmp(request->method, "PUT") == 0) {
         curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
         curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body.size ? (const char *)request->body.data : "");
-        ready &= add_header(headers, "Content-Type: application/octet-stream");
+        ready &= add_header(headers, "Content-Type:"); /* Takes away that of a form. */
     }
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, *headers);
@@ -214,8 +217,7 @@ static bool set_request_options(CURL *easy, const tsr_http_request *request, str
         ready &= set_text(easy, CURLOPT_RANGE, request->download->asked);
     return ready && set_text(easy, CURLOPT_URL, request->url) &&
            set_text(easy, CURLOPT_CUSTOMREQUEST, request->method) && set_text(easy, CURLOPT_USERNAME, login->user) &&
-           set_text(easy, CURLOPT_PASSWORD, login->password) &&
-           (!login->signing_scope || set_text(easy, CURLOPT_AWS_SIGV4, login->signing_scope));
+           set_text(easy, CURLOPT_PASSWORD, login->password);
 }
 
 static void count_upload(exchange *x) {
@@ -286,12 +288,16 @@ static tsr_status conclude(exchange *x, CURLcode result) {
     curl_easy_getinfo(x->easy, CURLINFO_REDIRECT_URL, &location);
     curl_easy_getinfo(x->easy, CURLINFO_RETRY_AFTER, &seconds);
     reply->retry_after_ms = seconds > 0 ? tsr_min(seconds, MAX_RETRY_AFTER_S) * 1000 : 0;
-    return !location || (reply->location = strdup(location)) ? TSR_OK : tsr_out_of_memory(x->err);
+    return tsr_keep_text(&reply->arena, location, &reply->location, x->err);
 }
 
 tsr_status tsr_http_exchange(tsr_http_client *client, const tsr_http_request *request, tsr_http_reply *reply,
                              tsr_error *err) {
+    tsr_signature signature = {0};
     tsr_http_reply_free(reply);
+    if (request->login.signer)
+        TSR_TRY(
+            tsr_sign(request->login.signer, request->method, request->url, time(NULL), &reply->arena, &signature, err));
     connection *c = borrow_connection(client);
     if (!c)
         return tsr_out_of_memory(err);
@@ -299,7 +305,7 @@ tsr_status tsr_http_exchange(tsr_http_client *client, const tsr_http_request *re
         tsr_download_prepare(request->download);
     exchange x = {.client = client, .request = request, .reply = reply, .easy = c->easy, .err = err};
     struct curl_slist *headers = NULL;
-    bool started = set_connection_options(&x) && set_request_options(c->easy, request, &headers) &&
+    bool started = set_connection_options(&x) && set_request_options(c->easy, request, &signature, &headers) &&
                    curl_multi_add_handle(c->multi, c->easy) == CURLM_OK;
     tsr_status status = conclude(&x, started ? drive(&x, c->multi) : CURLE_OUT_OF_MEMORY);
     curl_multi_remove_handle(c->multi, c->easy);
@@ -310,6 +316,6 @@ tsr_status tsr_http_exchange(tsr_http_client *client, const tsr_http_request *re
 
 void tsr_http_reply_free(tsr_http_reply *reply) {
     free(reply->document.data);
-    free(reply->location);
+    tsr_arena_free(&reply->arena);
     *reply = (tsr_http_reply){.head = TSR_NO_HEAD};
 }

@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "remote/transport/download.h"
+#include "remote/transport/signature.h"
 
 typedef struct {
     const tsr_transport_options *options; /* NULL until it is set up. */
@@ -21,15 +22,14 @@ void tsr_http_client_free(tsr_http_client *client);
 
 /* Zeroed, it is anonymous. */
 typedef struct {
-    const char *user, *password;
-    const char *signing_scope; /* For CURLOPT_AWS_SIGV4. Without it, the password is sent as it is. */
-    const char *secret_header;
+    const char *user, *password; /* For Basic authentication. */
+    const tsr_signer *signer;
 } tsr_http_login;
 
 typedef struct {
     const char *method, *url;
     tsr_http_login login;
-    const char *headers[3]; /* Any may be NULL. */
+    const char *headers[2]; /* Any may be NULL. */
     tsr_bytes body;         /* Of a PUT. */
     tsr_download *download; /* Unless NULL, takes the body of a reply that has the object. */
     bool to_s3;             /* Where an error can have the status 200. Such a reply is XML, and has no ETag. */
@@ -39,10 +39,11 @@ typedef struct {
     tsr_http_head head;
     bool downloaded;      /* The body went to the request's download. */
     tsr_encoder document; /* Any other body, up to a limit. */
-    char *location;       /* Where a redirect leads, as an absolute URL. */
+    const char *location; /* Where a redirect leads, as an absolute URL. */
     uint64_t retry_after_ms;
     char fault[400]; /* Unless empty, why there is no usable reply. It has no credential in it. */
     bool fault_lasts;
+    tsr_arena arena;
 } tsr_http_reply;
 
 /* Follows no redirect. Fails only on our side: cancelled, out of memory, or as the download's sink does. `reply` is

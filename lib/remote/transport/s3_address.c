@@ -2,7 +2,7 @@
 
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define NAME_CHARACTERS HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-#define UNRESERVED "-._~" /* A signature is of the text with all else encoded, and libcurl signs what it is given. */
+#define UNRESERVED "-._~" /* A signature is of the text with all else encoded. */
 
 static bool consists_of(const char *text, const char *characters) {
     return *text && text[strspn(text, characters)] == '\0';
@@ -49,15 +49,15 @@ tsr_status tsr_s3_address_parse(const char *url, const tsr_aws_settings *setting
 static char *bucket_url(const tsr_s3_address *address, const char *region, tsr_arena *arena) {
     tsr_url root = address->endpoint;
     if (!root.scheme) {
-        root = (tsr_url){.scheme = "https", .path = ""};
+        root = (tsr_url){.scheme = "https", .stem = ""};
         root.authority =
             tsr_arena_printf(arena, "s3.%s.amazonaws.com%s", region, strncmp(region, "cn-", 3) == 0 ? ".cn" : "");
         if (!root.authority)
             return NULL;
     }
     if (address->bucket_in_host)
-        return tsr_arena_printf(arena, "%s://%s.%s%s", root.scheme, address->bucket, root.authority, root.path);
-    return tsr_arena_printf(arena, "%s://%s%s/%s", root.scheme, root.authority, root.path, address->bucket);
+        return tsr_arena_printf(arena, "%s://%s.%s%s", root.scheme, address->bucket, root.authority, root.stem);
+    return tsr_arena_printf(arena, "%s://%s%s/%s", root.scheme, root.authority, root.stem, address->bucket);
 }
 
 char *tsr_s3_full_key(const tsr_s3_address *address, const char *key, tsr_arena *arena) {
@@ -77,7 +77,7 @@ char *tsr_s3_listing_url(const tsr_s3_address *address, const char *region, cons
     const char *resume = tsr_url_encode(arena, token ? token : "", UNRESERVED);
     if (!bucket || !resume || !prefix || !(prefix = tsr_url_encode(arena, prefix, UNRESERVED)))
         return NULL;
-    /* In sorted order, which the signature needs and libcurl 7.88 does not see to. */
+    /* In sorted order, which the signature needs. */
     return tsr_arena_printf(arena, "%s%s?%s%s%slist-type=2&prefix=%s", bucket, address->bucket_in_host ? "/" : "",
                             token ? "continuation-token=" : "", resume, token ? "&" : "", prefix);
 }

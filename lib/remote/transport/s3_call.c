@@ -1,6 +1,5 @@
 #include "remote/transport/s3_call.h"
 
-#include <openssl/sha.h>
 #include <stdio.h>
 
 enum { RENEW_AHEAD_S = 300, MAX_CODE = 64 };
@@ -38,35 +37,15 @@ static tsr_status take_identity(tsr_s3_call *s3, bool rejected, tsr_error *err) 
     return status;
 }
 
-static tsr_status address_and_sign(tsr_s3_call *s3, tsr_error *err) {
+static tsr_status prepare_request(tsr_s3_call *s3, tsr_error *err) {
     tsr_call *call = &s3->call;
     const tsr_s3_address *address = &bucket_of(s3)->address;
-    const tsr_aws_keys *keys = &s3->identity.keys;
     const char *region = s3->identity.region;
     TSR_TRY(take_identity(s3, false, err));
     call->request.url = s3->lists ? tsr_s3_listing_url(address, region, call->key, s3->page_token, &call->arena)
                                   : tsr_s3_object_url(address, region, call->key, &call->arena);
-    const char *scope = tsr_arena_printf(&call->arena, "aws:amz:%s:s3", region);
-    const char *token = tsr_arena_printf(&call->arena, "x-amz-security-token: %s", keys->token);
-    if (!call->request.url || !scope || !token)
-        return tsr_out_of_memory(err);
-    call->request.login = (tsr_http_login){0};
-    if (keys->id[0])
-        call->request.login = (tsr_http_login){keys->id, keys->secret, scope, keys->token[0] ? token : NULL};
-    return TSR_OK;
-}
-
-/* AWS requires this header, and libcurl 7.88 does not add it. It also has the server refuse a damaged upload. */
-static tsr_status add_payload_hash(tsr_call *call, tsr_error *err) {
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    char hex[2 * sizeof digest + 1];
-    tsr_bytes body = call->request.body.size ? call->request.body : TSR_NO_BYTES;
-    if (!SHA256(body.data, body.size, digest))
-        return tsr_out_of_memory(err);
-    for (size_t i = 0; i < sizeof digest; i++)
-        (void)snprintf(hex + 2 * i, 3, "%02x", digest[i]);
-    call->request.headers[2] = tsr_arena_printf(&call->arena, "x-amz-content-sha256: %s", hex);
-    return call->request.headers[2] ? TSR_OK : tsr_out_of_memory(err);
+    call->request.login.signer = s3->identity.keys.id[0] ? &s3->signer : NULL;
+    return call->request.url ? TSR_OK : tsr_out_of_memory(err);
 }
 
 /* ---- Errors */
@@ -168,7 +147,7 @@ static tsr_status judge(tsr_s3_call *s3, tsr_error *err) {
 
 static tsr_status attempt(tsr_call *call, tsr_error *err) {
     tsr_s3_call *s3 = (tsr_s3_call *)call;
-    TSR_TRY(address_and_sign(s3, err));
+    TSR_TRY(prepare_request(s3, err));
     TSR_TRY(tsr_call_send(call, err));
     TSR_TRY(tsr_s3_document_parse(tsr_encoded(&call->reply.document), &s3->document, err));
     return judge(s3, err);
@@ -179,10 +158,11 @@ void tsr_s3_call_init(tsr_s3_call *s3, tsr_transport *transport, const char *act
     tsr_s3_bucket *bucket = transport->state;
     *s3 = (tsr_s3_call){.call = {.transport = transport, .client = &bucket->client, .action = action, .key = key}};
     s3->call.request = (tsr_http_request){.method = method, .to_s3 = true};
+    s3->signer = (tsr_signer){.keys = &s3->identity.keys, .region = s3->identity.region};
 }
 
 tsr_status tsr_s3_call_run(tsr_s3_call *s3, tsr_error *err) {
-    TSR_TRY(add_payload_hash(&s3->call, err));
+    TSR_TRY(tsr_sha256_of(s3->call.request.body, &s3->signer.payload, err));
     return tsr_call_run(&s3->call, attempt, err);
 }
 

@@ -24,12 +24,13 @@ typedef struct {
 } tsr_s3_bucket;
 
 typedef struct {
-    tsr_call call; /* The caller sets its action, method and body, and the first two headers. */
+    tsr_call call; /* The caller sets its request's body and headers. */
     bool lists, conditional;
     const char *page_token;
     tsr_s3_document document;
 
     tsr_s3_identity identity;
+    tsr_signer signer;
     bool changed_region, renewed_keys;
 } tsr_s3_call;
 

@@ -16,7 +16,7 @@ static CURLUcode copy_part(CURLU *url, CURLUPart part, unsigned flags, tsr_arena
 }
 
 static CURLUcode take_apart(CURLU *url, const char *text, tsr_arena *arena, tsr_url *out) {
-    const char *host = "", *port = NULL, *path = "";
+    const char *host = "", *port = NULL;
     const struct {
         CURLUPart part;
         unsigned flags;
@@ -27,22 +27,22 @@ static CURLUcode take_apart(CURLU *url, const char *text, tsr_arena *arena, tsr_
         {CURLUPART_PASSWORD, CURLU_URLDECODE, &out->password},
         {CURLUPART_HOST, 0, &host},
         {CURLUPART_PORT, CURLU_NO_DEFAULT_PORT, &port},
-        {CURLUPART_PATH, 0, &path},
+        {CURLUPART_PATH, 0, &out->path},
         {CURLUPART_QUERY, 0, &out->query},
     };
-    CURLUcode result = curl_url_set(url, CURLUPART_URL, text, 0);
+    CURLUcode result = curl_url_set(url, CURLUPART_URL, text, CURLU_PATH_AS_IS);
     for (size_t i = 0; result == CURLUE_OK && i < TSR_COUNT_OF(parts); i++)
         result = copy_part(url, parts[i].part, parts[i].flags, arena, parts[i].out);
-    size_t length = strlen(path);
-    while (length > 0 && path[length - 1] == '/')
+    size_t length = strlen(out->path);
+    while (length > 0 && out->path[length - 1] == '/')
         length--;
     out->authority = tsr_arena_printf(arena, "%s%s%s", host, port ? ":" : "", port ? port : "");
-    out->path = tsr_arena_copy(arena, path, length);
-    return out->authority && out->path ? result : CURLUE_OUT_OF_MEMORY;
+    out->stem = tsr_arena_copy(arena, out->path, length);
+    return out->authority && out->stem ? result : CURLUE_OUT_OF_MEMORY;
 }
 
 tsr_status tsr_url_parse(const char *text, const char *what, tsr_arena *arena, tsr_url *out, tsr_error *err) {
-    *out = (tsr_url){.scheme = "", .authority = "", .path = ""};
+    *out = (tsr_url){.scheme = "", .authority = "", .path = "/", .stem = ""};
     if (strncasecmp(text, "http://", strlen("http://")) != 0 && strncasecmp(text, "https://", strlen("https://")) != 0)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "%s does not start with http:// or https://", what);
     CURLU *url = curl_url();

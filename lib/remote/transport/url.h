@@ -7,7 +7,8 @@
 typedef struct {
     const char *scheme;
     const char *authority; /* The host, and the port unless it is the scheme's own. */
-    const char *path;      /* Encoded, and without a slash at its end. */
+    const char *path;      /* Encoded, and never empty. */
+    const char *stem;      /* The path without any slash at its end. */
     /* These may be NULL, and are never shown. */
     const char *query;           /* Encoded. */
     const char *user, *password; /* Decoded. */

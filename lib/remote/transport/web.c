@@ -43,7 +43,7 @@ tsr_status tsr_web_open(tsr_transport *transport, const char *url, tsr_error *er
     transport->backend = &backend;
     TSR_TRY(tsr_url_parse(url, "the URL", &transport->arena, &site->url, err));
     transport->name =
-        tsr_arena_printf(&transport->arena, "%s://%s%s", site->url.scheme, site->url.authority, site->url.path);
+        tsr_arena_printf(&transport->arena, "%s://%s%s", site->url.scheme, site->url.authority, site->url.stem);
     if (!transport->name)
         return tsr_out_of_memory(err);
     return tsr_http_client_init(&site->client, &transport->options, NULL, &transport->arena, err);
