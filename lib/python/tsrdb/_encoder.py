@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import enum
+import hashlib
 import math
 import sys
 from base64 import b64encode
@@ -19,6 +20,7 @@ from tsrdb._frameworks import is_jax, is_torch
 from tsrdb._numpy import AttributedArray
 from tsrdb._structure import TENSOR_CLASSES, Node, Path, describe, name_of
 
+_MAX_NAME = 510  # TSR_MAX_NAME
 _MAX_DEPTH = 128  # As for an import.
 
 
@@ -69,6 +71,16 @@ def _spelling(key: Any, position: int) -> str | int:
     if isinstance(key, str):
         return str.__str__(key)
     return int(key) if isinstance(key, int | np.integer) else f"#{position}"
+
+
+def _tensor_name(path: Path) -> str:
+    """Nested keys, such as the paths of files, can add up to more than a name holds. A hash then stands for the end."""
+    name = name_of(path)
+    data = name.encode(errors="surrogatepass")
+    if len(data) <= _MAX_NAME or len(path) == 1:
+        return name
+    digest = hashlib.sha256(data).hexdigest()[:16]
+    return f"{data[: _MAX_NAME - len(digest) - 1].decode(errors='ignore')}#{digest}"
 
 
 def _library_value(value: Any) -> Node | None:
@@ -171,7 +183,7 @@ class Encoder:
     def _tensor(self, tensor: Any, path: Path) -> Node:
         if reason := _tensors.why_unsupported(tensor):
             raise _refusal(path, reason)
-        name = name_of(path)
+        name = _tensor_name(path)
         if name in self._paths:
             raise ValueError(f"{describe(self._paths[name])} and {describe(path)} would both be named {name!r}")
         self._paths[name] = path
