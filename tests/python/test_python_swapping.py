@@ -147,7 +147,7 @@ SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "tie_word_embeddin
 
 # Mixtral's files have a tensor for each expert, which transformers renames and fuses.
 @pytest.mark.parametrize(("family", "extra"), [("Llama", {}), ("Mixtral", {"num_local_experts": 2})])
-def test_pretrained_models_take_a_published_checkpoint(store, tmp_path, family, extra):
+def test_pretrained_models_take_a_published_checkpoint(store, tmp_path, device, family, extra):
     model_class = getattr(transformers, f"{family}ForCausalLM")
     for name in ("old", "new"):
         new = model_class(model_class.config_class(**SMALL, **extra)).eval()
@@ -156,13 +156,14 @@ def test_pretrained_models_take_a_published_checkpoint(store, tmp_path, family, 
     snapshot = tsrdb.open(store, "new")
     assert "lm_head.weight" not in snapshot
     for model in (load_pretrained(store, "old"), model_class.from_pretrained(tmp_path / "old")):
-        swap_weights(model, snapshot)
-        assert torch.equal(model(TOKENS).logits, new(TOKENS).logits)
+        swap_weights(model.to(device), snapshot)
+        assert_same(values_of(model), values_of(new))
         assert model.lm_head.weight is model.model.embed_tokens.weight
+        assert device != "cpu" or torch.equal(model(TOKENS).logits, new(TOKENS).logits)
 
     old = dict(tsrdb.open(store, "old", "torch"))
     for norm, error in ((None, tsrdb.NotFoundError), (torch.ones(3), ValueError), (torch.ones(16).half(), ValueError)):
         state = {name: t for name, t in (old | {"model.norm.weight": norm}).items() if t is not None}
         with pytest.raises(error, match="model.norm.weight"):
             swap_weights(model, snapshot_of(store, state))
-        assert torch.equal(model(TOKENS).logits, new(TOKENS).logits)
+        assert_same(values_of(model), values_of(new))

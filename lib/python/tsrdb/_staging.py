@@ -55,9 +55,9 @@ class Staging:
         memory = self._memory[link.device]
         copies, ranges, offset = {}, [], 0
         for name, tensor in tensors.items():
-            packed = tensor.resolve_conj().resolve_neg().contiguous()
+            packed = tensor.detach().resolve_conj().resolve_neg().contiguous()
             where = (packed.data_ptr(), packed.nbytes, offset)
-            if packed is tensor:
+            if packed.data_ptr() == tensor.data_ptr():
                 ranges.append(where)
             else:  # At once, so that the GPU holds one such copy at a time.
                 link.device.download((where,), memory, link.stream)
