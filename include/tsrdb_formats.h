@@ -43,6 +43,7 @@ typedef struct tsr_source_options {
     const char *prefix;    /* Goes in front of every tensor's name. */
     bool skip_unsupported; /* Leave out, with a remark, what has no tensor form, rather than fail. */
     tsr_remarks remarks;   /* Called only until tsr_source_open returns. */
+    bool skip_side_files;  /* Take no side files: neither a directory's, nor a pack's, nor an ONNX model's graph. */
 } tsr_source_options;
 
 /** Opens files, shard indexes and model directories as one source, and checks all their headers. Touches no store.
@@ -60,6 +61,7 @@ typedef struct tsr_source_info {
     const char *const *files; /* The paths that were read for tensors. */
     size_t tensors;
     uint64_t logical_bytes; /* The sum of their payloads. */
+    size_t side_files;
 } tsr_source_info;
 
 /** What the source holds, borrowed from it. */
@@ -92,9 +94,9 @@ typedef struct tsr_import_options {
     tsr_progress progress; /* Counts the source's logical bytes. */
 } tsr_import_options;
 
-/** Puts every tensor of the source into a collection, with its quantization, ties and metadata, and creates the
- *  collection if need be. Fails as tsr_source_get and tsr_txn_put do; part of the source may then be staged, so close
- *  the transaction without committing it. */
+/** Puts every tensor of the source into a collection, with its quantization, ties and metadata, and every side
+ *  file, and creates the collection if need be. Fails as tsr_source_get and tsr_txn_put do; part of the source may then
+ *  be staged, so close the transaction without committing it. */
 TSR_API tsr_status tsr_import(tsr_txn *txn, const char *collection, tsr_source *source,
                               const tsr_import_options *options, tsr_error *err);
 
@@ -102,7 +104,7 @@ TSR_API tsr_status tsr_import(tsr_txn *txn, const char *collection, tsr_source *
 
 typedef struct tsr_export_options {
     size_t struct_size;
-    const char *format;    /* NULL to tell by the path's suffix. */
+    const char *format;    /* NULL to tell by the path's suffix, which for "directory" is a slash. */
     const char *glob;      /* Writes only the names that match this fnmatch pattern. */
     bool force;            /* Replace files that exist. */
     bool skip_unsupported; /* Leave out, with a remark, the tensors that the format cannot hold, rather than fail. */
@@ -112,6 +114,7 @@ typedef struct tsr_export_options {
     uint64_t shard_size;   /* For safetensors: write shards of at most this many payload bytes, and an index. */
     tsr_progress progress;
     tsr_remarks remarks;
+    const char *strip_prefix; /* Writes only the names that start so, without it. The glob sees them whole. */
 } tsr_export_options;
 
 typedef struct tsr_export_result {
@@ -124,9 +127,10 @@ typedef struct tsr_export_result {
 
 /** Writes a snapshot to `path`, and to files beside it if the format needs several. They appear only once all are
  *  whole and synced. `result` may be NULL; otherwise the caller sets its struct_size. Returns TSR_ERR_EXISTS,
- *  TSR_ERR_ARGUMENT for an unknown format or suffix, TSR_ERR_NOT_FOUND if the glob matches nothing, and TSR_ERR_DTYPE,
+ *  TSR_ERR_ARGUMENT for an unknown format or suffix, TSR_ERR_NOT_FOUND if no tensor is picked, and TSR_ERR_DTYPE,
  *  TSR_ERR_QUANT, TSR_ERR_LIMIT or TSR_ERR_UNSUPPORTED for what the format cannot hold. For a pack,
- *  `path` may also be a pipe or /dev/stdout. */
+ *  `path` may also be a pipe or /dev/stdout. The format "directory" makes `path` a model directory, of safetensors
+ *  and the side files; it must be absent or empty, unless `force`. */
 TSR_API tsr_status tsr_export(tsr_snapshot *snap, const char *path, const tsr_export_options *options,
                               tsr_export_result *result, tsr_error *err);
 

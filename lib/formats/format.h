@@ -38,7 +38,13 @@ typedef tsr_status (*tsr_producer)(void *context, tsr_sink sink, tsr_error *err)
 typedef enum { TSR_MATCH_NO, TSR_MATCH_PERHAPS /* Plausible, but there is no magic. */, TSR_MATCH_SURE } tsr_match;
 
 /* What a writer preserves. The framework tells the user what else is lost. */
-enum { TSR_KEEPS_META = 1, TSR_KEEPS_TENSOR_META = 2, TSR_KEEPS_TIES = 4, TSR_KEEPS_SHARD_PLACES = 8 };
+enum {
+    TSR_KEEPS_META = 1,
+    TSR_KEEPS_TENSOR_META = 2,
+    TSR_KEEPS_TIES = 4,
+    TSR_KEEPS_SHARD_PLACES = 8,
+    TSR_KEEPS_SIDE_FILES = 16,
+};
 
 typedef struct tsr_export_job tsr_export_job;
 typedef struct tsr_export_meta tsr_export_meta;
@@ -68,6 +74,7 @@ typedef struct {
     unsigned keeps;
     bool shards;        /* Whether `write` honours the option shard_size. */
     bool is_native;     /* tsrdb's own: a cut file is damage, and `write` goes in order, so it may go into a pipe. */
+    bool is_directory;  /* For loaders: `write` fills a directory, with shards joined. There is no `read`. */
     bool for_llama_cpp; /* Whether a cast must give f32 where llama.cpp needs it. */
 } tsr_format;
 

@@ -10,6 +10,7 @@
     /* Made for model weights. */ \
     X(safetensors) \
     X(gguf) \
+    X(directory) \
     /* From Python: PyTorch, NumPy, HDF5. */ \
     X(pytorch) X(npy) X(npz) X(hdf5) \
     /* From runtimes: ONNX, ztensor, ExecuTorch, bytecon. */ \

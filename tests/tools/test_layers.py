@@ -20,7 +20,12 @@ LAYERS = [
 ]
 BEYOND_THE_CORE = LAYERS.index("formats/syntax")
 INLINE_TENSOR_HEADERS = {"tensor/float_dtypes", "tensor/llama_cpp", "tensor/shape_text", "tensor/value_width"}
-EXCEPTIONS = {("formats/syntax", "formats/format"), ("formats/pytorch", "formats/numpy/npy")}
+EXCEPTIONS = {
+    ("formats/syntax", "formats/format"),
+    ("formats/pytorch", "formats/numpy/npy"),
+    ("formats/directory", "formats/safetensors/write"),
+    ("formats/directory", "formats/onnx/with_graph"),
+}
 
 LINUX_CALLS = re.compile(
     r"\b(mmap|munmap|mremap|madvise|posix_fadvise|fallocate|sync_file_range|fsync|sendfile|renameat2|getrandom|statfs"

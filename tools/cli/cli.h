@@ -34,11 +34,14 @@ typedef enum cli_option_id {
     OPT_METRIC,
     OPT_MODE,
     OPT_NETWORK,
+    OPT_NO_SIDE_FILES,
     OPT_NO_VERIFY,
     OPT_ORDER,
     OPT_PREFIX,
+    OPT_PUT,
     OPT_QUIET,
     OPT_RAW,
+    OPT_REMOVE,
     OPT_REPLACE,
     OPT_SCHEME,
     OPT_SET,
@@ -46,6 +49,7 @@ typedef enum cli_option_id {
     OPT_SHARD_SIZE,
     OPT_SKIP_UNSUPPORTED,
     OPT_SLICE,
+    OPT_STRIP_PREFIX,
     OPT_THOROUGH,
     OPT_TO,
     OPT_TYPE,
@@ -224,6 +228,7 @@ tsr_status tsr_cli_cp(cli_call *call);
 tsr_status tsr_cli_diff(cli_call *call);
 tsr_status tsr_cli_drop(cli_call *call);
 tsr_status tsr_cli_export(cli_call *call);
+tsr_status tsr_cli_files(cli_call *call);
 tsr_status tsr_cli_gc(cli_call *call);
 tsr_status tsr_cli_import(cli_call *call);
 tsr_status tsr_cli_info(cli_call *call);

@@ -21,6 +21,7 @@ typedef struct comparison {
     side before, after;
     cli_table table;
     uint64_t added, removed, changed, equal;
+    tsr_status status; /* Of reporting side files. */
 } comparison;
 
 static tsr_status advance(side *s) {
@@ -93,6 +94,25 @@ static tsr_status step(comparison *c) {
     return order >= 0 ? advance(&c->after) : TSR_OK;
 }
 
+static bool report_side_file(void *context, const char *path, unsigned differences) {
+    comparison *c = context;
+    const bool added = differences & TSR_DIFF_ADDED, removed = differences & TSR_DIFF_REMOVED;
+    const char *change = added ? "added" : removed ? "removed" : "changed";
+    ++*(added ? &c->added : removed ? &c->removed : &c->changed);
+    if (!c->call->json)
+        return (c->status = CLI_ROW(&c->table, c->call->err, change, path, "side file", "")) == TSR_OK;
+    tsr_cli_json_object(NULL);
+    tsr_cli_json_string("name", path);
+    tsr_cli_json_string("change", change);
+    tsr_cli_json_array("differs");
+    if (!added && !removed)
+        tsr_cli_json_string(NULL, "values");
+    tsr_cli_json_end();
+    tsr_cli_json_bool("side_file", true);
+    tsr_cli_json_end();
+    return (c->status = tsr_cli_output_status(c->call->err)) == TSR_OK;
+}
+
 static tsr_status start(cli_call *call, const char *path, const char *collection, side *s) {
     TSR_TRY(tsr_cli_open_input(call, path, collection, &s->input));
     TSR_TRY(tsr_cli_rewind(&s->input, NULL));
@@ -123,7 +143,10 @@ static tsr_status compare(comparison *c) {
         tsr_cli_remark("comparing a collection with itself: name OTHER_STORE or --to COLLECTION");
     if (call->json)
         tsr_cli_json_array(NULL);
-    return tsr_cli_guard(&c->before.input, walk_guarding_after, c);
+    TSR_TRY(tsr_cli_guard(&c->before.input, walk_guarding_after, c));
+    if (c->before.input.snap && c->after.input.snap)
+        TSR_TRY(tsr_snapshot_diff_files(c->before.input.snap, c->after.input.snap, report_side_file, c, call->err));
+    return c->status;
 }
 
 static void finish(side *s) {

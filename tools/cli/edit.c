@@ -72,11 +72,13 @@ tsr_status tsr_cli_cp(cli_call *call) {
                          .access = CLI_CREATE,
                          .collection = destination(call),
                          .label = "copying",
-                         .total = info->logical_bytes,
+                         .total = info->logical_bytes + info->side_file_bytes,
                          .stage = stage_copy,
                          .context = source};
     cli_text summary = tsr_cli_format("copied %s (%s)", tsr_cli_counted(info->tensors, "tensor").text,
                                       tsr_cli_size(info->logical_bytes).text);
+    if (info->side_files > 0)
+        summary = tsr_cli_format("%s and %s", summary.text, tsr_cli_counted(info->side_files, "side file").text);
     tsr_status status = tsr_cli_commit(call, &change);
     if (status == TSR_OK)
         tsr_cli_report_commit(call, &change, summary.text);

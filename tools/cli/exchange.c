@@ -36,12 +36,16 @@ static void report_import(const cli_call *call, const cli_change *change, const 
     const tsr_source_info *info = &job->info;
     cli_text summary = tsr_cli_format("imported %s (%s of %s)", tsr_cli_counted(info->tensors, "tensor").text,
                                       tsr_cli_size(info->logical_bytes).text, info->format);
+    if (info->side_files > 0)
+        summary = tsr_cli_format("%s and %s", summary.text, tsr_cli_counted(info->side_files, "side file").text);
     tsr_cli_report_commit(call, change, summary.text);
     if (!call->json)
         return;
     tsr_cli_json_string("format", info->format);
     tsr_cli_json_count("tensors", info->tensors);
     tsr_cli_json_count("bytes", info->logical_bytes);
+    if (info->side_files > 0)
+        tsr_cli_json_count("side_files", info->side_files);
     tsr_cli_json_array("files");
     for (size_t at = 0; at < job->files_size; at += strlen(job->files + at) + 1)
         tsr_cli_json_string(NULL, job->files + at);
@@ -87,13 +91,13 @@ tsr_status tsr_cli_export(cli_call *call) {
         TSR_TRY(check_stdout(call));
     tsr_snapshot *snap = NULL;
     TSR_TRY(tsr_cli_open_snapshot(call, call->operands[0], cli_collection(call), &snap));
-    tsr_export_options options =
-        TSR_SIZED(tsr_export_options, .format = call->options[OPT_FORMAT].text, .glob = call->options[OPT_GLOB].text,
-                  .force = cli_given(call, OPT_FORCE), .skip_unsupported = cli_given(call, OPT_SKIP_UNSUPPORTED),
-                  .dequantize = cli_given(call, OPT_DEQUANTIZE), .cast = cli_given(call, OPT_CAST),
-                  .cast_to = (tsr_dtype)call->options[OPT_CAST].number,
-                  .shard_size = (uint64_t)call->options[OPT_SHARD_SIZE].number,
-                  .progress = tsr_cli_progress("exporting", 0), .remarks = tsr_cli_remarks());
+    tsr_export_options options = TSR_SIZED(
+        tsr_export_options, .format = call->options[OPT_FORMAT].text, .glob = call->options[OPT_GLOB].text,
+        .force = cli_given(call, OPT_FORCE), .skip_unsupported = cli_given(call, OPT_SKIP_UNSUPPORTED),
+        .dequantize = cli_given(call, OPT_DEQUANTIZE), .cast = cli_given(call, OPT_CAST),
+        .cast_to = (tsr_dtype)call->options[OPT_CAST].number,
+        .shard_size = (uint64_t)call->options[OPT_SHARD_SIZE].number, .progress = tsr_cli_progress("exporting", 0),
+        .remarks = tsr_cli_remarks(), .strip_prefix = call->options[OPT_STRIP_PREFIX].text);
     tsr_export_result result = {.struct_size = sizeof result};
     tsr_status status = to_stdout ? tsr_export_stream(snap, tsr_cli_stdout(), &options, &result, call->err)
                                   : tsr_export(snap, call->operands[1], &options, &result, call->err);

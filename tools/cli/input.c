@@ -16,7 +16,8 @@ tsr_status tsr_cli_open_source(cli_call *call, char *const *paths, size_t count,
     tsr_source_options options =
         TSR_SIZED(tsr_source_options, .format = call->options[OPT_FORMAT].text, .glob = call->options[OPT_GLOB].text,
                   .prefix = call->options[OPT_PREFIX].text, .skip_unsupported = cli_given(call, OPT_SKIP_UNSUPPORTED),
-                  .remarks = tsr_cli_remarks());
+                  .remarks = tsr_cli_remarks(),
+                  .skip_side_files = call->command->run != tsr_cli_import || cli_given(call, OPT_NO_SIDE_FILES));
     return tsr_source_open((const char *const *)paths, count, &options, out, call->err);
 }
 

@@ -4,10 +4,12 @@
 #include "formats/cast.h"
 #include "formats/export/job.h"
 #include "formats/export/pipe.h"
+#include "formats/export/side_files.h"
 #include "formats/syntax/message.h"
 #include "formats/syntax/path.h"
 #include "formats/syntax/sort.h"
 #include "formats/table.h"
+#include "os/directory.h"
 #include "tsrdb_quant.h"
 
 /* Asks the format about the latest item. A refusal comes back as a reason, and `advice` says what would help. */
@@ -34,8 +36,7 @@ static tsr_status judge(const tsr_exporter *self, const char **advice, tsr_error
 
 typedef struct {
     size_t matched, tied, placed, annotated;
-    bool joined,
-        dequantized; /* Whether any weight used up tensors of scales, and whether any was dequantized at all. */
+    bool dequantized;
     tsr_name_list scales_left_behind;
 } census;
 
@@ -53,13 +54,16 @@ static tsr_status consider(tsr_exporter *self, census *counts, tsr_error *err) {
     }
     TSR_TRY(tsr_reserve(&self->names, &self->capacity, self->job.count + 1, sizeof *self->names, err));
     const char *stored = tsr_view_name(self->view);
+    const tsr_export_name *last = self->job.count ? &self->names[self->job.count - 1] : NULL;
+    if (self->joins && last && strcmp(last->written, name) == 0 && strchr(last->stored, '@'))
+        return TSR_OK; /* The first shard stands for all. */
     tsr_export_name *names = &self->names[self->job.count++];
     names->written = tsr_arena_copy(&self->arena, name, strlen(name));
     names->stored = strcmp(name, stored) == 0 ? names->written : tsr_arena_copy(&self->arena, stored, strlen(stored));
     if (!names->written || !names->stored)
         return tsr_out_of_memory(err);
     self->job.payload_bytes += self->header.size;
-    counts->joined |= self->values != self->view;
+    self->used_up_scales |= self->values != self->view;
     counts->dequantized |= self->converts && tsr_is_quantized(tsr_view_tensor(self->values));
     counts->tied += self->item.tie != 0;
     counts->placed += self->header.shard != NULL;
@@ -163,16 +167,27 @@ static tsr_status plan(tsr_exporter *self, tsr_error *err) {
     TSR_TRY(tsr_export_meta_fill(&self->job.meta, &meta, err));
     tsr_iter *iter = NULL;
     census counts = {0};
-    TSR_TRY(tsr_iter_open(self->snap, NULL, &iter, err));
+    TSR_TRY(tsr_iter_open(self->snap, self->options.strip_prefix, &iter, err));
     tsr_status status = survey(self, iter, &counts, err);
     tsr_iter_close(iter);
     TSR_TRY(status);
+    if (*self->options.strip_prefix && counts.matched == 0)
+        return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor of collection '%s' starts with '%s'%s",
+                        tsr_snapshot_info(self->snap)->name, self->options.strip_prefix,
+                        self->options.glob ? " and matches --glob" : "");
     if (self->options.glob && counts.matched == 0)
         return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor of collection '%s' matches '%s'",
                         tsr_snapshot_info(self->snap)->name, self->options.glob);
     TSR_TRY(report_lost_scales(self, &counts.scales_left_behind, err));
     tsr_sort(self->names, self->job.count, sizeof *self->names, compare_names);
-    if (counts.joined)
+    for (size_t i = 1; i < self->job.count; i++)
+        if (strcmp(self->names[i - 1].written, self->names[i].written) == 0)
+            return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "tensors '%s' and '%s' would both be written as '%s'",
+                            self->names[i - 1].stored, self->names[i].stored, self->names[i].written);
+    if (*self->options.strip_prefix || self->format->is_directory) /* It names the tensors as they are stored. */
+        tsr_export_meta_drop(&self->job.meta, TSR_STRUCTURE_KEY);
+    TSR_TRY(tsr_exporter_list_files(self, err));
+    if (self->used_up_scales)
         TSR_TRY(tsr_export_meta_drop_quantization(&self->job.meta, &self->arena, err));
     if (self->options.cast || counts.dequantized)
         tsr_export_meta_set_file_type(&self->job.meta, self->options.cast ? self->options.cast_to : TSR_DTYPE_F32,
@@ -182,7 +197,7 @@ static tsr_status plan(tsr_exporter *self, tsr_error *err) {
 }
 
 static tsr_status choose_format(tsr_exporter *self, const char *path, tsr_error *err) {
-    const tsr_format *by_suffix = tsr_format_by_suffix(path);
+    const tsr_format *by_suffix = tsr_has_suffix(path, "/") ? tsr_format_find("directory") : tsr_format_by_suffix(path);
     if (!self->options.format && !by_suffix) {
         tsr_fail(err, TSR_ERR_ARGUMENT, "the suffix of %s names no format", path);
         return tsr_offer_formats(true, TSR_ERR_ARGUMENT, err);
@@ -194,30 +209,55 @@ static tsr_status choose_format(tsr_exporter *self, const char *path, tsr_error 
     return self->options.cast ? tsr_check_cast(self->options.cast_to, err) : TSR_OK;
 }
 
-static tsr_status run(tsr_exporter *self, const char *path, tsr_error *err) {
+static tsr_status open_outputs(tsr_exporter *self, const char *path, tsr_error *err) {
     const char *claimed = NULL;
+    if (self->format->is_directory && !self->stream.write) {
+        TSR_TRY(tsr_staged_directory_open(&self->directory, path, self->options.force, err));
+        return tsr_staged_set_open(&self->outputs, self->directory.staging, false, err);
+    }
     TSR_TRY(tsr_staged_set_open(&self->outputs, path, self->options.force, err));
-    TSR_TRY(choose_format(self, path, err));
     if (!self->stream.write)
-        TSR_TRY(tsr_staged_set_claim(&self->outputs, self->job.file_name, &claimed, err));
-    else if (!self->format->is_native)
+        return tsr_staged_set_claim(&self->outputs, self->job.file_name, &claimed, err);
+    if (!self->format->is_native)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT,
                         "cannot export %s to %s: expected the name of a regular file; only a pack can go into a pipe",
                         self->format->info.name, path);
+    return TSR_OK;
+}
+
+static void remark_on_side_files(tsr_exporter *self) {
+    tsr_name_list left = {0};
+    for (const tsr_export_file *file = self->job.files; file < self->job.files + self->job.file_count; file++)
+        if (!file->is_written)
+            tsr_name_list_add(&left, file->path, strlen(file->path));
+    if (left.count > 0 && !(self->format->keeps & TSR_KEEPS_SIDE_FILES))
+        tsr_export_remark(&self->job, "%s does not keep side files (%s); --format directory does",
+                          self->format->info.name, tsr_name_list_finish(&left));
+}
+
+static tsr_status run(tsr_exporter *self, const char *path, tsr_error *err) {
+    TSR_TRY(tsr_check_local_path(path, err));
+    TSR_TRY(choose_format(self, path, err));
+    TSR_TRY(open_outputs(self, path, err));
     TSR_TRY(plan(self, err));
     TSR_TRY(tsr_exporter_report(self, err));
     TSR_TRY(self->format->write(&self->job, err));
     self->done = self->job.payload_bytes;
     TSR_TRY(tsr_exporter_report(self, err));
-    return tsr_staged_set_publish(&self->outputs, err);
+    remark_on_side_files(self);
+    TSR_TRY(tsr_staged_set_publish(&self->outputs, err));
+    return self->format->is_directory ? tsr_staged_directory_publish(&self->directory, err) : TSR_OK;
 }
 
 static tsr_status export_to(tsr_snapshot *snap, const char *path, tsr_sink stream, const tsr_export_options *options,
                             tsr_export_result *result, tsr_error *err) {
-    tsr_exporter self = {.snap = snap, .stream = stream, .job.file_name = tsr_base_name(path)};
+    tsr_exporter self = {.snap = snap, .stream = stream, .folder = "", .job.file_name = tsr_base_name(path)};
     TSR_TRY(TSR_READ_SIZED(tsr_export_options, &self.options, options, err));
     TSR_TRY(TSR_CHECK_SIZED(tsr_export_result, result, err));
     self.job.shard_size = self.options.shard_size;
+    self.options.strip_prefix = self.options.strip_prefix ? self.options.strip_prefix : "";
+    if (!tsr_is_utf8(self.options.strip_prefix, strlen(self.options.strip_prefix)))
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the prefix is not UTF-8");
 
     tsr_error scratch; /* Skipping a tensor fills an error, and `err` must stay untouched on success. */
     tsr_status status = run(&self, path, &scratch);
@@ -229,6 +269,8 @@ static tsr_status export_to(tsr_snapshot *snap, const char *path, tsr_sink strea
     else if (err)
         *err = scratch;
     tsr_staged_set_close(&self.outputs);
+    tsr_staged_directory_close(&self.directory);
+    tsr_exporter_free_files(&self);
     tsr_view_release(self.view);
     tsr_view_release(self.values);
     free(self.names);

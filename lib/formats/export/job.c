@@ -1,6 +1,9 @@
 #include "formats/export/job.h"
 
+#include <stdio.h>
+
 #include "formats/cast.h"
+#include "formats/export/shards.h"
 #include "formats/syntax/message.h"
 
 #define STEP (8 * TSR_MIB) /* Between reports. */
@@ -38,6 +41,34 @@ static bool wants_conversion(const tsr_exporter *self, const char *name, const t
            (self->format->accepts && self->format->accepts(name, tensor, &unheard) == TSR_ERR_DTYPE);
 }
 
+static const char *without_prefix(const tsr_exporter *self, const char *name) {
+    size_t size = strlen(self->options.strip_prefix);
+    return strncmp(name, self->options.strip_prefix, size) == 0 ? name + size : name;
+}
+
+/* If the latest item is a shard, makes it stand for its whole tensor. */
+static tsr_status join_shards(tsr_exporter *self, tsr_error *err) {
+    tsr_tensor *header = &self->header;
+    size_t size = self->format->is_directory ? tsr_joined_name_size(self->item.name, tsr_view_tensor(self->view)) : 0;
+    if (!(self->joins = size > 0 && self->values == self->view))
+        return TSR_OK;
+    (void)snprintf(self->joined_name, sizeof self->joined_name, "%.*s", (int)size, self->item.name);
+    self->item.name = self->joined_name;
+    self->item.tie = 0;
+    header->shape = header->shard->global_shape;
+    header->shard = NULL;
+    return tsr_payload_size(header->dtype, header->rank, header->shape, &header->size, err);
+}
+
+tsr_status tsr_export_convert_item(tsr_export_job *job, tsr_dtype to, tsr_error *err) {
+    tsr_exporter *self = (tsr_exporter *)job;
+    tsr_tensor *header = &self->header;
+    self->converts = true;
+    header->dtype = to;
+    header->quant = NULL;
+    return tsr_payload_size(header->dtype, header->rank, header->shape, &header->size, err);
+}
+
 tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err) {
     tsr_view_release(self->view);
     tsr_view_release(self->values);
@@ -53,16 +84,15 @@ tsr_status tsr_exporter_adopt(tsr_exporter *self, tsr_view *view, tsr_error *err
     tsr_tensor *header = &self->header;
     *header = *tsr_view_tensor(self->values);
     header->data = NULL;
-    const char *name = tsr_view_name(self->values);
+    const char *name = without_prefix(self, tsr_view_name(self->values));
     self->item =
         (tsr_item){.name = name, .tensor = header, .meta = self->item.meta, .tie = tsr_view_tie_group(self->values)};
     const tsr_dtype to =
         self->options.cast ? tsr_cast_for(self->format, name, header, self->options.cast_to) : TSR_DTYPE_F32;
-    if ((self->converts = wants_conversion(self, name, header) && (header->quant || header->dtype != to))) {
-        header->dtype = to;
-        header->quant = NULL;
-        TSR_TRY(tsr_payload_size(header->dtype, header->rank, header->shape, &header->size, err));
-    }
+    self->converts = false;
+    if (wants_conversion(self, name, header) && (header->quant || header->dtype != to))
+        TSR_TRY(tsr_export_convert_item(&self->job, to, err));
+    TSR_TRY(join_shards(self, err));
     if (++self->visits % 4096 == 0)
         TSR_TRY(tsr_exporter_report(self, err));
     tsr_meta meta;
@@ -84,16 +114,19 @@ tsr_status tsr_export_item(tsr_export_job *job, size_t index, const tsr_item **o
     *out = &self->item;
     TSR_TRY(tsr_snapshot_find(self->snap, self->names[index].stored, &view, err));
     TSR_TRY(tsr_exporter_adopt(self, view, err));
-    return tsr_exporter_complete_item(self, err);
+    TSR_TRY(tsr_exporter_complete_item(self, err));
+    self->item.name = self->names[index].written;
+    return TSR_OK;
 }
 
 static int compare_name(const void *name, const void *element) {
     return strcmp(name, ((const tsr_export_name *)element)->written);
 }
 
-bool tsr_export_has(const tsr_export_job *job, const char *name) {
+size_t tsr_export_index_of(const tsr_export_job *job, const char *name) {
     const tsr_export_name *names = ((const tsr_exporter *)job)->names;
-    return names && bsearch(name, names, job->count, sizeof *names, compare_name);
+    const tsr_export_name *found = names ? bsearch(name, names, job->count, sizeof *names, compare_name) : NULL;
+    return found ? (size_t)(found - names) : job->count;
 }
 
 static tsr_status pass_on(void *context, const void *data, size_t size, tsr_error *err) {
@@ -113,13 +146,22 @@ tsr_status tsr_export_payload(tsr_export_job *job, tsr_sink sink, tsr_error *err
     self->sink = sink;
     if (self->header.size == 0)
         return TSR_OK;
+    if (self->joins)
+        return tsr_stream_joined(self->snap, tsr_view_name(self->view), &self->header, (tsr_sink){pass_on, self}, err);
     if (self->converts)
         return tsr_view_convert_stream(self->values, NULL, 0, self->header.dtype, (tsr_sink){pass_on, self}, err);
     return tsr_view_stream(self->view, NULL, 0, (tsr_sink){pass_on, self}, err);
 }
 
 tsr_status tsr_export_create(tsr_export_job *job, const char *file_name, tsr_staged_file **out, tsr_error *err) {
-    return tsr_staged_set_add(&((tsr_exporter *)job)->outputs, file_name, out, err);
+    tsr_exporter *self = (tsr_exporter *)job;
+    if (!self->format->is_directory)
+        return tsr_staged_set_add(&self->outputs, file_name, out, err);
+    const char *path = tsr_arena_printf(&self->arena, "%s%s", self->folder, file_name);
+    if (!path)
+        return tsr_out_of_memory(err);
+    TSR_TRY(tsr_staged_directory_prepare(&self->directory, path, err));
+    return tsr_staged_set_add(&self->outputs, path, out, err);
 }
 
 static tsr_status write_to_stream(void *context, const void *data, size_t size, tsr_error *err) {

@@ -39,15 +39,30 @@ bool tsr_export_meta_get(const tsr_export_meta *meta, const char *key, tsr_value
     return found != NULL;
 }
 
-static void drop(tsr_export_meta *meta, const char *key) {
+void tsr_export_meta_drop(tsr_export_meta *meta, const char *key) {
     entry *found = find(meta, key);
     if (found)
         memmove(found, found + 1, (size_t)(meta->entries + --meta->count - found) * sizeof(entry));
 }
 
+tsr_status tsr_export_meta_add(tsr_export_meta *meta, const char *key, const tsr_value *value, tsr_error *err) {
+    if (find(meta, key))
+        return TSR_OK;
+    TSR_TRY(tsr_reserve(&meta->entries, &meta->capacity, meta->count + 1, sizeof(entry), err));
+    size_t at = meta->count++;
+    for (; at > 0 && strcmp(meta->entries[at - 1].key, key) > 0; at--)
+        meta->entries[at] = meta->entries[at - 1];
+    meta->entries[at] = (entry){key, *value};
+    return TSR_OK;
+}
+
 /* transformers looks at the top of a configuration, and in that of a multimodal model's text. */
-static tsr_status drop_from_config(tsr_value *config, tsr_arena *arena, tsr_error *err) {
-    json_t *root = json_loadb(config->data, config->size, 0, NULL);
+tsr_status tsr_config_drop_quantization(tsr_value *config, tsr_arena *arena, tsr_error *err) {
+    json_error_t problem;
+    json_t *root = json_loadb(config->data, config->size, 0, &problem);
+    if (!root && memmem(config->data, config->size, QUANTIZATION, strlen(QUANTIZATION)))
+        return TSR_FAIL(err, TSR_ERR_FORMAT, "cannot take " QUANTIZATION " out of config.json: line %d: %s",
+                        problem.line, problem.text);
     bool found = json_object_del(root, QUANTIZATION) == 0;
     found |= json_object_del(json_object_get(root, "text_config"), QUANTIZATION) == 0;
     char *text = found ? json_dumps(root, JSON_INDENT(2)) : NULL;
@@ -61,10 +76,10 @@ static tsr_status drop_from_config(tsr_value *config, tsr_arena *arena, tsr_erro
 }
 
 tsr_status tsr_export_meta_drop_quantization(tsr_export_meta *meta, tsr_arena *arena, tsr_error *err) {
-    drop(meta, QUANTIZATION);
-    drop(meta, "_quantization_metadata"); /* ComfyUI's. */
+    tsr_export_meta_drop(meta, QUANTIZATION);
+    tsr_export_meta_drop(meta, "_quantization_metadata"); /* ComfyUI's. */
     entry *config = find(meta, "config.json");
-    return config && !config->value.is_array ? drop_from_config(&config->value, arena, err) : TSR_OK;
+    return config && !config->value.is_array ? tsr_config_drop_quantization(&config->value, arena, err) : TSR_OK;
 }
 
 void tsr_export_meta_set_file_type(tsr_export_meta *meta, tsr_dtype to, bool dequantized) {

@@ -21,6 +21,14 @@ tsr_status tsr_export_meta_fill(tsr_export_meta *meta, const tsr_meta *stored, t
 bool tsr_export_meta_at(const tsr_export_meta *meta, size_t index, const char **key, tsr_value *value);
 bool tsr_export_meta_get(const tsr_export_meta *meta, const char *key, tsr_value *value);
 
+void tsr_export_meta_drop(tsr_export_meta *meta, const char *key);
+
+/* Does nothing if the key is there. */
+tsr_status tsr_export_meta_add(tsr_export_meta *meta, const char *key, const tsr_value *value, tsr_error *err);
+
+/* Takes `quantization_config` out of the text of a config.json. A new text goes in the arena. */
+tsr_status tsr_config_drop_quantization(tsr_value *config, tsr_arena *arena, tsr_error *err);
+
 /* Removes what would tell a loader to expect codes and scales. New values go in the arena. */
 tsr_status tsr_export_meta_drop_quantization(tsr_export_meta *meta, tsr_arena *arena, tsr_error *err);
 

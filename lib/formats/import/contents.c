@@ -2,6 +2,7 @@
 
 #include "formats/import/builder.h"
 #include "formats/import/scales.h"
+#include "formats/import/side_files.h"
 #include "formats/import/structures.h"
 #include "formats/syntax/message.h"
 
@@ -95,6 +96,7 @@ tsr_status tsr_source_finish(tsr_source *source, tsr_error *err) {
     tsr_sort(source->meta, source->meta_count, sizeof *source->meta, compare_meta);
     TSR_TRY(tsr_source_merge_structures(source, err));
     settle_meta(source);
+    tsr_source_settle_files(source);
 
     const char **files = tsr_source_alloc(source, source->info.file_count * sizeof *files);
     if (!files)

@@ -1,6 +1,5 @@
 #include "formats/import/directory.h"
 
-#include <fnmatch.h>
 #include <jansson.h>
 #include <limits.h>
 #include <stdio.h>
@@ -10,11 +9,14 @@
 #include "formats/import/builder.h"
 #include "formats/import/contents.h"
 #include "formats/import/detect.h"
+#include "formats/import/model_tree.h"
 #include "formats/import/read.h"
 #include "formats/import/source.h"
 #include "formats/import/source_files.h"
 #include "formats/import/source_state.h"
 #include "formats/syntax/message.h"
+#include "formats/syntax/model_files.h"
+#include "formats/syntax/modules.h"
 #include "formats/syntax/path.h"
 #include "formats/table.h"
 #include "os/directory.h"
@@ -42,14 +44,6 @@ typedef struct {
     size_t file_count, file_capacity, folder_count, folder_capacity;
     size_t candidates; /* Files with a format. They come first, the best at the front. */
 } folder;
-
-static bool matches_any(const char *name, const char *const *patterns) {
-    while (*patterns && fnmatch(*patterns, name, FNM_CASEFOLD) != 0)
-        patterns++;
-    return *patterns != NULL;
-}
-
-#define MATCHES(name, ...) matches_any((name), (const char *const[]){__VA_ARGS__, NULL})
 
 /* ---- Listing ---- */
 
@@ -96,11 +90,6 @@ static const file_entry *find_file(const folder *dir, const char *name) {
 
 /* ---- Judging by name ---- */
 
-static bool is_training_state(const char *name) {
-    return MATCHES(name, "training_args.*", "optimizer.*", "optimizer_*.bin", "scheduler.*", "scheduler_*.bin",
-                   "scaler.pt", "rng_state*", "random_states*", "tokenizer*");
-}
-
 /* The number in a name such as model_rank_1.pt, or -1. */
 static long rank_in_name(const char *name) {
     const char *at = strcasestr(name, "rank");
@@ -138,7 +127,7 @@ static unsigned preference(const tsr_format *format) {
     while (place < TSR_COUNT_OF(order) && strcmp(order[place], format->info.name) != 0)
         place++;
     /* These two usually lie beside a copy in HDF5 under other names, which must not count as their equal. */
-    return place + MATCHES(format->info.name, "keras", "flax") + MATCHES(format->info.name, "flax");
+    return place + TSR_MATCHES(format->info.name, "keras", "flax") + TSR_MATCHES(format->info.name, "flax");
 }
 
 static unsigned rank_of(const tsr_format *format, role kind, form shape) {
@@ -167,15 +156,15 @@ static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
         file->set = plain;
     }
     bool is_main =
-        MATCHES(plain, "model.*", "pytorch_model.*", "diffusion_pytorch_model.*", "tf_model.*", "flax_model.*");
+        TSR_MATCHES(plain, "model.*", "pytorch_model.*", "diffusion_pytorch_model.*", "tf_model.*", "flax_model.*");
     is_variant |= strchr(plain, '.') != strrchr(plain, '.');
     role kind = !is_main ? ROLE_OTHER : is_variant ? ROLE_VARIANT : ROLE_MAIN;
 
     /* Anything may be called .bin, .pb or .msgpack, so unless the name is a known one, the content decides. */
-    bool is_vague = MATCHES(plain, "*.bin", "*.pb", "*.msgpack") && file->form == FORM_WHOLE && !is_main &&
-                    !MATCHES(plain, "adapter_model.bin");
-    file->format = is_vague || is_training_state(plain) ? NULL : tsr_format_by_suffix(plain);
-    file->is_whole_model = is_main || MATCHES(plain, "consolidated.safetensors");
+    bool is_vague = TSR_MATCHES(plain, "*.bin", "*.pb", "*.msgpack") && file->form == FORM_WHOLE && !is_main &&
+                    !TSR_MATCHES(plain, "adapter_model.bin");
+    file->format = is_vague || tsr_is_training_state(plain) ? NULL : tsr_format_by_suffix(plain);
+    file->is_whole_model = is_main || TSR_MATCHES(plain, "consolidated.safetensors");
     if (file->format)
         file->rank = rank_of(file->format, kind, file->form);
     return TSR_OK;
@@ -184,22 +173,23 @@ static tsr_status classify(folder *dir, file_entry *file, tsr_error *err) {
 /* For a file whose name does not help. An unusual suffix may mean a backup or half a download, so it goes last. */
 static void sniff(file_entry *file) {
     enum { AFTER_ALL_OTHERS = 1000 };
-    unsigned handicap = MATCHES(file->name, "*.bin", "*.tar", "*.msgpack") ? 0 : AFTER_ALL_OTHERS;
+    unsigned handicap = TSR_MATCHES(file->name, "*.bin", "*.tar", "*.msgpack") ? 0 : AFTER_ALL_OTHERS;
     tsr_source *scratch = NULL;
     const tsr_file *mapped = NULL;
-    if (is_training_state(file->name) || tsr_source_new(NULL, &scratch, NULL) != TSR_OK)
+    if (tsr_is_training_state(file->name) || tsr_source_new(NULL, &scratch, NULL) != TSR_OK)
         return;
     tsr_guard_raise(&scratch->guard);
     if (tsr_source_map(scratch, file->path, &mapped, NULL) == TSR_OK && (file->format = tsr_format_by_magic(mapped)))
         file->rank = rank_of(file->format, ROLE_OTHER, file->form) + handicap;
-    if (mapped && !file->format && MATCHES(file->name, "*.weights.json") && tsr_is_shard_index(mapped)) { /* Keras's. */
+    if (mapped && !file->format && TSR_MATCHES(file->name, "*.weights.json") &&
+        tsr_is_shard_index(mapped)) { /* Keras's. */
         file->format = tsr_format_find("hdf5");
         file->form = FORM_INDEX;
         file->rank = rank_of(file->format, ROLE_OTHER, file->form);
     }
     tsr_guard_lower(&scratch->guard);
     /* A distributed checkpoint goes before the odd files beside it. Its parts count so that they can be refused. */
-    if (file->format && MATCHES(file->name, TSR_DISTCP_INDEX, "*" TSR_DISTCP_SUFFIX))
+    if (file->format && TSR_MATCHES(file->name, TSR_DISTCP_INDEX, "*" TSR_DISTCP_SUFFIX))
         file->rank = rank_of(file->format, ROLE_VARIANT, file->name[0] == '.' ? FORM_INDEX : FORM_SHARD);
     tsr_source_close(scratch);
 }
@@ -226,6 +216,16 @@ static bool is_candidate(file_entry *file, const tsr_format *forced) {
     return file->format != NULL;
 }
 
+/* An adapter changes the model beside it, and is no choice in its place, whatever their formats. */
+static void put_adapters_last(folder *dir) {
+    bool has_base = false;
+    for (size_t i = 0; i < dir->file_count; i++)
+        has_base |= dir->files[i].format && dir->files[i].is_whole_model;
+    for (size_t i = 0; has_base && i < dir->file_count; i++)
+        if (dir->files[i].format && TSR_MATCHES(dir->files[i].name, "adapter_model.*"))
+            dir->files[i].rank = UINT_MAX;
+}
+
 static tsr_status open_folder(folder *dir, const char *path, const tsr_format *forced, tsr_error *err) {
     TSR_TRY(list_entries(dir, path, err));
     for (size_t i = 0; i < dir->file_count; i++) {
@@ -235,6 +235,7 @@ static tsr_status open_folder(folder *dir, const char *path, const tsr_format *f
             sniff(file);
         dir->candidates += is_candidate(file, forced);
     }
+    put_adapters_last(dir);
     /* Candidates are ranked by size, so give the first shard of each set the size of the whole set. */
     for (size_t i = 0; i < dir->file_count; i++)
         for (size_t j = 0; dir->files[i].set && j < i; j++)
@@ -282,7 +283,8 @@ static tsr_status read_candidate(tsr_source *source, const folder *dir, const fi
 
 /* Reads a candidate into a source of its own, which the caller closes even after a failure. */
 static tsr_status read_apart(const folder *dir, const file_entry *file, tsr_source **out, tsr_error *err) {
-    TSR_TRY(tsr_source_new(&TSR_SIZED(tsr_source_options, .skip_unsupported = true), out, err));
+    TSR_TRY(
+        tsr_source_new(&TSR_SIZED(tsr_source_options, .skip_unsupported = true, .skip_side_files = true), out, err));
     return read_candidate(*out, dir, file, err);
 }
 
@@ -355,7 +357,7 @@ static tsr_status read_equals(tsr_source *source, const folder *dir, size_t coun
         TSR_TRY(claim_names(dir, file, taken, &rival, err));
         if (!rival)
             TSR_TRY(read_candidate(source, dir, file, err));
-        else if (MATCHES(file->name, "consolidated.[0-9]*", "mp_rank_[0-9]*", "shard-[0-9]*-model-[0-9]*"))
+        else if (TSR_MATCHES(file->name, "consolidated.[0-9]*", "mp_rank_[0-9]*", "shard-[0-9]*-model-[0-9]*"))
             return TSR_FAIL(err, TSR_ERR_UNSUPPORTED,
                             "%s is one rank's slice of a model, under the same names as the other ranks; import each "
                             "with its own --prefix",
@@ -422,17 +424,21 @@ static int compare_for_showing(const void *left, const void *right) {
     return a->form != b->form ? tsr_compare_numbers(a->form, b->form) : strcmp(a->name, b->name);
 }
 
-static tsr_status read_files(tsr_source *source, folder *dir, tsr_error *err) {
+/* If these are the model's last weights, `root` is its directory, whose side files are then taken. */
+static tsr_status read_files(tsr_source *source, folder *dir, const char *root, tsr_error *err) {
     pass_over_bare_indexes(source, dir);
     TSR_TRY(read_best(source, dir, err));
+    if (root)
+        TSR_TRY(tsr_source_read_tree(source, root, err));
     tsr_sort(dir->files, dir->candidates, sizeof *dir->files, compare_for_showing);
     tsr_name_list taken = {0}, left = {0};
     for (size_t i = 0; i < dir->candidates; i++) {
         const file_entry *file = &dir->files[i];
-        tsr_name_list_add(tsr_source_has_read(source, file->path) ? &taken : &left, file->name, strlen(file->name));
+        if (!tsr_source_kept_weights(source, file->path))
+            tsr_name_list_add(tsr_source_has_read(source, file->path) ? &taken : &left, file->name, strlen(file->name));
     }
     for (size_t i = 0; i < dir->folder_count; i++)
-        if (holds_weights(dir->folders[i], NULL))
+        if (!tsr_source_kept_weights(source, dir->folders[i]) && holds_weights(dir->folders[i], NULL))
             tsr_name_list_add(&left, tsr_base_name(dir->folders[i]), strlen(tsr_base_name(dir->folders[i])));
     tsr_source_remark(source, "%s: took %s%s%s%s%s%s", dir->path, tsr_name_list_finish(&taken),
                       *source->component ? " as '" : "", source->component, *source->component ? "*'" : "",
@@ -442,11 +448,11 @@ static tsr_status read_files(tsr_source *source, folder *dir, tsr_error *err) {
 
 /* ---- Folders of folders ---- */
 
-static tsr_status read_folder_files(tsr_source *source, const char *path, tsr_error *err) {
+static tsr_status read_folder_files(tsr_source *source, const char *path, const char *root, tsr_error *err) {
     folder dir = {0};
     tsr_status status = open_folder(&dir, path, source->forced, err);
     if (status == TSR_OK && dir.candidates > 0)
-        status = read_files(source, &dir, err);
+        status = read_files(source, &dir, root, err);
     close_folder(&dir);
     return status;
 }
@@ -464,7 +470,7 @@ static tsr_status read_pipeline(tsr_source *source, folder *dir, const file_entr
             return tsr_out_of_memory(err);
         if (memmem(text->data, text->size, quoted, strlen(quoted))) {
             source->component = component;
-            tsr_status status = read_folder_files(source, dir->folders[i], err);
+            tsr_status status = read_folder_files(source, dir->folders[i], NULL, err);
             source->component = "";
             TSR_TRY(status);
         } else if (holds_weights(dir->folders[i], NULL)) {
@@ -494,6 +500,11 @@ static const char *find_cached_snapshot(folder *dir) {
 static tsr_status read_only_subfolder(tsr_source *source, const folder *dir, tsr_error *err) {
     tsr_name_list choices = {0};
     const char *only = NULL;
+    const tsr_bytes modules = tsr_source_map_modules(source, dir->path);
+    for (size_t i = 0; i < dir->folder_count; i++)
+        if (tsr_module_number(modules, tsr_string_bytes(tsr_base_name(dir->folders[i]))) == 0 &&
+            holds_weights(dir->folders[i], source->forced))
+            return read_folder_files(source, dir->folders[i], dir->path, err);
     for (size_t i = 0; i < dir->folder_count; i++)
         if (holds_weights(dir->folders[i], source->forced)) {
             only = dir->folders[i];
@@ -503,7 +514,7 @@ static tsr_status read_only_subfolder(tsr_source *source, const folder *dir, tsr
         return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "%s has no weights of its own; name one of its folders that do: %s",
                         dir->path, tsr_name_list_finish(&choices));
     if (only)
-        return read_folder_files(source, only, err);
+        return read_folder_files(source, only, dir->path, err);
     return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "%s holds no %s%sweights among its %zu file%s", dir->path,
                     source->forced ? source->forced->info.name : "", source->forced ? " " : "", dir->file_count,
                     tsr_plural(dir->file_count));
@@ -515,13 +526,14 @@ static tsr_status read_model(tsr_source *source, const char *path, folder *dir, 
         return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is a tsrdb store; `tsrdb cp` copies between stores", path);
 
     size_t before = source->info.file_count;
-    const file_entry *manifest = find_file(dir, "model_index.json");
+    const file_entry *manifest = find_file(dir, TSR_PIPELINE_FILE);
+    source->root_size = strlen(dir->path);
     if (manifest)
         TSR_TRY(read_pipeline(source, dir, manifest, err));
     if (source->info.file_count > before)
-        return TSR_OK;
+        return tsr_source_read_tree(source, dir->path, err);
     if (dir->candidates > 0)
-        return read_files(source, dir, err);
+        return read_files(source, dir, dir->path, err);
 
     const char *snapshot = may_be_cache ? find_cached_snapshot(dir) : NULL;
     if (!snapshot)
@@ -535,6 +547,7 @@ static tsr_status read_model(tsr_source *source, const char *path, folder *dir, 
 tsr_status tsr_source_read_directory(tsr_source *source, const char *path, tsr_error *err) {
     folder dir = {0};
     tsr_status status = read_model(source, path, &dir, true, err);
+    source->root_size = 0;
     close_folder(&dir);
     return status;
 }

@@ -4,6 +4,7 @@
 #include "formats/import/contents.h"
 #include "formats/import/guard.h"
 #include "formats/import/scales.h"
+#include "formats/import/side_files.h"
 #include "formats/import/structures.h"
 #include "formats/import/values.h"
 #include "os/mapping.h"
@@ -201,6 +202,7 @@ static tsr_status put_all(importer *job, step *steps, tsr_error *err) {
     TSR_TRY(plan(job->source, steps, err));
     TSR_TRY(tsr_txn_create(job->txn, job->collection, err));
     TSR_TRY(put_meta(job, NULL, err));
+    TSR_TRY(tsr_source_put_files(job->source, job->txn, job->collection, err));
     for (size_t i = 0; i < job->source->info.tensors; i++) {
         const tsr_record *record = steps[i].record;
         if (steps[i].tied_to)

@@ -19,7 +19,7 @@ static tsr_status explain(tsr_status status, const tsr_file *file, const tsr_for
     if (actual && actual != format && format->probe && format->probe(file) == TSR_MATCH_NO)
         return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is %s, not %s", file->path, actual->info.name, format->info.name);
     bool has_user_block = file->size > 0 && file->data[0] == 0 && format->probe && format->probe(file) != TSR_MATCH_NO;
-    if (!actual && !has_user_block && file->size > 0)
+    if (!actual && !has_user_block && (file->size > 0 || !format->is_native))
         TSR_TRY(tsr_diagnose(file, err));
     return tsr_in_context(status, err, "%s: %s", file->path, format->info.name);
 }

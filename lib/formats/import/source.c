@@ -11,6 +11,8 @@ tsr_status tsr_source_new(const tsr_source_options *options, tsr_source **out, t
     TSR_TRY(TSR_READ_SIZED(tsr_source_options, &known, options, err));
     if (known.format)
         TSR_TRY(tsr_format_parse(known.format, false, &forced, err));
+    if (forced && forced->is_directory) /* Every directory is read as one. */
+        forced = NULL;
     known.prefix = known.prefix ? known.prefix : "";
     if (!tsr_is_utf8(known.prefix, strlen(known.prefix)))
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the prefix is not UTF-8");
@@ -37,6 +39,7 @@ void tsr_source_close(tsr_source *source) {
     free(source->records);
     free(source->inputs);
     free(source->meta);
+    free(source->side_files);
     free(source->name.data);
     free(source);
 }

@@ -7,6 +7,7 @@
 
 #include "formats/import/mapped_file.h"
 #include "formats/import/source_state.h"
+#include "formats/syntax/model_files.h"
 #include "formats/syntax/path.h"
 
 static int compare_paths(const void *a, const void *b) {
@@ -68,14 +69,8 @@ static bool is_under(const char *path, const char *directory, size_t size, const
     return strncmp(path, directory, size) == 0 && strncmp(path + size, rest, strlen(rest)) == 0;
 }
 
-/* Whether a resolved path may be read as part of the model in `file`. It must be in the directory of `file`, before or
- * after links are followed. A Hugging Face cache keeps its files as links into blobs/, so that is allowed too: the
- * repository's own, or the one that all repositories share. */
-static bool belongs_to_model(const char *resolved, const tsr_file *file) {
-    char directory[PATH_MAX], home[PATH_MAX];
-    if (realpath(file->path, home) && is_under(resolved, home, (size_t)(tsr_base_name(home) - home), ""))
-        return true;
-    (void)snprintf(directory, sizeof directory, "%.*s.", (int)(tsr_base_name(file->path) - file->path), file->path);
+bool tsr_belongs_to_directory(const char *resolved, const char *directory) {
+    char home[PATH_MAX];
     if (!realpath(directory, home))
         return false;
     if (is_under(resolved, home, strlen(home), "/"))
@@ -88,6 +83,14 @@ static bool belongs_to_model(const char *resolved, const tsr_file *file) {
             return true;
     }
     return false;
+}
+
+bool tsr_belongs_to_model(const char *resolved, const tsr_file *file) {
+    char path[PATH_MAX];
+    if (realpath(file->path, path) && is_under(resolved, path, (size_t)(tsr_base_name(path) - path), ""))
+        return true;
+    (void)snprintf(path, sizeof path, "%.*s.", (int)(tsr_base_name(file->path) - file->path), file->path);
+    return tsr_belongs_to_directory(resolved, path);
 }
 
 tsr_status tsr_source_open_sibling(tsr_source *source, const tsr_file *file, const char *name, size_t name_size,
@@ -108,10 +111,16 @@ tsr_status tsr_source_open_sibling(tsr_source *source, const tsr_file *file, con
         if (!realpath(path, resolved) || stat(resolved, &facts) != 0)
             return errno == ENOENT || errno == ENOTDIR ? TSR_FAIL(err, TSR_ERR_NOT_FOUND, "%s is missing", path)
                                                        : tsr_fail_system(err, errno, "open", path);
-        if (!belongs_to_model(resolved, file))
+        if (!tsr_belongs_to_model(resolved, file))
             return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is a link to %s, outside the model's directory", path, resolved);
         if (!S_ISREG(facts.st_mode))
             return TSR_FAIL(err, TSR_ERR_FORMAT, "%s is not a regular file", path);
     }
     return tsr_source_map(source, path, out, err);
+}
+
+tsr_bytes tsr_source_map_modules(tsr_source *source, const char *directory) {
+    const tsr_file beside = {.path = directory, .on_disk = true}, *modules = NULL;
+    bool found = tsr_source_open_sibling(source, &beside, TSR_MODULES_FILE, 0, &modules, NULL) == TSR_OK;
+    return found ? tsr_bytes_of(modules->data, modules->size) : TSR_NO_BYTES;
 }

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/bytes.h"
 #include "formats/import/entry.h"
 #include "formats/import/file_stamp.h"
 #include "formats/import/shard_index.h"
@@ -40,9 +41,16 @@ typedef struct {
     uint32_t order, input;
 } tsr_meta_entry;
 
+typedef struct {
+    const char *path;
+    tsr_bytes contents;
+    size_t order;
+} tsr_side_file;
+
 typedef struct tsr_mapping {
     tsr_file file; /* First, so that a tsr_file * can be cast to its mapping. */
     bool was_read;
+    bool is_kept_weights; /* It holds tensors, but is a side file. */
     tsr_file_stamp stamp;
     tsr_guarded_range range;
     struct tsr_mapping *next;
@@ -66,7 +74,8 @@ struct tsr_source {
     tsr_record *records; /* info.tensors of them; in order of names once open. */
     tsr_input *inputs;   /* info.file_count of them. */
     tsr_meta_entry *meta;
-    size_t meta_count, record_capacity, input_capacity, meta_capacity;
+    tsr_side_file *side_files; /* info.side_files of them. */
+    size_t meta_count, record_capacity, input_capacity, meta_capacity, side_file_capacity;
     uint32_t serials; /* How many were given out; some may have lost to a later tensor of the same name. */
     uint64_t input_bytes, meta_bytes, materialized_bytes;
 
@@ -79,6 +88,7 @@ struct tsr_source {
     const tsr_format *forced;
     const tsr_format *(*recognize)(const tsr_file *file); /* By magic. Readers cannot call the table that lists them. */
     size_t argument;
+    size_t root_size;      /* The paths of the directory being read start with this many bytes. Or 0. */
     const char *component; /* A prefix for names, such as "unet." in a diffusers pipeline, or "". */
     tsr_shard_index *index;
     uint32_t latest; /* The serial of what tsr_source_add was last given, or 0 if that was left out. */

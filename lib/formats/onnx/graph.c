@@ -94,6 +94,19 @@ static tsr_status add_constant(tsr_onnx_model *model, const node *constant, cons
     return add_stored(model, constant->scope, constant->output, TSR_ONNX_FORM_ATTRIBUTE, message);
 }
 
+static tsr_status add_settings(tsr_onnx_model *model, tsr_reader message) {
+    for (tsr_pb_field field; tsr_reader_left(&message);) {
+        TSR_TRY(tsr_pb_next(&message, &tsr_onnx_attribute_schema, &field));
+        if (field.number != ATTRIBUTE_TENSOR && field.number != ATTRIBUTE_TENSORS)
+            continue;
+        TSR_TRY(check_room(&message, "TensorProto", model->setting_count, TSR_LIMIT_TENSORS));
+        TSR_TRY(tsr_reserve(&model->settings, &model->setting_capacity, model->setting_count + 1, sizeof field.body,
+                            model->err));
+        model->settings[model->setting_count++] = field.body;
+    }
+    return TSR_OK;
+}
+
 static tsr_status read_node(tsr_reader message, node *out) {
     size_t inputs = 0, outputs = 0;
     for (tsr_pb_field field; tsr_reader_left(&message);) {
@@ -126,6 +139,8 @@ static tsr_status scan_node(tsr_onnx_model *model, tsr_reader message, uint32_t 
         if (field.number != NODE_ATTRIBUTE)
             continue;
         TSR_TRY(read_attribute(model, field.body, &found, &value));
+        if (!constant)
+            TSR_TRY(add_settings(model, field.body));
         if (value.is_reference)
             dequantizes = false;
         else if (constant)
@@ -150,6 +165,7 @@ static tsr_status add_initializer(tsr_onnx_model *model, uint32_t scope, tsr_onn
 static tsr_status scan_graph(tsr_onnx_model *model, tsr_reader graph, uint32_t scope, uint32_t depth) {
     for (tsr_pb_field field; tsr_reader_left(&graph);) {
         TSR_TRY(tsr_pb_next(&graph, &tsr_onnx_graph_schema, &field));
+        model->has_outputs |= scope == 0 && field.number == GRAPH_OUTPUT;
         if (field.number == GRAPH_NODE)
             TSR_TRY(scan_node(model, field.body, scope, depth));
         else if (field.number == GRAPH_INITIALIZER)
@@ -171,6 +187,8 @@ static tsr_status scan_function(tsr_onnx_model *model, tsr_reader function, uint
         TSR_TRY(tsr_pb_next(&function, &tsr_onnx_function_schema, &field));
         if (field.number == FUNCTION_NODE)
             TSR_TRY(scan_node(model, field.body, scope, 1));
+        else if (field.number == FUNCTION_DEFAULT)
+            TSR_TRY(add_settings(model, field.body));
     }
     model->link_count = links; /* A function's inputs are not the main graph's values of the same names. */
     return TSR_OK;
@@ -203,4 +221,12 @@ tsr_status tsr_onnx_scan(tsr_onnx_model *model) {
             TSR_TRY(scan_training(model, field.body, trainings++));
     }
     return has_graph ? TSR_OK : TSR_FAIL_AT(model->err, TSR_ERR_FORMAT, "ModelProto", 0, "has no graph");
+}
+
+void tsr_onnx_free_model(tsr_onnx_model *model) {
+    free(model->scopes);
+    free(model->stored);
+    free(model->links);
+    free(model->settings);
+    free(model->edits);
 }

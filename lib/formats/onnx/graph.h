@@ -4,7 +4,8 @@
 
 #include "formats/onnx/model.h"
 
-/* Fills the model's lists, which are the caller's to free, even after a failure. */
+/* Fills the model's lists, which the caller frees, even after a failure. */
 tsr_status tsr_onnx_scan(tsr_onnx_model *model);
+void tsr_onnx_free_model(tsr_onnx_model *model);
 
 #endif

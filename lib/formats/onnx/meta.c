@@ -132,3 +132,19 @@ tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_export_meta *meta,
         TSR_TRY(put_entry(writer, places_of(owner), key, &value));
     return TSR_OK;
 }
+
+bool tsr_onnx_meta_replaces(const tsr_export_meta *meta, const tsr_pb_field *field) {
+    const places *where = places_of(TSR_META_COLLECTION);
+    tsr_onnx_pair pair = {0};
+    if (field->number == where->version)
+        pair.key = TSR_TEXT(VERSION_KEY);
+    else if (field->number < TSR_COUNT_OF(where->text_keys) && where->text_keys[field->number])
+        pair.key = tsr_text_of(where->text_keys[field->number]);
+    else if (field->number != where->props || tsr_onnx_read_pair(field->body, &pair) != TSR_OK)
+        return false;
+    (void)tsr_text_take(&pair.key, TSR_NOTE_TYPE);
+    for (size_t i = 0; i < meta->count; i++)
+        if (tsr_text_is(pair.key, meta->entries[i].key))
+            return true;
+    return false;
+}

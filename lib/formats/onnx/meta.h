@@ -19,4 +19,7 @@ tsr_status tsr_onnx_put_pair(tsr_pb_writer *writer, unsigned field, const char *
 tsr_status tsr_onnx_read_meta(const tsr_onnx_model *model, tsr_reader message, tsr_meta_owner owner);
 tsr_status tsr_onnx_put_meta(tsr_pb_writer *writer, const tsr_export_meta *meta, tsr_meta_owner owner);
 
+/* Whether tsr_onnx_put_meta writes a newer value of this field of a ModelProto. */
+bool tsr_onnx_meta_replaces(const tsr_export_meta *meta, const tsr_pb_field *field);
+
 #endif

@@ -1,10 +1,9 @@
 /* ONNX. An import goes in three steps: graph.c finds the stored values and the DequantizeLinear nodes, dequantize.c
- * matches them up, and onnx.c adds what value.c reads of each value. */
+ * matches them up, and onnx.c adds what value.c reads of each value. hollow.c keeps the rest, as the graph. */
 #ifndef TSR_FORMATS_ONNX_MODEL_H
 #define TSR_FORMATS_ONNX_MODEL_H
 
-#include "formats/format.h"
-#include "formats/syntax/text.h"
+#include "formats/onnx/splice.h"
 
 /* A graph or a function body. Its tensors' names begin with "<owner>_<index>/" and "<attribute>/", if it has one. */
 typedef struct {
@@ -43,9 +42,13 @@ typedef struct {
     tsr_onnx_scope *scopes;
     tsr_onnx_stored *stored;
     tsr_onnx_link *links;
-    size_t scope_count, stored_count, link_count;
-    size_t scope_capacity, stored_capacity, link_capacity;
+    tsr_reader *settings; /* The TensorProtos among the attributes of other nodes than Constant. */
+    tsr_pb_edit *edits;   /* What is to be replaced in a copy of the file. */
+    size_t scope_count, stored_count, link_count, setting_count, edit_count;
+    size_t scope_capacity, stored_capacity, link_capacity, setting_capacity, edit_capacity;
     uint64_t operators; /* Nodes that compute something. */
+    bool has_outputs;   /* Without any, the model only holds tensors. */
+    bool keeps_graph;
 } tsr_onnx_model;
 
 #endif

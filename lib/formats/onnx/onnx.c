@@ -2,12 +2,15 @@
 #include <stdio.h>
 
 #include "formats/import/parts.h"
+#include "formats/import/side_files.h"
 #include "formats/import/unread.h"
 #include "formats/onnx/dequantize.h"
 #include "formats/onnx/graph.h"
+#include "formats/onnx/hollow.h"
 #include "formats/onnx/meta.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/value.h"
+#include "formats/onnx/with_graph.h"
 #include "formats/onnx/write.h"
 #include "formats/syntax/message.h"
 
@@ -66,23 +69,31 @@ static void append_scope(const tsr_onnx_model *model, uint32_t index, tsr_joined
 }
 
 /* `name.data` is NULL for a lone unnamed tensor. */
-static tsr_status add_value(const tsr_onnx_model *model, tsr_text name, tsr_reader message, tsr_onnx_form form,
+static tsr_status add_value(tsr_onnx_model *model, tsr_text name, tsr_reader message, tsr_onnx_form form,
                             const tsr_quant *quant, bool *added) {
     tsr_onnx_value value;
     tsr_status status = tsr_onnx_read_value(model, message, form, &value);
     *added = status == TSR_OK && !value.unsupported;
     if (status != TSR_OK)
         return name.data ? tsr_in_context(status, model->err, "tensor '%.*s'", TSR_SHOW_TEXT(name)) : status;
+    if (value.unsupported && model->keeps_graph) {
+        tsr_source_remark(model->source, "'%.*s' stays in the graph: %s", TSR_SHOW_TEXT(name), value.unsupported);
+        return form == TSR_ONNX_FORM_DENSE ? tsr_onnx_leave_in(model, message) : TSR_OK;
+    }
     if (value.unsupported)
         return tsr_source_unsupported(model->source, name.data, name.size, model->err, "%s", value.unsupported);
     value.entry.name = name.data;
     value.entry.name_size = name.size;
     value.entry.quant = quant;
     TSR_TRY(tsr_source_add(model->source, &value.entry, model->err));
+    if (model->keeps_graph && tsr_source_took_last(model->source))
+        TSR_TRY(tsr_onnx_hollow_out(model, message, form, name));
+    else if (model->keeps_graph && form == TSR_ONNX_FORM_DENSE)
+        TSR_TRY(tsr_onnx_leave_in(model, message));
     return form == TSR_ONNX_FORM_DENSE ? tsr_onnx_read_meta(model, message, TSR_META_LAST_TENSOR) : TSR_OK;
 }
 
-static tsr_status add_sparse(const tsr_onnx_model *model, tsr_joined_name *name, tsr_reader message) {
+static tsr_status add_sparse(tsr_onnx_model *model, tsr_joined_name *name, tsr_reader message) {
     uint64_t shape[TSR_MAX_RANK];
     uint32_t rank = 0;
     tsr_pb_field field;
@@ -113,12 +124,14 @@ static tsr_status add_sparse(const tsr_onnx_model *model, tsr_joined_name *name,
     return TSR_OK;
 }
 
-static tsr_status add_stored(const tsr_onnx_model *model, const tsr_onnx_stored *stored) {
+static tsr_status add_stored(tsr_onnx_model *model, const tsr_onnx_stored *stored) {
+    tsr_reader message;
+    TSR_TRY(tsr_onnx_message(model, stored, &message));
+    if (stored->absorbed)
+        return model->keeps_graph && stored->form == TSR_ONNX_FORM_DENSE ? tsr_onnx_leave_in(model, message) : TSR_OK;
     tsr_joined_name name = {0};
     append_scope(model, stored->scope, &name);
     tsr_name_append(&name, stored->name);
-    tsr_reader message;
-    TSR_TRY(tsr_onnx_message(model, stored, &message));
     if (stored->form == TSR_ONNX_FORM_SPARSE)
         return add_sparse(model, &name, message);
     bool added = false;
@@ -130,16 +143,19 @@ static tsr_status read_model(tsr_onnx_model *model) {
     TSR_TRY(tsr_onnx_read_meta(model, tsr_reader_over(model->file->data, model->file->size, model->err),
                                TSR_META_COLLECTION));
     TSR_TRY(tsr_onnx_attach(model));
+    model->keeps_graph =
+        model->has_outputs && tsr_source_wants_files(model->source) && !tsr_source_is_partial(model->source);
     for (size_t i = 0; i < model->stored_count; i++)
-        if (!model->stored[i].absorbed)
-            TSR_TRY(add_stored(model, &model->stored[i]));
-    if (model->operators)
+        TSR_TRY(add_stored(model, &model->stored[i]));
+    if (model->keeps_graph)
+        return tsr_onnx_add_graph(model);
+    if (model->operators && tsr_source_wants_files(model->source))
         tsr_source_remark(model->source, "took the model's tensors, and not its graph of %" PRIu64 " operator%s",
                           model->operators, tsr_plural(model->operators));
     return TSR_OK;
 }
 
-static tsr_status read_bare_tensor(const tsr_onnx_model *model) {
+static tsr_status read_bare_tensor(tsr_onnx_model *model) {
     tsr_reader message = tsr_reader_over(model->file->data, model->file->size, model->err);
     tsr_pb_field name;
     TSR_TRY(tsr_pb_find(message, &tsr_onnx_tensor_schema, TENSOR_NAME, &name));
@@ -170,9 +186,7 @@ static tsr_status read_onnx(tsr_source *source, const tsr_file *file, tsr_error 
     tsr_status status = is_tensor ? read_bare_tensor(&model) : read_model(&model);
     if (status == TSR_OK)
         status = check_all_is_used(&model, is_tensor);
-    free(model.scopes);
-    free(model.stored);
-    free(model.links);
+    tsr_onnx_free_model(&model);
     return status;
 }
 

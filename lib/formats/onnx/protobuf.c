@@ -84,14 +84,22 @@ tsr_status tsr_pb_count(const tsr_pb_field *field, uint64_t *out) {
                  : TSR_FAIL_AT(run->err, TSR_ERR_FORMAT, field->rule->name, field->offset, "ends inside a number");
 }
 
+static tsr_status write_counted(tsr_pb_writer *writer, const void *data, size_t size) {
+    return writer->output.write ? writer->output.write(writer->output.context, data, size, writer->err) : TSR_OK;
+}
+
+tsr_status tsr_pb_put_raw(tsr_pb_writer *writer, const void *data, size_t size) {
+    writer->size += size;
+    return write_counted(writer, data, size);
+}
+
 static tsr_status put_varint(tsr_pb_writer *writer, uint64_t value) {
     uint8_t bytes[MAX_VARINT_BYTES];
     size_t size = 0;
     for (; value >= MORE; value >>= 7)
         bytes[size++] = (uint8_t)(value | MORE);
     bytes[size++] = (uint8_t)value;
-    writer->size += size;
-    return writer->output ? tsr_staged_write(writer->output, bytes, size, writer->err) : TSR_OK;
+    return tsr_pb_put_raw(writer, bytes, size);
 }
 
 tsr_status tsr_pb_put_number(tsr_pb_writer *writer, unsigned number, uint64_t value) {
@@ -107,7 +115,7 @@ tsr_status tsr_pb_put_head(tsr_pb_writer *writer, unsigned number, uint64_t size
 
 tsr_status tsr_pb_put_text(tsr_pb_writer *writer, unsigned number, tsr_text text) {
     TSR_TRY(tsr_pb_put_head(writer, number, text.size));
-    return writer->output ? tsr_staged_write(writer->output, text.data, text.size, writer->err) : TSR_OK;
+    return write_counted(writer, text.data, text.size);
 }
 
 tsr_status tsr_pb_put_message(tsr_pb_writer *writer, unsigned number, tsr_pb_emitter emit, const void *subject) {
@@ -116,5 +124,5 @@ tsr_status tsr_pb_put_message(tsr_pb_writer *writer, unsigned number, tsr_pb_emi
     TSR_TRY(tsr_pb_put_head(writer, number, counter.size));
     tsr_pb_writer inner = *writer;
     writer->side_size = counter.side_size;
-    return writer->output ? emit(&inner, subject) : TSR_OK;
+    return writer->output.write ? emit(&inner, subject) : TSR_OK;
 }

@@ -46,7 +46,7 @@ static inline tsr_text tsr_pb_text(const tsr_pb_field *field) {
 
 /* A message's length comes before it, so each is emitted twice: first to a writer with no output, which only counts. */
 typedef struct {
-    tsr_staged_file *output;
+    tsr_sink output;
     uint64_t size;
     tsr_staged_file *side_output; /* For bytes that the message refers to by offset. */
     uint64_t side_size;
@@ -55,6 +55,7 @@ typedef struct {
 
 typedef tsr_status (*tsr_pb_emitter)(tsr_pb_writer *writer, const void *subject);
 
+tsr_status tsr_pb_put_raw(tsr_pb_writer *writer, const void *data, size_t size);
 tsr_status tsr_pb_put_number(tsr_pb_writer *writer, unsigned number, uint64_t value);
 tsr_status tsr_pb_put_text(tsr_pb_writer *writer, unsigned number, tsr_text text);
 tsr_status tsr_pb_put_message(tsr_pb_writer *writer, unsigned number, tsr_pb_emitter emit, const void *subject);

@@ -22,11 +22,13 @@
     X(TRAINING_STEP, 2, "TrainingInfoProto.algorithm", ONE, BYTES)
 #define TSR_ONNX_FUNCTION(X)                              \
     X(FUNCTION_NAME, 1, "FunctionProto.name", ONE, BYTES) \
-    X(FUNCTION_NODE, 7, "FunctionProto.node", ONE, BYTES)
+    X(FUNCTION_NODE, 7, "FunctionProto.node", ONE, BYTES) \
+    X(FUNCTION_DEFAULT, 11, "FunctionProto.attribute_proto", ONE, BYTES)
 #define TSR_ONNX_GRAPH(X)                                         \
     X(GRAPH_NODE, 1, "GraphProto.node", ONE, BYTES)               \
     X(GRAPH_NAME, 2, "GraphProto.name", ONE, BYTES)               \
     X(GRAPH_INITIALIZER, 5, "GraphProto.initializer", ONE, BYTES) \
+    X(GRAPH_OUTPUT, 12, "GraphProto.output", ONE, BYTES)          \
     X(GRAPH_SPARSE, 15, "GraphProto.sparse_initializer", ONE, BYTES)
 #define TSR_ONNX_NODE(X)                                    \
     X(NODE_INPUT, 1, "NodeProto.input", ONE, BYTES)         \
@@ -42,6 +44,7 @@
     X(ATTRIBUTE_GRAPH, 6, "AttributeProto.g", ONE, BYTES)                  \
     X(ATTRIBUTE_FLOATS, 7, "AttributeProto.floats", MANY, FIXED32)         \
     X(ATTRIBUTE_INTS, 8, "AttributeProto.ints", MANY, VARINT)              \
+    X(ATTRIBUTE_TENSORS, 10, "AttributeProto.tensors", ONE, BYTES)         \
     X(ATTRIBUTE_GRAPHS, 11, "AttributeProto.graphs", ONE, BYTES)           \
     X(ATTRIBUTE_TYPE, 20, "AttributeProto.type", ONE, VARINT)              \
     X(ATTRIBUTE_REFERENCE, 21, "AttributeProto.ref_attr_name", ONE, BYTES) \

@@ -120,6 +120,7 @@ static tsr_status use_external(const tsr_onnx_model *model, tsr_reader message, 
 
     const tsr_file *file = NULL;
     TSR_TRY(tsr_source_open_sibling(model->source, model->file, location.data, location.size, &file, model->err));
+    tsr_source_mark_read(file);
     entry->data = "";
     if (entry->size == 0)
         return TSR_OK;
@@ -165,24 +166,21 @@ static tsr_status use_typed_field(const tsr_onnx_model *model, tsr_reader messag
     return TSR_OK;
 }
 
-static tsr_status read_tensor(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_value *out) {
-    uint64_t code = 0, location = 0;
-    tsr_pb_field raw = {0}, field;
+tsr_status tsr_onnx_read_type(tsr_reader message, tsr_onnx_value *out) {
+    *out = (tsr_onnx_value){.entry.shape = out->shape};
+    uint64_t code = 0;
+    tsr_pb_field field;
     for (tsr_reader rest = message; tsr_reader_left(&rest);) {
         TSR_TRY(tsr_pb_next(&rest, &tsr_onnx_tensor_schema, &field));
         if (field.number == TENSOR_DIMS)
             TSR_TRY(tsr_onnx_read_dims(&field, out->shape, &out->entry.rank));
         else if (field.number == TENSOR_TYPE)
             code = field.value;
-        else if (field.number == TENSOR_LOCATION)
-            location = field.value;
-        else if (field.number == TENSOR_RAW)
-            raw = field;
         else if (field.number == TENSOR_SEGMENT) /* The .pb of a sequence or an optional has its tensors here. */
             out->unsupported = "it is a segment of a tensor, a sequence or an optional";
     }
     if (code == 0)
-        return TSR_FAIL_AT(model->err, TSR_ERR_FORMAT, "TensorProto", message.origin, "has no data_type");
+        return TSR_FAIL_AT(message.err, TSR_ERR_FORMAT, "TensorProto", message.origin, "has no data_type");
     const tsr_onnx_type *type = tsr_onnx_type_of_code(code);
     if (!type)
         out->unsupported = code == DATA_TYPE_STRING ? "it holds strings" : "its data_type is newer than this release";
@@ -192,11 +190,32 @@ static tsr_status read_tensor(const tsr_onnx_model *model, tsr_reader message, t
         return TSR_OK;
 
     out->entry.dtype = type->dtype;
-    TSR_TRY(measure(out, &message));
+    return measure(out, &message);
+}
+
+tsr_status tsr_onnx_put_type(tsr_pb_writer *writer, tsr_dtype dtype, uint32_t rank, const uint64_t *shape) {
+    for (uint32_t i = 0; i < rank; i++)
+        TSR_TRY(tsr_pb_put_number(writer, TENSOR_DIMS, shape[i]));
+    return tsr_pb_put_number(writer, TENSOR_TYPE, tsr_onnx_type_of_dtype(dtype)->code);
+}
+
+static tsr_status read_tensor(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_value *out) {
+    TSR_TRY(tsr_onnx_read_type(message, out));
+    if (out->unsupported)
+        return TSR_OK;
+    uint64_t location = 0;
+    tsr_pb_field raw = {0}, field;
+    for (tsr_reader rest = message; tsr_reader_left(&rest);) {
+        TSR_TRY(tsr_pb_next(&rest, &tsr_onnx_tensor_schema, &field));
+        if (field.number == TENSOR_LOCATION)
+            location = field.value;
+        else if (field.number == TENSOR_RAW)
+            raw = field;
+    }
     if (location == LOCATION_EXTERNAL)
         return use_external(model, message, &out->entry);
     if (raw.body.size == 0)
-        return use_typed_field(model, message, type, out);
+        return use_typed_field(model, message, tsr_onnx_type_of_dtype(out->entry.dtype), out);
     if (raw.body.size != out->entry.size)
         return TSR_FAIL_AT(model->err, TSR_ERR_SHAPE, raw.rule->name, raw.offset, "has %zu bytes, expected %" PRIu64,
                            raw.body.size, out->entry.size);

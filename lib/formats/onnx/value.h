@@ -31,6 +31,10 @@ tsr_status tsr_onnx_message(const tsr_onnx_model *model, const tsr_onnx_stored *
 tsr_status tsr_onnx_read_value(const tsr_onnx_model *model, tsr_reader message, tsr_onnx_form form,
                                tsr_onnx_value *out);
 
+/* Reads only a TensorProto's dtype and shape. */
+tsr_status tsr_onnx_read_type(tsr_reader message, tsr_onnx_value *out);
+tsr_status tsr_onnx_put_type(tsr_pb_writer *writer, tsr_dtype dtype, uint32_t rank, const uint64_t *shape);
+
 /* Adds a field's dimensions to a shape. The rank goes on counting past TSR_MAX_RANK. */
 tsr_status tsr_onnx_read_dims(tsr_pb_field *field, uint64_t *shape, uint32_t *rank);
 

@@ -1,12 +1,9 @@
 #include "formats/onnx/write.h"
 
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 
-#include "formats/export/job.h"
 #include "formats/onnx/meta.h"
-#include "formats/onnx/schema.h"
 #include "formats/onnx/value.h"
 #include "formats/syntax/message.h"
 #include "tensor/float_dtypes.h"
@@ -16,8 +13,7 @@
 enum { MIN_EXTERNAL_SIZE = 1024, PAGE = 4096, MIN_PAGE_ALIGNED_SIZE = 16 * PAGE };
 
 typedef struct {
-    tsr_export_job *job;
-    const char *data_name; /* The file for external data, or NULL if all fits in the model. */
+    tsr_onnx_output output;
     const tsr_onnx_type *newest;
 } model;
 
@@ -25,9 +21,11 @@ typedef enum { PAYLOAD, SCALES, ZERO_POINTS } role;
 
 /* One of an item's arrays. */
 typedef struct {
-    const model *model;
+    const tsr_onnx_output *output;
     const tsr_item *item;
     role role;
+    tsr_text name;
+    bool with_meta;
 } array;
 
 /* How DequantizeLinear says what a tensor's blocks are. */
@@ -124,13 +122,13 @@ tsr_status tsr_onnx_accepts(const char *name, const tsr_tensor *header, tsr_erro
 
 /* ---- Tensors ---- */
 
-static tsr_status write_values(const array *values, tsr_staged_file *output, uint64_t size, tsr_error *err) {
+static tsr_status write_values(const array *values, tsr_sink sink, uint64_t size, tsr_error *err) {
     const tsr_tensor *tensor = values->item->tensor;
     if (values->role == PAYLOAD)
-        return tsr_export_payload(values->model->job, tsr_staged_sink(output), err);
+        return tsr_export_payload(values->output->job, sink, err);
     if (values->role == SCALES)
-        return tsr_staged_write(output, tensor->quant->scales, size, err);
-    tsr_onnx_packer packer = {.sink = tsr_staged_sink(output), .width = bits_of(tensor->dtype)};
+        return sink.write(sink.context, tensor->quant->scales, size, err);
+    tsr_onnx_packer packer = {.sink = sink, .width = bits_of(tensor->dtype)};
     return pack_zero_points(tensor, &packer, err);
 }
 
@@ -140,15 +138,15 @@ static tsr_status put_external(tsr_pb_writer *writer, const array *values, uint6
     char offset_text[24], length_text[24];
     (void)snprintf(offset_text, sizeof offset_text, "%" PRIu64, offset);
     (void)snprintf(length_text, sizeof length_text, "%" PRIu64, size);
-    TSR_TRY(tsr_onnx_put_pair(writer, TENSOR_EXTERNAL, "location", tsr_text_of(values->model->data_name)));
+    TSR_TRY(tsr_onnx_put_pair(writer, TENSOR_EXTERNAL, "location", tsr_text_of(values->output->data_name)));
     TSR_TRY(tsr_onnx_put_pair(writer, TENSOR_EXTERNAL, "offset", tsr_text_of(offset_text)));
     TSR_TRY(tsr_onnx_put_pair(writer, TENSOR_EXTERNAL, "length", tsr_text_of(length_text)));
     TSR_TRY(tsr_pb_put_number(writer, TENSOR_LOCATION, LOCATION_EXTERNAL));
     writer->side_size = offset + size;
-    if (!writer->output)
+    if (!writer->output.write)
         return TSR_OK;
     TSR_TRY(tsr_staged_align(writer->side_output, alignment, writer->err));
-    return write_values(values, writer->side_output, size, writer->err);
+    return write_values(values, tsr_staged_sink(writer->side_output), size, writer->err);
 }
 
 static tsr_status emit_tensor(tsr_pb_writer *writer, const void *subject) {
@@ -163,17 +161,20 @@ static tsr_status emit_tensor(tsr_pb_writer *writer, const void *subject) {
     uint64_t size = 0;
     TSR_TRY(tsr_payload_size(type->dtype, rank, shape, &size, writer->err));
 
-    for (uint32_t i = 0; i < rank; i++)
-        TSR_TRY(tsr_pb_put_number(writer, TENSOR_DIMS, shape[i]));
-    TSR_TRY(tsr_pb_put_number(writer, TENSOR_TYPE, type->code));
-    if (!is_parameter) {
-        TSR_TRY(tsr_pb_put_text(writer, TENSOR_NAME, tsr_text_of(values->item->name)));
+    TSR_TRY(tsr_onnx_put_type(writer, type->dtype, rank, shape));
+    if (values->name.size > 0)
+        TSR_TRY(tsr_pb_put_text(writer, TENSOR_NAME, values->name));
+    if (values->with_meta)
         TSR_TRY(tsr_onnx_put_meta(writer, &values->item->meta, TSR_META_LAST_TENSOR));
-    }
-    if (values->model->data_name && size >= MIN_EXTERNAL_SIZE)
+    if (values->output->data_name && size >= MIN_EXTERNAL_SIZE)
         return put_external(writer, values, size);
     TSR_TRY(tsr_pb_put_head(writer, TENSOR_RAW, size));
-    return writer->output ? write_values(values, writer->output, size, writer->err) : TSR_OK;
+    return writer->output.write ? write_values(values, writer->output, size, writer->err) : TSR_OK;
+}
+
+tsr_status tsr_onnx_emit_item(tsr_pb_writer *writer, const tsr_onnx_output *output, const tsr_item *item, tsr_text name,
+                              bool with_meta) {
+    return emit_tensor(writer, &(array){output, item, PAYLOAD, name, with_meta});
 }
 
 /* ---- Nodes ---- */
@@ -237,15 +238,18 @@ static tsr_status emit_dequantize(tsr_pb_writer *writer, const void *subject) {
 static tsr_status emit_graph(tsr_pb_writer *writer, const void *subject) {
     const model *whole = subject;
     TSR_TRY(tsr_pb_put_text(writer, GRAPH_NAME, TSR_TEXT("tsrdb")));
-    for (size_t i = 0; i < whole->job->count; i++) {
+    for (size_t i = 0; i < whole->output.job->count; i++) {
         const tsr_item *item = NULL;
-        TSR_TRY(tsr_export_item(whole->job, i, &item, writer->err));
-        TSR_TRY(tsr_pb_put_message(writer, GRAPH_INITIALIZER, emit_tensor, &(array){whole, item, PAYLOAD}));
+        TSR_TRY(tsr_export_item(whole->output.job, i, &item, writer->err));
+        TSR_TRY(
+            tsr_pb_put_message(writer, GRAPH_INITIALIZER, emit_tensor,
+                               &(array){&whole->output, item, PAYLOAD, tsr_text_of(item->name), .with_meta = true}));
         if (!item->tensor->quant)
             continue;
-        TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_constant, &(array){whole, item, SCALES}));
+        TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_constant, &(array){&whole->output, item, .role = SCALES}));
         if (item->tensor->quant->scheme == TSR_SCHEME_AFFINE)
-            TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_constant, &(array){whole, item, ZERO_POINTS}));
+            TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_constant,
+                                       &(array){&whole->output, item, .role = ZERO_POINTS}));
         TSR_TRY(tsr_pb_put_message(writer, GRAPH_NODE, emit_dequantize, item));
     }
     return TSR_OK;
@@ -255,11 +259,12 @@ static tsr_status emit_opset(tsr_pb_writer *writer, const void *subject) {
     return tsr_pb_put_number(writer, OPSET_VERSION, ((const model *)subject)->newest->opset);
 }
 
-static tsr_status emit_model(tsr_pb_writer *writer, const model *whole) {
+static tsr_status emit_model(tsr_pb_writer *writer, const void *subject) {
+    const model *whole = subject;
     TSR_TRY(tsr_pb_put_number(writer, MODEL_IR_VERSION, whole->newest->ir_version));
     TSR_TRY(tsr_pb_put_message(writer, MODEL_GRAPH, emit_graph, whole));
     TSR_TRY(tsr_pb_put_message(writer, MODEL_OPSET, emit_opset, whole));
-    return tsr_onnx_put_meta(writer, &whole->job->meta, TSR_META_COLLECTION);
+    return tsr_onnx_put_meta(writer, &whole->output.job->meta, TSR_META_COLLECTION);
 }
 
 static void need(model *whole, const tsr_onnx_type *type) {
@@ -270,39 +275,37 @@ static void need(model *whole, const tsr_onnx_type *type) {
 /* Finds the oldest IR version that will do, and remarks on what changes. */
 static tsr_status survey(model *whole, tsr_error *err) {
     size_t renamed = 0;
-    for (size_t i = 0; i < whole->job->count; i++) {
+    for (size_t i = 0; i < whole->output.job->count; i++) {
         const tsr_item *item = NULL;
-        TSR_TRY(tsr_export_item(whole->job, i, &item, err));
+        TSR_TRY(tsr_export_item(whole->output.job, i, &item, err));
         need(whole, stored_type(item->tensor));
         if (item->tensor->quant)
             need(whole, tsr_onnx_type_of_dtype(item->tensor->quant->scale_dtype));
         renamed += stored_type(item->tensor)->dtype != item->tensor->dtype;
     }
     if (renamed)
-        tsr_export_remark(whole->job,
+        tsr_export_remark(whole->output.job,
                           "onnx has no q* dtypes, so %zu tensor%s went as plain integers under "
                           "DequantizeLinear",
                           renamed, tsr_plural(renamed));
     return TSR_OK;
 }
 
-static tsr_status measure(const model *whole, uint64_t *size, tsr_error *err) {
+static tsr_status measure(tsr_pb_emitter emit, const void *subject, uint64_t *size, tsr_error *err) {
     tsr_pb_writer counter = {.err = err};
-    TSR_TRY(emit_model(&counter, whole));
+    TSR_TRY(emit(&counter, subject));
     *size = counter.size;
     return TSR_OK;
 }
 
-tsr_status tsr_onnx_write(tsr_export_job *job, tsr_error *err) {
-    model whole = {.job = job, .newest = tsr_onnx_type_of_dtype(TSR_DTYPE_F32)};
+tsr_status tsr_onnx_write_model(tsr_onnx_output *output, tsr_pb_emitter emit, const void *subject, tsr_error *err) {
+    tsr_export_job *job = output->job;
     uint64_t size = 0;
-    char data_name[NAME_MAX + sizeof ".data"];
-    (void)snprintf(data_name, sizeof data_name, "%s.data", job->file_name);
-    TSR_TRY(survey(&whole, err));
-    TSR_TRY(measure(&whole, &size, err));
+    TSR_TRY(measure(emit, subject, &size, err));
     if (size > MAX_MODEL_SIZE) {
-        whole.data_name = data_name;
-        TSR_TRY(measure(&whole, &size, err));
+        if (!(output->data_name = tsr_arena_printf(&((tsr_exporter *)job)->arena, "%s.data", job->file_name)))
+            return tsr_out_of_memory(err);
+        TSR_TRY(measure(emit, subject, &size, err));
     }
     if (size > MAX_MODEL_SIZE)
         return TSR_FAIL(
@@ -311,11 +314,18 @@ tsr_status tsr_onnx_write(tsr_export_job *job, tsr_error *err) {
             " bytes apart from its external data, and onnx allows 2 GiB; export a part at a time, with --glob",
             size);
 
-    tsr_pb_writer writer = {.err = err};
-    TSR_TRY(tsr_export_create(job, job->file_name, &writer.output, err));
-    if (whole.data_name) {
-        TSR_TRY(tsr_export_create(job, data_name, &writer.side_output, err));
-        tsr_export_remark(job, "the model passes 2 GiB, so its larger tensors go in %s", data_name);
+    tsr_staged_file *file = NULL;
+    TSR_TRY(tsr_export_create(job, job->file_name, &file, err));
+    tsr_pb_writer writer = {.output = tsr_staged_sink(file), .err = err};
+    if (output->data_name) {
+        TSR_TRY(tsr_export_create(job, output->data_name, &writer.side_output, err));
+        tsr_export_remark(job, "the model passes 2 GiB, so its larger tensors go in %s", output->data_name);
     }
-    return emit_model(&writer, &whole);
+    return emit(&writer, subject);
+}
+
+tsr_status tsr_onnx_write_initializers(tsr_export_job *job, tsr_error *err) {
+    model whole = {.output.job = job, .newest = tsr_onnx_type_of_dtype(TSR_DTYPE_F32)};
+    TSR_TRY(survey(&whole, err));
+    return tsr_onnx_write_model(&whole.output, emit_model, &whole, err);
 }

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "formats/import/builder.h"
+#include "formats/import/side_files.h"
 #include "formats/pack/write.h"
 #include "os/directory.h"
 #include "os/file.h"
@@ -50,14 +51,23 @@ static tsr_status add_tensor(tsr_source *source, tsr_snapshot *snap, tsr_view *v
     return add_meta(source, TSR_META_LAST_TENSOR, &meta, err);
 }
 
-static tsr_status add_all(tsr_source *source, tsr_snapshot *snap, tsr_iter *iter, tsr_error *err) {
+static tsr_status add_side_file(tsr_source *source, tsr_snapshot *snap, tsr_view *view, tsr_error *err) {
+    TSR_TRY(tsr_snapshot_get_file(snap, tsr_view_name(view), &view, err));
+    TSR_TRY(tsr_source_defer(source, release_view, view, err));
+    const tsr_tensor *bytes = tsr_view_tensor(view);
+    return tsr_source_add_file(source, tsr_view_name(view), tsr_bytes_of(bytes->data, bytes->size), err);
+}
+
+typedef tsr_status (*adder)(tsr_source *source, tsr_snapshot *snap, tsr_view *view, tsr_error *err);
+
+static tsr_status add_all(tsr_source *source, tsr_snapshot *snap, tsr_iter *iter, adder add, tsr_error *err) {
     for (;;) {
         tsr_view *view;
         TSR_TRY(tsr_iter_next(iter, &view, err));
         if (!view)
             return TSR_OK;
         TSR_TRY(tsr_source_defer(source, release_view, view, err));
-        TSR_TRY(add_tensor(source, snap, view, err));
+        TSR_TRY(add(source, snap, view, err));
     }
 }
 
@@ -67,7 +77,12 @@ static tsr_status read_snapshot(tsr_source *source, tsr_snapshot *snap, tsr_erro
     TSR_TRY(tsr_snapshot_meta(snap, &meta, err));
     TSR_TRY(add_meta(source, TSR_META_COLLECTION, &meta, err));
     TSR_TRY(tsr_iter_open(snap, NULL, &iter, err));
-    tsr_status status = add_all(source, snap, iter, err);
+    tsr_status status = add_all(source, snap, iter, add_tensor, err);
+    tsr_iter_close(iter);
+    if (status != TSR_OK || !tsr_source_wants_files(source))
+        return status;
+    TSR_TRY(tsr_iter_open_files(snap, NULL, &iter, err));
+    status = add_all(source, snap, iter, add_side_file, err);
     tsr_iter_close(iter);
     return status;
 }
@@ -112,6 +127,6 @@ const tsr_format tsr_format_pack = {
     .probe = probe,
     .read = read_pack,
     .write = tsr_write_pack,
-    .keeps = TSR_KEEPS_META | TSR_KEEPS_TENSOR_META | TSR_KEEPS_TIES | TSR_KEEPS_SHARD_PLACES,
+    .keeps = TSR_KEEPS_META | TSR_KEEPS_TENSOR_META | TSR_KEEPS_TIES | TSR_KEEPS_SHARD_PLACES | TSR_KEEPS_SIDE_FILES,
     .is_native = true,
 };

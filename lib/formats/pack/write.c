@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/table.h"
-#include "formats/export/job.h"
+#include "formats/export/side_files.h"
 #include "os/directory.h"
 #include "os/temporary_file.h"
 
@@ -59,7 +59,11 @@ static tsr_status stage(tsr_exporter *self, tsr_txn *txn, tsr_table *leaders, ts
         TSR_TRY(put_meta(txn, item->name, &item->meta, err));
     }
     TSR_TRY(put_meta(txn, NULL, &job->meta, err));
-    TSR_TRY(tsr_txn_copy_files(txn, NULL, self->snap, err));
+    for (tsr_export_file *file = job->files; file < job->files + job->file_count; file++) {
+        tsr_bytes contents;
+        TSR_TRY(tsr_export_read_file(job, file, &contents, err));
+        TSR_TRY(tsr_txn_put_file(txn, NULL, file->path, contents.data, contents.size, err));
+    }
     return tsr_txn_commit(txn, NULL, err);
 }
 
@@ -104,7 +108,7 @@ static tsr_status convert_and_pack(tsr_exporter *self, tsr_error *err) {
 
 tsr_status tsr_write_pack(tsr_export_job *job, tsr_error *err) {
     tsr_exporter *self = (tsr_exporter *)job;
-    if (self->options.cast || self->options.dequantize)
+    if (self->options.cast || self->options.dequantize || *self->options.strip_prefix)
         return convert_and_pack(self, err);
     return pack(self, self->snap, self->options.glob, err);
 }

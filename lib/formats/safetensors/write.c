@@ -268,7 +268,8 @@ static tsr_status write_all(writer *self) {
     if (self->quantized > 0)
         tsr_export_remark(self->job,
                           "the parameters of %zu quantized tensor%s go beside the stored numbers, where only tsrdb "
-                          "applies them; --dequantize writes plain floats",
+                          "applies them, and other loaders would take the integers for weights; --dequantize writes "
+                          "plain floats",
                           self->quantized, tsr_plural(self->quantized));
     if (self->shards > 1)
         TSR_TRY(write_index(self));

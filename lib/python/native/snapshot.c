@@ -205,8 +205,9 @@ static PyObject *snapshot_export(PyObject *self, PyObject *args) {
     PyObject *cast = NULL;
     int force = 0, skip_unsupported = 0, dequantize = 0;
     unsigned long long shard_size = 0;
-    if (!PyArg_ParseTuple(args, "yzzpppOKOO!", &path, &options.format, &options.glob, &force, &skip_unsupported,
-                          &dequantize, &cast, &shard_size, &watch.progress, &PyList_Type, &watch.notes))
+    if (!PyArg_ParseTuple(args, "yzzzpppOKOO!", &path, &options.format, &options.glob, &options.strip_prefix, &force,
+                          &skip_unsupported, &dequantize, &cast, &shard_size, &watch.progress, &PyList_Type,
+                          &watch.notes))
         return NULL;
     options.force = force;
     options.skip_unsupported = skip_unsupported;

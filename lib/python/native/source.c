@@ -23,11 +23,12 @@ static PyObject *source_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     tsr_binding_watch watch = {.progress = Py_None};
     tsr_source_options options = TSR_SIZED(tsr_source_options, .remarks = tsr_binding_remarks(&watch));
     PyObject *paths = NULL;
-    int skip_unsupported = 0;
-    if (!PyArg_ParseTuple(args, "O!zzzpO!", &PyTuple_Type, &paths, &options.format, &options.glob, &options.prefix,
-                          &skip_unsupported, &PyList_Type, &watch.notes))
+    int skip_unsupported = 0, side_files = 0;
+    if (!PyArg_ParseTuple(args, "O!zzzppO!", &PyTuple_Type, &paths, &options.format, &options.glob, &options.prefix,
+                          &skip_unsupported, &side_files, &PyList_Type, &watch.notes))
         return NULL;
     options.skip_unsupported = skip_unsupported;
+    options.skip_side_files = !side_files;
     PyObject *self = tsr_binding_new(type);
     if (self && !open_source(paths, &options, &((tsr_binding_source *)self)->source))
         Py_CLEAR(self);

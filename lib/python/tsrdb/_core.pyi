@@ -85,6 +85,7 @@ class Snapshot:
         path: bytes,
         format: str | None,
         glob: str | None,
+        strip_prefix: str | None,
         force: bool,
         skip_unsupported: bool,
         dequantize: bool,
@@ -116,6 +117,7 @@ class Source:
         glob: str | None,
         prefix: str | None,
         skip_unsupported: bool,
+        side_files: bool,
         remarks: list[str],
         /,
     ) -> Source: ...

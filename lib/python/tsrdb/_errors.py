@@ -72,6 +72,7 @@ _KEYWORDS = {
     "--force": "force=True",
     "--format": "format=",
     "--glob": "glob=",
+    "--no-side-files": "side_files=False",
     "--replace": "replace=True",
     "--shard-size": "shard_size=",
     "--strip-prefix": "strip_prefix=",
