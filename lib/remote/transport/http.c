@@ -7,7 +7,9 @@
 #include "remote/transport/environment.h"
 #include "remote/transport/pacing.h"
 
-#define BUFFER_SIZE (512 * TSR_KIB)
+/* As the curl command has it. From 128 KiB on, malloc gives an address just past a page boundary, and on an AMD EPYC
+ * receiving into that took twice the CPU time. */
+#define BUFFER_SIZE (100 * TSR_KIB)
 #define MAX_DOCUMENT (8 * TSR_MIB) /* A page of a listing has 1,000 keys of 1 KiB at most. */
 
 enum { CONTINUE_WAIT_MS = 100, MAX_RETRY_AFTER_S = 30 };
