@@ -109,6 +109,27 @@ static void others_may_read_under_the_usual_umask(void **state) {
     tsr_transport_close(transport);
 }
 
+static void a_lack_of_permission_is_a_refusal(void **state) {
+    tsr_transport *transport = open_folder(*state, "remote");
+    OK(tsr_transport_put(transport, "objects/a", TSR_NO_BYTES, &err));
+    assert_int_equal(chmod(scratch(*state, "remote"), 0), 0);
+    uid_t user = geteuid();
+    uint64_t size = 0;
+    assert_int_equal(seteuid(user ? user : 65534), 0); /* Root needs no permission. */
+    const tsr_status found[] = {
+        tsr_transport_size(transport, "objects/a", &size, NULL),
+        tsr_transport_put(transport, "objects/b", TSR_NO_BYTES, NULL),
+        tsr_transport_replace(transport, "catalog", TSR_NO_BYTES, &absent, NULL),
+        tsr_transport_remove(transport, "objects/a", NULL),
+        tsr_transport_list(transport, "objects/", add_size, &size, NULL),
+    };
+    assert_int_equal(seteuid(user), 0);
+    assert_int_equal(chmod(scratch(*state, "remote"), 0700), 0);
+    for (size_t i = 0; i < TSR_COUNT_OF(found); i++)
+        assert_int_equal(found[i], TSR_ERR_REFUSED);
+    tsr_transport_close(transport);
+}
+
 static void a_replace_needs_the_state_that_was_read(void **state) {
     tsr_transport *transport = open_folder(*state, "remote");
     tsr_object_tag first, second;
@@ -228,6 +249,7 @@ int main(void) {
         STORE_TEST(ranges_give_the_bytes_that_were_put),
         STORE_TEST(what_is_removed_leaves_nothing),
         STORE_TEST(others_may_read_under_the_usual_umask),
+        STORE_TEST(a_lack_of_permission_is_a_refusal),
         STORE_TEST(a_replace_needs_the_state_that_was_read),
         STORE_TEST(racing_processes_lose_no_update),
         STORE_TEST(a_writer_that_pauses_after_its_check_neither_blocks_nor_overwrites_another),
