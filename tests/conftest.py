@@ -6,6 +6,7 @@ import re
 import subprocess
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from remote.servers import Minio
@@ -86,3 +87,15 @@ def s3(minio, without_aws, monkeypatch):
     for name, value in minio.variables.items():
         monkeypatch.setenv(name, value)
     return f"s3://{minio.bucket}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """Self-signed, each with its key: `right` and `rival` for 127.0.0.1, and `misnamed` for another host."""
+    folder, made = tmp_path_factory.mktemp("tls"), {}
+    for name, host in [("right", "IP:127.0.0.1"), ("rival", "IP:127.0.0.1"), ("misnamed", "DNS:other.invalid")]:
+        made[name] = os.fspath(folder / f"{name}.pem")
+        argv = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        argv += ["-subj", f"/CN={name}", "-addext", f"subjectAltName={host}", "-keyout", "-"]
+        Path(made[name]).write_bytes(subprocess.run(argv, capture_output=True, check=True).stdout)
+    return SimpleNamespace(**made)

@@ -1,6 +1,4 @@
 import contextlib
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,15 +62,3 @@ def site(web_servers):
     return SimpleNamespace(
         folder=folder, path=path, ports=ports, url=lambda server: f"http://127.0.0.1:{ports[server]}{path}"
     )
-
-
-@pytest.fixture(scope="session")
-def certificates(tmp_path_factory):
-    """Self-signed, each with its key: `right` and `rival` for 127.0.0.1, and `misnamed` for another host."""
-    folder, made = tmp_path_factory.mktemp("tls"), {}
-    for name, host in [("right", "IP:127.0.0.1"), ("rival", "IP:127.0.0.1"), ("misnamed", "DNS:other.invalid")]:
-        made[name] = os.fspath(folder / f"{name}.pem")
-        argv = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        argv += ["-subj", f"/CN={name}", "-addext", f"subjectAltName={host}", "-keyout", "-"]
-        Path(made[name]).write_bytes(subprocess.run(argv, capture_output=True, check=True).stdout)
-    return SimpleNamespace(**made)
