@@ -6,7 +6,7 @@ cmake_policy(VERSION 3.18)
 set(package "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/tsrdb")
 
 file(GET_RUNTIME_DEPENDENCIES MODULES ${extension} EXECUTABLES ${command} RESOLVED_DEPENDENCIES_VAR libraries
-     PRE_EXCLUDE_REGEXES "^ld(-linux|64)" "^lib(c|m|mvec|dl|rt|pthread|gcc_s)\\.so" "^libc\\.musl")
+     PRE_EXCLUDE_REGEXES "^ld(-linux|64)" "^lib(c|m|mvec|dl|rt|pthread|resolv|gcc_s)\\.so" "^libc\\.musl")
 
 set(renames "")
 set(own_names "")
