@@ -8,6 +8,7 @@ from exact_comparison import assert_same
 from torch import nn
 
 import tsrdb
+from tsrdb import _core, _torch
 from tsrdb.torch import swap_weights
 from tsrdb.transformers import import_pretrained, load_pretrained
 
@@ -76,6 +77,7 @@ def test_ties_are_the_models_own(store):
         ({"count": torch.tensor(1.5)}, ValueError, "'count': it is i64"),
         ({"head.weight": torch.ones(300, 64)}, ValueError, "are one tensor"),
         ({"layers.1.bias": torch.ones(64)}, ValueError, "no place for 'layers.1.bias'"),
+        ({"head.bias": torch.ones(300)}, ValueError, "no place for 'head.bias'"),
         ({}, tsrdb.CorruptionError, "'layers.0.weight'"),
     ],
 )
@@ -96,7 +98,20 @@ def test_a_checkpoint_may_hold_more_than_the_model(store):
     for prefix in ("model", "model."):
         swap_weights(model, snapshot, prefix=prefix, strict=False)
         assert torch.equal(model(TOKENS), new(TOKENS))
-    swap_weights(model, snapshot_of(store, {**values_of(model), "cache": torch.zeros(2), "rng": torch.ones(1)}))
+    swap_weights(model, snapshot_of(store, {**values_of(model), "cache": torch.zeros(2), "other.bias": torch.ones(1)}))
+
+
+def test_the_shards_of_a_distributed_checkpoint_are_joined(store, device):
+    model, new = Tied().to(device), Tied()
+    state = new.state_dict()
+    whole = state.pop("layers.0.weight")
+    tsrdb.save(store, state)
+    txn = _core.Store(bytes(store)).begin(None)  # As two ranks would, without their processes.
+    shards = {f"layers.0.weight@{row},0": (whole[row : row + 32], ((64, 64), (row, 0))) for row in (0, 32)}
+    txn.put_all("main", [(name, _torch.wrap(name, *shard)) for name, shard in shards.items()], None)
+    txn.commit()
+    swap_weights(model, tsrdb.open(store))
+    assert_same(values_of(model), values_of(new))
 
 
 def test_floats_are_cast_when_asked_and_quantized_weights_expanded(store, device):
@@ -162,8 +177,15 @@ def test_pretrained_models_take_a_published_checkpoint(store, tmp_path, device, 
         assert device != "cpu" or torch.equal(model(TOKENS).logits, new(TOKENS).logits)
 
     old = dict(tsrdb.open(store, "old", "torch"))
-    for norm, error in ((None, tsrdb.NotFoundError), (torch.ones(3), ValueError), (torch.ones(16).half(), ValueError)):
-        state = {name: t for name, t in (old | {"model.norm.weight": norm}).items() if t is not None}
-        with pytest.raises(error, match="model.norm.weight"):
-            swap_weights(model, snapshot_of(store, state))
+    for change, error, message in (
+        ({"model.norm.weight": None}, tsrdb.NotFoundError, "model.norm.weight"),
+        ({"model.norm.weight": torch.ones(3)}, ValueError, "model.norm.weight"),
+        ({name: tensor.half() for name, tensor in old.items()}, ValueError, "cast=True"),
+    ):
+        with pytest.raises(error, match=message):
+            swap_weights(model, snapshot_of(store, {name: t for name, t in (old | change).items() if t is not None}))
         assert_same(values_of(model), values_of(new))
+
+    # Loading gives a checkpoint's odd tensors the model's dtype, and so must a swap.
+    swap_weights(model, snapshot_of(store, old | {"model.norm.weight": torch.full((16,), 2.0).half()}))
+    assert_same(values_of(model)["model.norm.weight"], torch.full((16,), 2.0))

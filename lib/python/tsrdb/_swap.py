@@ -1,8 +1,10 @@
 """Putting new weights into a live module. Importing this module imports torch."""
 
 import functools
+import math
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -14,13 +16,15 @@ from tsrdb._errors import NotFoundError
 from tsrdb._frameworks import Framework
 from tsrdb._live import Live
 from tsrdb._quantization import with_scales_joined
+from tsrdb._state import join_shards
 
-Headers = Mapping[str, _core.View]
+Weights = dict[str, torch.Tensor]
+Parts = dict[str, list[_core.View]]  # For each weight, its header, or those of its shards.
 
 _FLOATS = ("f64", "f32", "f16", "bf16")
 
 
-def _weights_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+def _weights_of(model: torch.nn.Module) -> Weights:
     """Its parameters and persistent buffers themselves, under every name that a checkpoint would give them."""
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
     state = {name: item for name, item in model.state_dict(keep_vars=True).items() if not name.endswith("_extra_state")}
@@ -29,21 +33,32 @@ def _weights_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     return state
 
 
-def _headers_of(snapshot: _core.Snapshot, prefix: str, names: Collection[str]) -> Headers:
+def _parts_of(snapshot: _core.Snapshot, prefix: str, names: Collection[str]) -> Parts:
     """Weights whose scales are tensors of their own are joined, unless the model keeps such scales itself."""
     headers = {name: header for name, header in snapshot.headers().items() if name.startswith(prefix)}
     scales = [name.removeprefix(prefix) for name, header in headers.items() if header.holds_scales]
     if scales and not any(name in names for name in scales):
         headers = with_scales_joined(headers)
-    return {name.removeprefix(prefix): header for name, header in headers.items()}
+    parts: Parts = {}
+    for name, header in headers.items():
+        parts.setdefault((name.rsplit("@", 1)[0] if header.shard else name).removeprefix(prefix), []).append(header)
+    return parts
+
+
+def _on_host(parts: Parts) -> Weights:
+    framework = Framework("torch", dequantize=True)
+    return {
+        name: join_shards(headers, framework) if headers[0].shard else framework.borrow(headers[0])
+        for name, headers in parts.items()
+    }
 
 
 def _loaded_dtype(header: _core.View) -> str:
     return "f32" if header.quantized else header.dtype
 
 
-def _refuse_cast(name: str, stored: str, live: str) -> ValueError:
-    return ValueError(f"cannot swap {name!r}: it is {live}, but the snapshot gives {stored}; cast=True converts it")
+def _refuse_cast(what: str, stored: str, live: str) -> ValueError:
+    return ValueError(f"cannot swap {what}: it is {live}, but the snapshot gives {stored}; cast=True converts it")
 
 
 def _fit(name: str, tensor: Live, view: _core.View, *, cast: bool) -> Part:
@@ -52,34 +67,48 @@ def _fit(name: str, tensor: Live, view: _core.View, *, cast: bool) -> Part:
     if not (converts and tensor.dtype in _FLOATS and tensor.shape == view.shape):
         return _live.exactly(name, tensor, view)
     if stored != tensor.dtype and not cast:
-        raise _refuse_cast(name, stored, tensor.dtype)
+        raise _refuse_cast(repr(name), stored, tensor.dtype)
     return Part(view, (), tensor.dtype)
 
 
+def _unnumbered(name: str) -> tuple[str, ...]:
+    return tuple("0" if part.isdigit() else part for part in name.split("."))
+
+
 def _surplus(model: torch.nn.Module, names: Iterable[str]) -> list[str]:
-    """Of stored names that the model lacks, those that look like its own, such as a further layer's."""
+    """Of stored names that the model lacks, those that tell of another architecture: a further layer's, or a bias.
 
-    def root(name: str) -> str:
-        first = name.partition(".")[0]
-        return "0" if first.isdigit() else first
-
+    A checkpoint's optimizer, or its head for another task, lies outside the model's own modules.
+    """
+    layers = {_unnumbered(name) for name, _ in model.named_modules(remove_duplicate=False) if name}
     buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
-    roots = {root(name) for name, _ in model.named_parameters(remove_duplicate=False)}
-    return sorted(name for name in names if root(name) in roots and name not in buffers and "._extra_state" not in name)
+    inside = (name for name in names if _unnumbered(name)[:-1] in layers)
+    return sorted(name for name in inside if name not in buffers and not name.endswith("_extra_state"))
 
 
-def _as_transformers_loads(
-    model: Any, headers: Headers, weights: Mapping[str, torch.Tensor], cast: bool
-) -> tuple[dict[str, torch.Tensor], list[str]]:
+def _main_dtype(tensors: Iterable[tuple[str, tuple[int, ...]]]) -> str | None:
+    """Given dtypes and shapes, the float dtype of the most values."""
+    values: Counter[str] = Counter()
+    for dtype, shape in tensors:
+        values[dtype] += math.prod(shape)
+    return max((dtype for dtype in _FLOATS if values[dtype]), key=values.__getitem__, default=None)
+
+
+def _check_main_dtype(weights: Weights, parts: Parts) -> None:
+    """transformers has its own rules for the odd tensor of another dtype, so only the bulk must agree."""
+    headers = [header for name in parts.keys() & weights.keys() or parts for header in parts[name]]
+    stored = _main_dtype((_loaded_dtype(header), header.shape) for header in headers)
+    live = _main_dtype(map(_torch.stored_form, weights.values()))
+    if stored and live and stored != live:
+        raise _refuse_cast("the model", stored, live)
+
+
+def _as_transformers_loads(model: Any, parts: Parts) -> tuple[Weights, list[str]]:
     """Many models rename or fuse a published checkpoint's tensors. Gives the result, and the names that were unused."""
-    dtypes = {_torch.stored_form(tensor)[0] for tensor in weights.values()}
-    for name, header in headers.items():
-        if not cast and _loaded_dtype(header) in _FLOATS and _loaded_dtype(header) not in dtypes:
-            raise _refuse_cast(name, _loaded_dtype(header), str(model.dtype))
     fresh, report = type(model).from_pretrained(
         None,
         config=deepcopy(model.config),
-        state_dict=Framework("torch", dequantize=True).borrow_all(headers),
+        state_dict=_on_host(parts),
         dtype=model.dtype,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
@@ -116,22 +145,35 @@ def _rebind(changes: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
         raise
 
 
+def _match(
+    model: torch.nn.Module, weights: Weights, groups: list[_live.Tied], parts: Parts, cast: bool, strict: bool
+) -> tuple[list[_live.Pair], Weights]:
+    """Gives a pair for each group, and the tensors behind those whose values had to be put together on the host."""
+    unused = [name for name in parts if name not in weights]
+    lacks_some = any(parts.keys().isdisjoint(group) for group in groups)
+    if _is_from_transformers(model) and not cast:
+        _check_main_dtype(weights, parts)
+        cast = True
+    if _is_from_transformers(model) and unused and (lacks_some or _surplus(model, unused)):
+        made, unused = _as_transformers_loads(model, parts)
+        headers = {}
+    else:
+        made = _on_host({name: shards for name, shards in parts.items() if shards[0].shard and name in weights})
+        headers = {name: header for name, (header, *_) in parts.items()}
+    headers |= {name: _torch.wrap(name, tensor) for name, tensor in made.items()}
+
+    pairs = _live.match(groups, headers.get, functools.partial(_fit, cast=cast))
+    if strict and (surplus := _surplus(model, unused)):
+        raise ValueError(f"the model has no place for {_live.few(surplus)}; strict=False leaves such tensors out")
+    return pairs, made
+
+
 @torch.inference_mode(False)  # Or else the new tensors could never be trained.
 def swap_weights(model: torch.nn.Module, snapshot: _core.Snapshot, prefix: str, cast: bool, strict: bool) -> None:
     _metadata.refuse_if_incomplete(snapshot, _metadata.reserved(snapshot))
     weights = _weights_of(model)
     groups = _live.tied_groups(weights)
-    headers = _headers_of(snapshot, prefix, weights)
-    unused = [name for name in headers if name not in weights]
-    lacks_some = any(headers.keys().isdisjoint(group) for group in groups)
-    converted: dict[str, torch.Tensor] = {}
-    if _is_from_transformers(model) and unused and (lacks_some or _surplus(model, unused)):
-        converted, unused = _as_transformers_loads(model, headers, weights, cast)
-        headers = {name: _torch.wrap(name, tensor) for name, tensor in converted.items()}
-
-    pairs = _live.match(groups, headers.get, functools.partial(_fit, cast=cast))
-    if strict and (surplus := _surplus(model, unused)):
-        raise ValueError(f"the model has no place for {_live.few(surplus)}; strict=False leaves such tensors out")
+    pairs, made = _match(model, weights, groups, _parts_of(snapshot, prefix, weights), cast, strict)
     in_place = [pair for pair in pairs if not weights[pair.name].is_cpu]
     _live.check_writable(in_place)
     _live.verify(pairs)
@@ -139,7 +181,7 @@ def swap_weights(model: torch.nn.Module, snapshot: _core.Snapshot, prefix: str, 
     changes = []
     for group, (name, _, part) in zip(groups, pairs, strict=True):
         if weights[name].is_cpu:
-            values = converted[name] if converted and not part.to else _borrow(part)
+            values = made[name] if name in made and not part.to else _borrow(part)
             changes += [(weights[alias], values) for alias in group]
     _live.write(in_place)
     _rebind(changes)

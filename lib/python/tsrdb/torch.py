@@ -59,7 +59,7 @@ def swap_weights(
     Each parameter stays the same object, and ties are kept; one stored name of a tied tensor is enough. Nothing changes
     if a tensor is missing (NotFoundError), damaged (CorruptionError), or of another shape or dtype (ValueError).
     `prefix` picks a subtree of a checkpoint, such as "model". `cast` converts floats to the model's dtypes. If
-    `strict`, a stored tensor that looks like the model's own but has no place in it is a ValueError too.
+    `strict`, a stored tensor that the model's own layers have no place for is a ValueError too.
 
     No other thread may run the model meanwhile.
     """
