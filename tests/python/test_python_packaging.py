@@ -9,7 +9,7 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/distributed.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/training.md", "docs/distributed.md"])
 def test_the_examples_in_the_docs_run(repository, python, page):
     """A page's blocks run in order, as one program."""
     blocks = re.findall(r"^```python\n(.*?)^```", (repository / page).read_text(), re.MULTILINE | re.DOTALL)

@@ -38,6 +38,7 @@ STANDARD = {
     "spans": [range(1, 9, 2), slice(None, 3)],
     "keys": {None: torch.ones(1), True: torch.ones(2), 1.5: torch.ones(3), (1, "a"): 4, b"k": 5, np.int64(7): 6},
 }
+vars(STANDARD["args"])["self"] = 2
 
 
 def test_standard_types_come_back_as_themselves(store, tmp_path):
@@ -243,6 +244,15 @@ def test_what_an_object_holds_is_saved_or_refused_by_path(store):
     run.model = run.weights = run
     with pytest.raises(ValueError, match="contains itself"):
         tsrdb.save(store, run)
+
+
+def test_the_deepest_state_that_is_saved_also_loads(store):
+    state = None
+    with pytest.raises(ValueError, match="nests over"):
+        while True:
+            tsrdb.save(store, Run(state, None, []))
+            state = Run(state, None, [])
+    assert tsrdb.load(store, like=Run) == state
 
 
 def test_templates_serve_restore_flat_collections_and_later_edits(store):

@@ -5,7 +5,8 @@
     with tsrdb.open("model.tsr", framework="torch") as snapshot:
         weight = snapshot["weight"]
 
-The modules tsrdb.numpy, tsrdb.torch, tsrdb.distributed and tsrdb.transformers are imported on their own.
+The modules for frameworks are imported on their own: tsrdb.numpy, torch, flax, distributed, lightning, trainer and
+transformers.
 """
 
 from tsrdb._checkpoints import CheckpointManager

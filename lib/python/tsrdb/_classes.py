@@ -13,6 +13,13 @@ from typing import Any
 
 NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 
+
+def namespace(kind: type, attributes: Mapping[str, Any]) -> Any:
+    made = kind()
+    vars(made).update(attributes)  # Not as keywords, since one may be called "self".
+    return made
+
+
 # Each gives an object of exactly the base, whatever a subclass overrides.
 _BASES: dict[type, Callable[[Any], Any]] = {
     str: str.__str__,
@@ -26,8 +33,8 @@ _BASES: dict[type, Callable[[Any], Any]] = {
     collections.deque: lambda items: collections.deque(items, items.maxlen),
     pathlib.PosixPath: pathlib.PosixPath,
     pathlib.PurePosixPath: pathlib.PurePosixPath,
-    argparse.Namespace: lambda namespace: argparse.Namespace(**vars(namespace)),
-    types.SimpleNamespace: lambda namespace: types.SimpleNamespace(**vars(namespace)),
+    argparse.Namespace: lambda value: namespace(argparse.Namespace, vars(value)),
+    types.SimpleNamespace: lambda value: namespace(types.SimpleNamespace, vars(value)),
 }
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tsrdb import _core, _metadata, _tensors
-from tsrdb._classes import NAMESPACES
+from tsrdb._classes import NAMESPACES, namespace
 from tsrdb._dtypes import TO_NUMPY
 from tsrdb._errors import FormatError, UnsupportedError
 from tsrdb._frameworks import is_torch
@@ -144,10 +144,10 @@ class Decoder:
         return deque(self._decode_list(content["items"]), content["maxlen"])
 
     def _decode_namespace(self, pairs: list[list[Node]]) -> Any:
-        return argparse.Namespace(**self._decode_dict(pairs))
+        return namespace(argparse.Namespace, self._decode_dict(pairs))
 
     def _decode_simple_namespace(self, pairs: list[list[Node]]) -> Any:
-        return types.SimpleNamespace(**self._decode_dict(pairs))
+        return namespace(types.SimpleNamespace, self._decode_dict(pairs))
 
     def _decode_standard(self, content: list[Node]) -> Any:
         name, *arguments = content

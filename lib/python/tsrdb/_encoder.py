@@ -117,6 +117,7 @@ class Encoder:
         self._paths: dict[str, Path] = {}
         self._array_nodes: list[dict[str, str]] = []
         self._ancestors: set[int] = set()
+        self._objects_entered = 0  # Each counts as a further level, since it takes twice the stack to load.
         self._in_attribute = False
 
     def encode(self, value: Any, path: Path = ()) -> Node:
@@ -125,7 +126,7 @@ class Encoder:
             return _PLAIN[kind](value)
         if _tensors.is_tensor(value):
             return self._any_tensor(value, path)
-        if id(value) in self._ancestors or len(path) >= _MAX_DEPTH:
+        if id(value) in self._ancestors or len(path) + self._objects_entered >= _MAX_DEPTH:
             raise ValueError(f"cannot save {describe(path[:4])}: it contains itself, or nests over {_MAX_DEPTH} deep")
         self._ancestors.add(id(value))
         try:
@@ -261,7 +262,9 @@ class Encoder:
         kind = type(value)
         if isinstance(value, str) and not isinstance(value, enum.Enum) and not _classes.attributes_of(value):
             return _encode_str(_classes.as_base(value, str))
+        self._objects_entered += 1
         content = None if self._only_standard else self._stand_in(value, path)
+        self._objects_entered -= 1
         if content is None:
             hint = "; save its state_dict()" if hasattr(value, "state_dict") else ""
             raise _refusal(path, f"{kind.__name__} is not a tensor or a plain value{hint}")

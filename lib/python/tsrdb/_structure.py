@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tsrdb._classes import NAMESPACES
+from tsrdb._classes import NAMESPACES, namespace
 from tsrdb._errors import UnsupportedError
 
 Node = Any
@@ -67,7 +67,7 @@ def map_items(value: Any, item: Callable[[Any, Any], Any], key: Callable[[Any], 
         items = [item(index, old) for index, old in enumerate(value)]
         return deque(items, value.maxlen) if kind is deque else kind(items)
     if kind in NAMESPACES:
-        return kind(**{name: item(name, old) for name, old in vars(value).items()})
+        return namespace(kind, {name: item(name, old) for name, old in vars(value).items()})
     if kind in (set, frozenset):
         mapped = kind(map(key, value))
     elif isinstance(value, dict):
