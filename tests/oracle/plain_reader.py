@@ -136,7 +136,9 @@ def read_collection(store, manifest):
     count, payload_bytes, contents, meta = manifest.number(), manifest.number(), manifest.word(), manifest.extent()
     indexes = manifest.list(lambda: (manifest.word(), manifest.number(), manifest.word(), manifest.number()))
     listed = manifest.list(lambda: (manifest.word(), manifest.number(), manifest.number()))
-    assert manifest.fields().keys() <= {2, 4, 6}
+    fields = manifest.fields()
+    assert fields.keys() <= {2, 4, 6}
+    side_count = Record(fields[6]) if fields.get(6, b"")[:8] == words(contents) else None
     files = {file: (store / f"{file:016x}.data").read_bytes() for file, _, _ in listed}
 
     headers, tensors, used = {}, {}, Counter()
@@ -154,6 +156,11 @@ def read_collection(store, manifest):
 
     assert contents % 2**64 == 0 and count == len(tensors)
     assert payload_bytes == sum(len(tensor.parts.get(0, b"")) for tensor in tensors.values())
+    if side_count:
+        sizes = [
+            tensor.shape[0] for key, tensor in tensors.items() if key.startswith("tsrdb.files/") and 6 in tensor.fields
+        ]
+        assert (side_count.word(), side_count.number(), side_count.number())[1:] == (len(sizes), sum(sizes))
     assert listed == sorted((file, len(files[file]), total) for file, total in used.items())
     return name, (tensors, metadata)
 

@@ -39,3 +39,8 @@ def test_the_plain_reader_follows_a_store_through_its_life(cli, tmp_path):
             cli("gc", store)
         tensors, _ = read_store(store)["main"]
         assert {name: tensor.parts[0] for name, tensor in tensors.items()} == expected
+
+
+def test_the_plain_reader_finds_a_side_file(cli, tmp_path):
+    cli("files", tmp_path / "s.tsr", "a/config.json", "--put", input=b"{}")
+    assert read_store(tmp_path / "s.tsr")["main"][0] == {"tsrdb.files/a/config.json": (10, [2], {0: b"{}"}, {6: b""})}

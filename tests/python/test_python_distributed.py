@@ -11,6 +11,7 @@ from data_files import damage
 from exact_comparison import assert_same
 from random_arrays import noise
 from rank_processes import run_ranks
+from safetensors.torch import load_file
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
@@ -149,3 +150,19 @@ def test_a_value_that_would_need_pickle_is_refused(store):
     with pytest.raises(dcp.CheckpointException, match="'hook'"):
         dcp.save({"w": torch.ones(2), "hook": object()}, storage_writer=StorageWriter(store))
     assert tsrdb.collections(store) == []
+
+
+def test_an_exported_model_has_whole_tensors_and_the_side_files(ranks, store, tmp_path):
+    tsrdb.save(store, {}, files={"config.json": b"{}"})
+    assert ranks(3, save, store, 1) == [0] * 3
+    expected = dict(sorted(whole_state(1)["model"].items()))
+    tsrdb.export_file(store, tmp_path / "out", format="directory", strip_prefix="model.")
+    assert_same(dict(sorted(load_file(tmp_path / "out/model.safetensors").items())), expected)
+    assert (tmp_path / "out/config.json").exists()
+    tsrdb.export_file(store, tmp_path / "flat.pt", strip_prefix="model.")
+    assert_same(dict(sorted(torch.load(tmp_path / "flat.pt").items())), expected)
+
+    with tsrdb.transaction(store) as txn:
+        txn.remove("model.rows@0,0")
+    with pytest.raises(ValueError, match=r"shards of tensor 'model\.rows' hold"):
+        tsrdb.export_file(store, tmp_path / "part", format="directory", strip_prefix="model.")

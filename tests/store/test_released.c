@@ -153,6 +153,35 @@ static void a_store_of_version_1_opens_whole_and_takes_commits(void **state) {
     check_store(f->store);
 }
 
+static bool note_counts(void *text, const tsr_collection_info *info) {
+    (void)sprintf(strchr(text, '\0'), "%s %d:%d %d:%d, ", info->name, (int)info->tensors, (int)info->logical_bytes,
+                  (int)info->side_files, (int)info->side_file_bytes);
+    return true;
+}
+
+static void assert_counts(tsr_store *store, const char *expected) {
+    char text[256] = "";
+    OK(tsr_store_collections_by(store, TSR_ORDER_NAME, false, note_counts, text, &err));
+    assert_string_equal(text, expected);
+}
+
+/* Each collection had a tensor of 4 bytes, and the side files a, b/c and d of 6, 8 and 6. Release 0.1 then made one of
+ * them as a copy; removed a, and put a tensor over d, in another; and renamed those two in a third. */
+static void side_files_are_counted_right_after_release_0_1_has_written(void **state) {
+    fixture *f = *state;
+    copy_files(TEST_DIRECTORY "/side-files-0.1.tsr/*", f->path);
+    assert_counts(f->store, "copied 1:4 3:20, main 1:4 3:20, removed 2:6 1:8, renamed 3:16 1:8, ");
+    assert_string_equal(names_in(f->store, "renamed", NULL), "outside tsrdb.files/../a weight");
+
+    put_noise(f->store, "removed", "more", 1, 10);
+    tsr_txn *txn = begin(f->store);
+    OK(tsr_txn_clear(txn, "copied", &err));
+    OK(tsr_txn_keep_files(txn, "copied", "copied", &err));
+    commit(txn);
+    assert_counts(f->store, "copied 0:0 3:20, main 1:4 3:20, removed 3:16 1:8, renamed 3:16 1:8, ");
+    OK(tsr_store_verify(f->store, NULL, NULL, &err));
+}
+
 static void the_current_version_holds_the_same(void **state) {
     fixture *f = *state;
     write_store(f->store);
@@ -169,6 +198,7 @@ int main(int argc, char **argv) {
     }
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_store_of_version_1_opens_whole_and_takes_commits),
+        STORE_TEST(side_files_are_counted_right_after_release_0_1_has_written),
         STORE_TEST(the_current_version_holds_the_same),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -231,7 +231,7 @@ static void remark_on_side_files(tsr_exporter *self) {
         if (!file->is_written)
             tsr_name_list_add(&left, file->path, strlen(file->path));
     if (left.count > 0 && !(self->format->keeps & TSR_KEEPS_SIDE_FILES))
-        tsr_export_remark(&self->job, "%s does not keep side files (%s); --format directory does",
+        tsr_export_remark(&self->job, "%s does not keep side files (%s); the format directory does",
                           self->format->info.name, tsr_name_list_finish(&left));
 }
 

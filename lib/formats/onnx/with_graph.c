@@ -172,7 +172,7 @@ static tsr_status fill(filling *self, const char *path, bool takes_unused, tsr_e
     tsr_export_job *job = self->job;
     tsr_status status = self->obstacle ? TSR_OK : match_all(self, err);
     if (status != TSR_OK && status != TSR_ERR_MEMORY && status != TSR_ERR_CANCELLED)
-        return TSR_FAIL(err, status, "cannot fill the graph '%s': %s; --glob '*' writes the tensors alone", path,
+        return TSR_FAIL(err, status, "cannot fill the graph '%s': %s; a --glob of '*' writes the tensors alone", path,
                         err->message);
     TSR_TRY(status);
     if (self->obstacle) {
@@ -225,7 +225,7 @@ static tsr_export_file *choose_graph(tsr_export_job *job) {
     }
     if (all.count > 1 && namesakes != 1)
         tsr_export_remark(
-            job, "wrote the tensors without a graph, as there are several (%s); --format directory writes each",
+            job, "wrote the tensors without a graph, as there are several (%s); the format directory writes each",
             tsr_name_list_finish(&all));
     return all.count == 1 ? any : namesakes == 1 ? named : NULL;
 }

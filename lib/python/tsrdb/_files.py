@@ -102,7 +102,7 @@ def _torch_state(path: StrPath, collection: str, prefix: str | None, dequantize:
     if _metadata.public(snapshot.metadata()):
         log_remarks(["a PyTorch file has no place for the collection's metadata, which is left out"])
     if paths := snapshot.file_paths():
-        log_remarks([f"a PyTorch file has no place for the {len(paths)} side files; --format directory keeps them"])
+        log_remarks([f"a PyTorch file has no place for the {len(paths)} side files; the format directory keeps them"])
     if prefix:
         if not headers:
             raise NotFoundError(f"no tensor of collection {collection!r} starts with {prefix!r}")
