@@ -42,7 +42,4 @@ tsr_status tsr_check_collection(const char **collection, tsr_error *err);
 
 tsr_status tsr_check_tensor_name(const char *name, tsr_error *err);
 
-/* Marks a collection that a repair left incomplete: how many tensors it lacks. */
-#define TSR_LOST_KEY "tsrdb.lost"
-
 #endif

@@ -1,6 +1,7 @@
 #include "store/read/newest.h"
 
-#include "store/read/findings.h"
+#include "base/findings.h"
+#include "base/keeping.h"
 #include "store/read/order.h"
 
 tsr_status tsr_open_if_whole(tsr_store *store, const tsr_head *head, const tsr_listing *listing, bool verify,

@@ -1,10 +1,10 @@
 #include "store/read/verify.h"
 
+#include "base/findings.h"
 #include "base/table.h"
 #include "os/file.h"
 #include "os/parallel.h"
 #include "store/format/names.h"
-#include "store/read/findings.h"
 #include "store/read/stack.h"
 
 #define TASK_SIZE TSR_HUGE_PAGE

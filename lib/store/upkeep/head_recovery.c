@@ -1,10 +1,10 @@
 #include "store/upkeep/head_recovery.h"
 
+#include "base/findings.h"
 #include "os/random.h"
 #include "store/io/debris.h"
 #include "store/io/index.h"
 #include "store/io/lock.h"
-#include "store/read/findings.h"
 #include "store/upkeep/set_aside.h"
 #include "store/upkeep/strays.h"
 

@@ -1,5 +1,5 @@
 /* Dropping collections, by name or by age. */
-#include "store/read/findings.h"
+#include "base/findings.h"
 #include "store/read/order.h"
 #include "store/read/usage.h"
 #include "store/upkeep/gc.h"

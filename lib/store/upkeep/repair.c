@@ -1,8 +1,9 @@
 /* Stages each damaged collection anew from whatever is sound: its own bytes, its neighbours' or a replica's. */
 #include <stdio.h>
 
+#include "base/findings.h"
+#include "base/keeping.h"
 #include "store/format/side_file.h"
-#include "store/read/findings.h"
 #include "store/read/stack.h"
 #include "store/read/verify.h"
 #include "store/upkeep/head_recovery.h"

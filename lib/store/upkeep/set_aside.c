@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/findings.h"
 #include "os/file.h"
 #include "os/random.h"
-#include "store/read/findings.h"
 
 #define DAMAGED_DIRECTORY "damaged"
 

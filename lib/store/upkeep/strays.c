@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
+#include "base/findings.h"
 #include "os/file.h"
 #include "store/io/debris.h"
-#include "store/read/findings.h"
 #include "store/read/snapshot.h"
 
 typedef struct {

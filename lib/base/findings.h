@@ -1,6 +1,6 @@
 /* What checks, repairs and collectors tell their observer. */
-#ifndef TSR_STORE_READ_FINDINGS_H
-#define TSR_STORE_READ_FINDINGS_H
+#ifndef TSR_BASE_FINDINGS_H
+#define TSR_BASE_FINDINGS_H
 
 #include "base/codec.h"
 
@@ -8,7 +8,7 @@
 void tsr_notify(const tsr_observer *observer, tsr_finding finding, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Collects findings while the publishing lock is held, for a callback may write to the store. Starts zeroed. */
+/* Collects findings where no callback may run: under the publishing lock, or on another thread. Starts zeroed. */
 typedef struct {
     tsr_observer observer; /* Set by tsr_defer_findings. */
     tsr_encoder log;

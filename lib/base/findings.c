@@ -1,4 +1,4 @@
-#include "store/read/findings.h"
+#include "base/findings.h"
 
 #include <stdarg.h>
 #include <stdio.h>
