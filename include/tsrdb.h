@@ -109,6 +109,9 @@ TSR_API tsr_status tsr_fail(tsr_error *err, tsr_status status, const char *forma
  *  while they wait for a disk). Threads never outlive their call or transaction. */
 TSR_API void tsr_set_threads(unsigned count);
 
+/** That cap, or the default in its place. */
+TSR_API unsigned tsr_get_threads(void);
+
 /** Frees memory that a function documents as "freed with tsr_free". */
 TSR_API void tsr_free(void *memory);
 

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -39,6 +40,16 @@ tsr_status tsr_sync_directory(const char *directory, tsr_error *err) {
     if (status == TSR_OK || failure.system_error == EINVAL) /* Some file systems have no directories to sync. */
         return TSR_OK;
     return tsr_pass(err, &failure);
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+void tsr_remove_tree(const char *path) {
+    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 tsr_status tsr_list_directory(const char *directory,

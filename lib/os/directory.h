@@ -31,6 +31,9 @@ tsr_status tsr_make_directories(const char *directory, unsigned *made, tsr_error
 /* Removes a directory and those above it, `count` in all, as far as they are empty. */
 void tsr_remove_directories(const char *directory, unsigned count);
 
+/* Removes a file, or a directory with all beneath it, as far as it can. Follows no symbolic link. */
+void tsr_remove_tree(const char *path);
+
 /* Visits each name but "." and "..", and returns the first failure. */
 tsr_status tsr_list_directory(const char *directory,
                               tsr_status (*visit)(void *context, const char *name, tsr_error *err), void *context,

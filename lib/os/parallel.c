@@ -40,6 +40,10 @@ unsigned tsr_disk_thread_limit(void) {
     return limit_or_cpus(THREADS_FOR_DISK);
 }
 
+unsigned tsr_get_threads(void) {
+    return tsr_thread_limit();
+}
+
 static long count_disk_reads(void) {
     struct rusage usage;
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_majflt : 0;

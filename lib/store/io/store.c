@@ -9,6 +9,7 @@
 #include "store/io/lmdb_file.h"
 #include "store/io/lock.h"
 #include "store/io/pack_file.h"
+#include "tsrdb_parts.h"
 
 enum { LONG_HEAD = 256 }; /* Collections. */
 
@@ -28,7 +29,8 @@ static tsr_status count_name(void *context, const char *name, tsr_error *err) {
         found->lock = true;
     else if (tsr_parse_file_name(name, &id, &kind))
         found->store_files = true;
-    else if (strcmp(name, TSR_NEXT_HEAD_FILE) != 0 && strcmp(name, "lost+found") != 0)
+    else if (strcmp(name, TSR_NEXT_HEAD_FILE) != 0 && strcmp(name, TSR_INCOMING_FOLDER) != 0 &&
+             strcmp(name, "lost+found") != 0)
         found->strangers = true;
     return TSR_OK;
 }

@@ -58,7 +58,14 @@ tsr_status tsr_snapshot_header(tsr_snapshot *snap, tsr_bytes name, tsr_bytes *he
 /* The file that holds one of the snapshot's extents. */
 tsr_status tsr_snapshot_file_of(tsr_snapshot *snap, const tsr_extent *extent, tsr_snapshot_file **out, tsr_error *err);
 
-/* The same for each part of the tensor `name`. With a successor, it may point the header to where a part has moved. */
+/* The same for an extent that tsr_snapshot_files_of gave, and so may be the successor's. */
+static inline tsr_status tsr_snapshot_file_anywhere(tsr_snapshot *snap, const tsr_extent *extent,
+                                                    tsr_snapshot_file **out, tsr_error *err) {
+    bool moved = snap->successor && !tsr_manifest_file(&snap->manifest, extent->file);
+    return tsr_snapshot_file_of(moved ? snap->successor : snap, extent, out, err);
+}
+
+/* The file of each part of the tensor `name`. With a successor, it may point the header to where a part has moved. */
 tsr_status tsr_snapshot_files_of(tsr_snapshot *snap, tsr_bytes name, tsr_header *header, tsr_snapshot_file **out,
                                  tsr_error *err);
 

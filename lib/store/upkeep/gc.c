@@ -1,7 +1,8 @@
 #include "store/upkeep/gc.h"
 
-#include "store/read/findings.h"
+#include "base/findings.h"
 #include "store/read/usage.h"
+#include "store/upkeep/transfer_folders.h"
 #include "store/write/compact.h"
 #include "store/write/sweep.h"
 
@@ -164,6 +165,7 @@ tsr_status tsr_collect(tsr_collector *work, int64_t patience_ms, tsr_error *err)
         if (!work->confined || work->files.count > 0)
             TSR_TRY(compact_store(work, err));
         TSR_TRY(tsr_sweep_now(work->store, patience_ms, &work->observer.progress, err));
+        tsr_tidy_transfer_folders(work->store, work->options.thorough);
     }
     return measure_deferred(work, err);
 }

@@ -200,4 +200,5 @@ void tsr_dedup_free(tsr_dedup *dedup) {
     tsr_donors_free(&dedup->donors);
     tsr_table_clear(&dedup->written);
     tsr_table_clear(&dedup->copied);
+    tsr_table_clear(&dedup->parts);
 }

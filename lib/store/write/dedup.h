@@ -18,6 +18,7 @@ typedef struct {
     tsr_donors donors;
     tsr_table written;   /* The content key of each extent that was written, to that extent. */
     tsr_table copied;    /* The file, offset and digest of each stored extent that was copied, to its copy. */
+    tsr_table parts;     /* The content key of each part that entries may use, to its extent. */
     tsr_workers workers; /* They compare the donors' payloads with ours. */
 } tsr_dedup;
 

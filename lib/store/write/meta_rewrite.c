@@ -2,8 +2,8 @@
 
 #include "store/format/meta.h"
 
-/* `copy`, which the caller frees, holds the bytes if they are not mapped. */
-static tsr_status read_meta(tsr_files *files, const tsr_extent *extent, uint8_t **copy, tsr_meta *out, tsr_error *err) {
+tsr_status tsr_read_staged_meta(tsr_files *files, const tsr_extent *extent, uint8_t **copy, tsr_meta *out,
+                                tsr_error *err) {
     const uint8_t *encoded = NULL;
     if (extent->size > 0 && extent->file == files->writer.file.id) {
         if (!(encoded = *copy = malloc(extent->size)))
@@ -25,7 +25,7 @@ tsr_status tsr_rewrite_meta(tsr_dedup *dedup, tsr_purpose purpose, const tsr_tab
     tsr_meta before;
     tsr_encoder after = {0};
     tsr_pair *sorted = NULL;
-    tsr_status status = read_meta(dedup->files, extent, &copy, &before, err);
+    tsr_status status = tsr_read_staged_meta(dedup->files, extent, &copy, &before, err);
     if (status == TSR_OK)
         status = tsr_table_sorted(edits, &sorted, err);
     if (status == TSR_OK) {

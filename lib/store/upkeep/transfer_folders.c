@@ -1,0 +1,45 @@
+#include "store/upkeep/transfer_folders.h"
+
+#include "base/series.h"
+#include "tsrdb_parts.h"
+
+typedef struct {
+    const tsr_store *store;
+    tsr_path folder;
+} pushed_versions;
+
+static bool has_series(const tsr_store *store, uint64_t series) {
+    tsr_head head;
+    if (tsr_head_read(store->path, &head, NULL) != TSR_OK)
+        return true;
+    bool found = false;
+    for (size_t i = 0; i < head.count && !found; i++)
+        found = tsr_series_of(head.listings[i].name) == series;
+    tsr_head_free(&head);
+    return found;
+}
+
+static tsr_status delete_if_orphaned(void *context, const char *name, tsr_error *err) {
+    (void)err;
+    const pushed_versions *versions = context;
+    tsr_path path;
+    tsr_head kept;
+    if (tsr_head_read(tsr_join(&path, versions->folder.text, name), &kept, NULL) != TSR_OK)
+        return TSR_OK; /* A push may be making it now. */
+    if (kept.count == 1 && !has_series(versions->store, tsr_series_of(kept.listings->name)))
+        tsr_remove_tree(path.text);
+    tsr_head_free(&kept);
+    return TSR_OK;
+}
+
+void tsr_tidy_transfer_folders(const tsr_store *store, bool all) {
+    pushed_versions versions = {.store = store};
+    const char *pushed = tsr_join(&versions.folder, store->path, TSR_PUSHED_FOLDER);
+    if (all) {
+        tsr_path incoming;
+        tsr_remove_tree(pushed);
+        tsr_remove_tree(tsr_join(&incoming, store->path, TSR_INCOMING_FOLDER));
+    } else if (tsr_list_directory(pushed, delete_if_orphaned, &versions, NULL) == TSR_OK) {
+        tsr_remove_directories(pushed, 1);
+    }
+}
