@@ -47,7 +47,7 @@ TSR_API const char *tsr_remote_url(const tsr_remote *remote);
 
 typedef struct tsr_transfer_result {
     size_t struct_size;
-    uint64_t transferred_bytes; /* Sent and received, with the catalog, manifests and retries. */
+    uint64_t transferred_bytes; /* Sent and received, with the catalog, inventories and retries. */
     uint64_t logical_bytes;     /* The sum of the tensors' payloads. */
     uint64_t tensors;
     uint64_t generation; /* Of the destination collection, afterwards. */
@@ -59,6 +59,8 @@ typedef struct tsr_push_options {
     const char *to;        /* The remote's collection to replace. The default is the snapshot's own name. */
     tsr_progress progress; /* Counts the bytes that the remote lacks, before coding. */
     bool keep_no_base;     /* Do not keep this version in its store, for the next push to make deltas from. */
+    bool keep_order;       /* A collection that is replaced keeps its place in TSR_ORDER_SAVED, as after an edit. */
+    bool resend;           /* Rely on nothing that the remote has, which heals a collection that is damaged there. */
 } tsr_push_options;
 
 /** Replaces one of the remote's collections with a snapshot, all or nothing, and creates the remote if need be. Sends
@@ -113,8 +115,8 @@ TSR_API tsr_status tsr_remote_verify(tsr_remote *remote, const char *collection,
                                      tsr_error *err);
 
 /** Deletes the objects that no collection and no push in progress needs, such as those of overwritten versions.
- *  Of the options it heeds `observer` and `dry_run`. `result` is as for tsr_store_gc. Deletes nothing if a manifest
- *  cannot be read. */
+ *  A push counts as in progress for a day after its last sign of life; `thorough` ends them all, and any that is still
+ *  running starts over. `result` is as for tsr_store_gc. Deletes nothing if an inventory cannot be read. */
 TSR_API tsr_status tsr_remote_gc(tsr_remote *remote, const tsr_gc_options *options, tsr_gc_result *result,
                                  tsr_error *err);
 
@@ -124,8 +126,8 @@ TSR_API tsr_status tsr_remote_drop(tsr_remote *remote, const char *collection, c
                                    tsr_gc_result *result, tsr_error *err);
 
 /** Drops, in one step, all but the newest `keep_last` collections that match an fnmatch pattern, by options->order,
- *  reports each, and collects as tsr_remote_drop does. Unless skip_verify is set, one whose manifest is damaged or that
- *  lacks an object does not count among those kept. */
+ *  reports each, and collects as tsr_remote_drop does. It keeps the pinned and the best as tsr_store_prune does. It
+ *  downloads only metadata: one that lacks an object, or has a damaged inventory, does not count among those kept. */
 TSR_API tsr_status tsr_remote_prune(tsr_remote *remote, const char *pattern, uint64_t keep_last,
                                     const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err);
 

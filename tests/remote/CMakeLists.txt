@@ -1,4 +1,8 @@
-tsrdb_tests(tsrdb_remote_static store_fixture)
+add_library(remote_fleet OBJECT fleet.c)
+target_include_directories(remote_fleet PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(remote_fleet PRIVATE tsrdb_remote_static PkgConfig::CMOCKA)
+
+tsrdb_tests(tsrdb_remote_static store_fixture remote_fleet)
 tsrdb_fuzzers(tsrdb_remote_static)
 
 target_link_options(test_remote_folder PRIVATE LINKER:--wrap=tsr_rename)
