@@ -149,6 +149,20 @@ def test_weights_go_back_where_they_were(cli, new_store, export, tmp_path, layou
     assert export(new_store) == LAYOUTS[layout]
 
 
+def test_an_adapter_that_is_imported_over_its_base_gets_its_own_file(cli, store, folder, export, tmp_path):
+    tensors = {f"base_model.model.{name}": tensor for name, tensor in WEIGHTS.items()}
+    adapter = {"adapter_config.json": b"{}", "adapter_model.safetensors": tensors}
+    cli("import", store, fill(tmp_path / "adapter", adapter))
+    assert export(store) == {**tree(folder), **adapter}
+
+
+def test_the_limit_on_their_number_spares_those_at_the_top(cli, new_store, folder):
+    fill(folder, {f"samples/{number}": b"" for number in range(10_000)})
+    assert "beyond the limits of 10000 side files" in cli("import", new_store, folder).stderr
+    kept = paths(cli, new_store)
+    assert len(kept) == 10_000 and {name for name in SIDE_FILES if "/" not in name} < set(kept)
+
+
 def test_a_prefix_has_a_folder_of_its_own(cli, new_store, folder, export, tmp_path):
     cli("import", new_store, folder, "--prefix", "first.")
     other = {"config.json": b'{"_class_name": "VAE"}', "diffusion_pytorch_model.safetensors": WEIGHTS}

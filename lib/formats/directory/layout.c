@@ -79,20 +79,22 @@ tsr_status tsr_model_layout_plan(tsr_exporter *self, tsr_model_layout *out, tsr_
     return TSR_OK;
 }
 
-/* With an adapter's weights among the side files, the tensors are its base. */
-static bool is_adapter(const tsr_export_job *job, const char *folder) {
-    return tsr_export_find_file(job, folder, TSR_ADAPTER_CONFIG_FILE) &&
-           !tsr_export_find_file(job, folder, TSR_ADAPTER_STEM ".safetensors") &&
-           !tsr_export_find_file(job, folder, TSR_ADAPTER_STEM ".bin");
+/* With an adapter's weights among the side files, the tensors are its base. With two configurations, they may be both.
+ */
+bool tsr_is_of_adapter(const tsr_export_job *job, const char *folder, const char *name) {
+    if (!tsr_export_find_file(job, folder, TSR_ADAPTER_CONFIG_FILE) ||
+        tsr_export_find_file(job, folder, TSR_ADAPTER_STEM ".safetensors") ||
+        tsr_export_find_file(job, folder, TSR_ADAPTER_STEM ".bin"))
+        return false;
+    return !tsr_export_find_file(job, folder, TSR_CONFIG_FILE) ||
+           TSR_MATCHES(name, "base_model.*", "prompt_embeddings", "prefix_task_*", "*.lora_*");
 }
 
 tsr_status tsr_weights_stem(tsr_export_job *job, const char *folder, const char **out, tsr_error *err) {
     static const char of_diffusers[] = "\"_class_name\"";
     tsr_bytes config;
     TSR_TRY(read_if_present(job, folder, TSR_CONFIG_FILE, &config, err));
-    if (is_adapter(job, folder))
-        *out = TSR_ADAPTER_STEM;
-    else if (memmem(config.data, config.size, of_diffusers, strlen(of_diffusers)))
+    if (memmem(config.data, config.size, of_diffusers, strlen(of_diffusers)))
         *out = "diffusion_pytorch_model";
     else if (config.size == 0 && tsr_export_find_file(job, folder, OPEN_CLIP_CONFIG_FILE))
         *out = "open_clip_model";

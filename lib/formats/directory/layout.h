@@ -22,7 +22,10 @@ tsr_status tsr_model_layout_plan(tsr_exporter *self, tsr_model_layout *out, tsr_
 /* The component of a tensor's name, or of a side file's path. */
 const tsr_component *tsr_model_layout_find(const tsr_model_layout *layout, const char *name);
 
-/* What the weights in a folder are called, less ".safetensors". A static string. */
+/* Whether a tensor in this folder is PEFT's. */
+bool tsr_is_of_adapter(const tsr_export_job *job, const char *folder, const char *name);
+
+/* What the other weights in a folder are called, less ".safetensors". A static string. */
 tsr_status tsr_weights_stem(tsr_export_job *job, const char *folder, const char **out, tsr_error *err);
 
 #define TSR_ADAPTER_STEM "adapter_model"

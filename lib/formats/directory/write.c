@@ -53,15 +53,17 @@ static tsr_status reserve_names(tsr_exporter *self, const char *folder, const ch
     return TSR_OK;
 }
 
-static tsr_status write_safetensors(writer *work, const char *folder, tsr_error *err) {
+static tsr_status write_safetensors(writer *work, const char *folder, bool is_adapter, tsr_error *err) {
     tsr_exporter *self = work->self;
-    const char *stem = NULL;
+    const char *stem = TSR_ADAPTER_STEM;
+    if (self->job.count == 0)
+        return TSR_OK;
     TSR_TRY(refuse_what_loaders_misread(&self->job, err));
-    TSR_TRY(tsr_weights_stem(&self->job, folder, &stem, err));
-    TSR_TRY(reserve_names(self, folder, stem, err));
-    const bool is_adapter = strcmp(stem, TSR_ADAPTER_STEM) == 0;
-    if (!is_adapter)
+    if (!is_adapter) {
+        TSR_TRY(tsr_weights_stem(&self->job, folder, &stem, err));
         TSR_TRY(tsr_correct_config_dtype(self, folder, err));
+    }
+    TSR_TRY(reserve_names(self, folder, stem, err));
     self->folder = folder;
     self->job.shard_size = is_adapter ? 0 : work->shard_size; /* PEFT reads no index. */
     if (!(self->job.file_name = tsr_arena_printf(&self->arena, "%s.safetensors", stem)))
@@ -69,7 +71,7 @@ static tsr_status write_safetensors(writer *work, const char *folder, tsr_error 
     return tsr_safetensors_write(&self->job, err);
 }
 
-/* Writes the ONNX model that a graph came from, and takes its tensors off the job. */
+/* Writes the ONNX model that a graph came from, and marks its tensors as used. */
 static tsr_status write_onnx(tsr_exporter *self, tsr_export_file *graph, bool *is_used, tsr_error *err) {
     const char *name = tsr_base_name(graph->path);
     self->folder = tsr_arena_copy(&self->arena, graph->path, (size_t)(name - graph->path));
@@ -82,24 +84,36 @@ static tsr_status write_onnx(tsr_exporter *self, tsr_export_file *graph, bool *i
     return tsr_onnx_write_with_graph(&self->job, graph, is_used, &graph->is_written, err);
 }
 
-static tsr_status write_component(writer *work, const tsr_component *component, bool *is_used, tsr_error *err) {
+static void select_component(writer *work, const tsr_component *component) {
     tsr_exporter *self = work->self;
-    tsr_export_job *job = &self->job;
-    job->count = 0;
+    self->job.count = 0;
     for (const tsr_export_name *name = work->names; name < work->names + work->count; name++)
         if (tsr_model_layout_find(&work->layout, name->written) == component)
-            self->names[job->count++] = (tsr_export_name){name->written + component->prefix_size, name->stored};
+            self->names[self->job.count++] = (tsr_export_name){name->written + component->prefix_size, name->stored};
+}
+
+/* Selects what no graph has used: either an adapter's tensors, or the others. */
+static void select_unused(writer *work, const tsr_component *component, const bool *is_used, bool of_adapter) {
+    tsr_exporter *self = work->self;
+    size_t kept = 0;
+    select_component(work, component);
+    for (size_t i = 0; i < self->job.count; i++)
+        if (!is_used[i] && tsr_is_of_adapter(&self->job, component->folder, self->names[i].written) == of_adapter)
+            self->names[kept++] = self->names[i];
+    self->job.count = kept;
+}
+
+static tsr_status write_component(writer *work, const tsr_component *component, bool *is_used, tsr_error *err) {
+    tsr_export_job *job = &work->self->job;
+    select_component(work, component);
     memset(is_used, 0, job->count);
-    for (size_t i = 0; i < job->file_count; i++)
-        if (tsr_is_graph_file(job->files[i].path) &&
-            tsr_model_layout_find(&work->layout, job->files[i].path) == component)
-            TSR_TRY(write_onnx(self, &job->files[i], is_used, err));
-    size_t left = 0;
-    for (size_t i = 0; i < job->count; i++)
-        if (!is_used[i])
-            self->names[left++] = self->names[i];
-    job->count = left;
-    return left > 0 ? write_safetensors(work, component->folder, err) : TSR_OK;
+    for (tsr_export_file *file = job->files; file < job->files + job->file_count; file++)
+        if (tsr_is_graph_file(file->path) && tsr_model_layout_find(&work->layout, file->path) == component)
+            TSR_TRY(write_onnx(work->self, file, is_used, err));
+    select_unused(work, component, is_used, true);
+    TSR_TRY(write_safetensors(work, component->folder, true, err));
+    select_unused(work, component, is_used, false);
+    return write_safetensors(work, component->folder, false, err);
 }
 
 static tsr_status write_components(writer *work, tsr_error *err) {

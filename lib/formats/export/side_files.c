@@ -94,8 +94,9 @@ static tsr_status move_from_meta(tsr_exporter *self, const char *name, tsr_error
         (value.type != TSR_VALUE_STRING && value.type != TSR_VALUE_JSON))
         return TSR_OK;
     tsr_export_meta_drop(&job->meta, name);
-    if (tsr_export_find_file(job, "", name))
-        return TSR_OK;
+    for (size_t i = 0; i < job->file_count; i++)
+        if (strcmp(tsr_base_name(job->files[i].path), name) == 0)
+            return TSR_OK;
     TSR_TRY(append(self, (tsr_export_file){.path = name, .contents = tsr_bytes_of(value.data, value.size)}, err));
     tsr_sort(job->files, job->file_count, sizeof *job->files, compare_files);
     return TSR_OK;

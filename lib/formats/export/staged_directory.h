@@ -16,19 +16,19 @@ typedef struct {
 
 /* Returns TSR_ERR_EXISTS if `path` is anything but an empty directory, or with `force` any directory.
  * tsr_staged_directory_close must follow, whatever the result. */
-tsr_status tsr_staged_directory_open(tsr_staged_directory *directory, const char *path, bool force, tsr_error *err);
+tsr_status tsr_staged_directory_open(tsr_staged_directory *self, const char *path, bool force, tsr_error *err);
 
 /* Makes the folders above a relative path. */
-tsr_status tsr_staged_directory_prepare(tsr_staged_directory *directory, const char *path, tsr_error *err);
+tsr_status tsr_staged_directory_prepare(tsr_staged_directory *self, const char *path, tsr_error *err);
 
 /* Names, by an fnmatch pattern, files of a staged folder that would mislead a loader if they stayed in the target. */
-tsr_status tsr_staged_directory_outdate(tsr_staged_directory *directory, const char *folder, const char *pattern,
+tsr_status tsr_staged_directory_outdate(tsr_staged_directory *self, const char *folder, const char *pattern,
                                         tsr_error *err);
 
 /* A new directory appears with one rename. Into one that existed the files are moved, and its others stay. */
-tsr_status tsr_staged_directory_publish(tsr_staged_directory *directory, tsr_error *err);
+tsr_status tsr_staged_directory_publish(tsr_staged_directory *self, tsr_error *err);
 
 /* Removes whatever was not published. */
-void tsr_staged_directory_close(tsr_staged_directory *directory);
+void tsr_staged_directory_close(tsr_staged_directory *self);
 
 #endif

@@ -102,7 +102,7 @@ static bool is_opaque_weights(const char *name) {
         return TSR_MATCHES(name, "*.*.index.json", "*.*.index.*.json", "*.weights.json");
     return TSR_MATCHES(name, "*.ot", "*.tflite", "*.mlmodel", "*.ort", "*.pte", "*.engine", "*.nemo", "*.llamafile",
                        "*.pdparams", "*.pdiparams", "*.onnx?data*", "*.data-[0-9]*-of-*", "*.ckpt.*", "*.safetensors.*",
-                       "*.gguf.*", "*" TSR_DISTCP_SUFFIX);
+                       "*.gguf.*", "*.distcp");
 }
 
 /* What is too small to be a copy of the model is some head or table that goes with it. */

@@ -89,11 +89,17 @@ tsr_status tsr_onnx_add_graph(tsr_onnx_model *model) {
     for (size_t i = 0; i < model->setting_count; i++)
         TSR_TRY(tsr_onnx_leave_in(model, model->settings[i]));
     tsr_pb_sort_edits(model->edits, model->edit_count);
-    tsr_buffer graph = {0};
-    tsr_pb_writer writer = {.output = tsr_buffer_sink(&graph), .err = model->err};
     const tsr_pb_splice splice = {.message = tsr_reader_over(model->file->data, model->file->size, model->err),
                                   .edits = model->edits,
                                   .count = model->edit_count};
+    tsr_pb_writer counter = {.err = model->err};
+    TSR_TRY(tsr_pb_emit_spliced(&counter, &splice));
+    if (counter.size > TSR_ONNX_MAX_SIZE)
+        return TSR_FAIL(model->err, TSR_ERR_LIMIT,
+                        "the graph has %" PRIu64 " bytes, and onnx allows 2 GiB; --no-side-files leaves it out",
+                        counter.size);
+    tsr_buffer graph = {0};
+    tsr_pb_writer writer = {.output = tsr_buffer_sink(&graph), .err = model->err};
     tsr_status status = tsr_pb_emit_spliced(&writer, &splice);
     TSR_TRY(tsr_source_defer(model->source, free, graph.data, model->err));
     TSR_TRY(status);

@@ -93,6 +93,9 @@ TSR_ONNX_MESSAGES(DECLARE)
 #undef DECLARE
 #undef AS_NUMBER
 
+/* Protobuf's parsers take a little under 2 GiB. */
+#define TSR_ONNX_MAX_SIZE (((uint64_t)2 << 30) - TSR_KIB)
+
 enum { OPSET_VERSION = 2 };                                              /* A field of OperatorSetIdProto. */
 enum { DATA_TYPE_FLOAT = 1, DATA_TYPE_INT64 = 7, DATA_TYPE_STRING = 8 }; /* TensorProto.DataType */
 enum { LOCATION_EXTERNAL = 1 };                                          /* TensorProto.DataLocation */

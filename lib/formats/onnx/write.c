@@ -8,8 +8,6 @@
 #include "formats/syntax/message.h"
 #include "tensor/float_dtypes.h"
 
-/* Protobuf's parsers take a little under 2 GiB. */
-#define MAX_MODEL_SIZE (((uint64_t)2 << 30) - TSR_KIB)
 enum { MIN_EXTERNAL_SIZE = 1024, PAGE = 4096, MIN_PAGE_ALIGNED_SIZE = 16 * PAGE };
 
 typedef struct {
@@ -302,12 +300,12 @@ tsr_status tsr_onnx_write_model(tsr_onnx_output *output, tsr_pb_emitter emit, co
     tsr_export_job *job = output->job;
     uint64_t size = 0;
     TSR_TRY(measure(emit, subject, &size, err));
-    if (size > MAX_MODEL_SIZE) {
+    if (size > TSR_ONNX_MAX_SIZE) {
         if (!(output->data_name = tsr_arena_printf(&((tsr_exporter *)job)->arena, "%s.data", job->file_name)))
             return tsr_out_of_memory(err);
         TSR_TRY(measure(emit, subject, &size, err));
     }
-    if (size > MAX_MODEL_SIZE)
+    if (size > TSR_ONNX_MAX_SIZE)
         return TSR_FAIL(
             err, TSR_ERR_LIMIT,
             "the model needs %" PRIu64
