@@ -44,7 +44,7 @@ tsr_status tsr_transport_get(tsr_transport *transport, const char *key, size_t l
     collector c = {.name = transport->name, .key = key, .out = out, .start = out->size, .limit = limit};
     tsr_object_range whole = {.end = UINT64_MAX, .useful_end = UINT64_MAX, .object_size = UINT64_MAX};
     tsr_object_tag found = {0};
-    tsr_status status = tsr_check_stop(&transport->options, err);
+    tsr_status status = tsr_heed_stop(&transport->options, err);
     if (status == TSR_OK)
         status = transport->backend->get(transport, key, &whole, (tsr_object_sink){collect, &c}, &found, err);
     out->size = c.start + (status == TSR_OK ? whole.got_end : 0);
@@ -61,7 +61,7 @@ tsr_status tsr_transport_get_range(tsr_transport *transport, const char *key, ts
     range->got_end = range->begin;
     range->object_size = UINT64_MAX;
     range->from_start = false;
-    TSR_TRY(tsr_check_stop(&transport->options, err));
+    TSR_TRY(tsr_heed_stop(&transport->options, err));
     return range->begin < range->end ? transport->backend->get(transport, key, range, sink, NULL, err) : TSR_OK;
 }
 
@@ -89,7 +89,7 @@ static tsr_status check_writable(const tsr_transport *transport, tsr_error *err)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED,
                         "%s is a web server, which can only be read: use the s3:// or file:// URL of what it serves",
                         transport->name);
-    return tsr_check_stop(&transport->options, err);
+    return tsr_heed_stop(&transport->options, err);
 }
 
 tsr_status tsr_transport_put(tsr_transport *transport, const char *key, tsr_bytes bytes, tsr_error *err) {

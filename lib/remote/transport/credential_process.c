@@ -45,7 +45,7 @@ static int spawn(const char *command, int output, pid_t *id) {
 static tsr_status keep_waiting(const child *c, tsr_error *err) {
     if (tsr_now_ms() > c->deadline_ms)
         return TSR_FAIL(err, TSR_ERR_REFUSED, "%s gave no credentials within %d s", c->name, PATIENCE_S);
-    return tsr_check_stop(c->options, err);
+    return tsr_heed_stop(c->options, err);
 }
 
 static tsr_status read_output(const child *c, int fd, tsr_encoder *output, tsr_error *err) {

@@ -57,7 +57,7 @@ static tsr_status read_range(const tsr_transport *transport, int fd, const tsr_o
     uint64_t chain[2] = {0};
     for (uint64_t at = range->begin; status == TSR_OK && at < range->got_end; at += READ_SIZE) {
         tsr_bytes piece = tsr_bytes_of(buffer, tsr_min(range->got_end - at, READ_SIZE));
-        if ((status = tsr_check_stop(&transport->options, err)) != TSR_OK ||
+        if ((status = tsr_heed_stop(&transport->options, err)) != TSR_OK ||
             (status = tsr_read_at(fd, buffer, piece.size, at, transport->name, err)) != TSR_OK)
             break;
         if (tag) {
@@ -118,7 +118,7 @@ static tsr_status write_draft(writing *w, tsr_bytes bytes, tsr_error *err) {
     tsr_status status = TSR_OK;
     for (size_t at = 0; status == TSR_OK && at < bytes.size; at += WRITE_SIZE) {
         size_t size = tsr_min(bytes.size - at, WRITE_SIZE);
-        if ((status = tsr_check_stop(&w->transport->options, err)) != TSR_OK ||
+        if ((status = tsr_heed_stop(&w->transport->options, err)) != TSR_OK ||
             (status = tsr_write_at(fd, bytes.data + at, size, at, w->path, err)) != TSR_OK)
             break;
         tsr_start_writeback(fd, at, size);
@@ -214,7 +214,7 @@ static tsr_status list_entry(void *context, const char *name, tsr_error *err) {
     listing inner = *(const listing *)context;
     tsr_path key, path;
     struct stat facts;
-    TSR_TRY(tsr_check_stop(&inner.transport->options, err));
+    TSR_TRY(tsr_heed_stop(&inner.transport->options, err));
     int length = snprintf(key.text, sizeof key.text - 1, "%s%s", inner.folder, name);
     if (length >= (int)sizeof key.text - 1)
         return tsr_fail_system(err, ENAMETOOLONG, "list", inner.folder);

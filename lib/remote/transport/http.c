@@ -242,7 +242,7 @@ static CURLcode drive(exchange *x, CURLM *multi) {
             const CURLMsg *message = curl_multi_info_read(multi, &queued);
             return message ? message->data.result : CURLE_OUT_OF_MEMORY;
         }
-        if ((x->status = tsr_check_stop(options, x->err)) != TSR_OK)
+        if ((x->status = tsr_heed_stop(options, x->err)) != TSR_OK)
             return CURLE_ABORTED_BY_CALLBACK;
         if (tsr_now_ms() - x->last_motion > options->timeout_ms)
             return CURLE_OPERATION_TIMEDOUT;

@@ -7,10 +7,10 @@ enum { LONGEST_BACKOFF_MS = 10000 };
 tsr_status tsr_pause(const tsr_transport_options *options, uint64_t milliseconds, tsr_error *err) {
     int64_t end = tsr_now_ms() + (int64_t)milliseconds;
     for (int64_t left = 0; (left = end - tsr_now_ms()) > 0;) {
-        TSR_TRY(tsr_check_stop(options, err));
+        TSR_TRY(tsr_heed_stop(options, err));
         tsr_sleep_ms((int64_t)tsr_min(left, TSR_STOP_CHECK_MS));
     }
-    return tsr_check_stop(options, err);
+    return tsr_heed_stop(options, err);
 }
 
 uint64_t tsr_backoff_ms(uint64_t first_ms, uint64_t failures) {

@@ -11,7 +11,7 @@ static inline void tsr_count_moved(const tsr_transport_options *options, uint64_
         atomic_fetch_add_explicit(options->moved, size, memory_order_relaxed);
 }
 
-static inline tsr_status tsr_check_stop(const tsr_transport_options *options, tsr_error *err) {
+static inline tsr_status tsr_heed_stop(const tsr_transport_options *options, tsr_error *err) {
     return options->stop && atomic_load(options->stop) ? TSR_FAIL(err, TSR_ERR_CANCELLED, "cancelled") : TSR_OK;
 }
 
