@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-LIBRARIES = ["libtsrdb", "libtsrdb-formats"]
+LIBRARIES = ["libtsrdb", "libtsrdb-formats", "libtsrdb-remote"]
 
 # Importing reaches every parser, and with them every library that a static link must name.
 FORMATS_PROGRAM = """
@@ -18,6 +18,19 @@ int main(void) {
     tsr_source *source;
     tsr_free(NULL);
     return tsr_source_open(&path, 1, NULL, &source, NULL) != TSR_ERR_NOT_FOUND;
+}
+"""
+
+REMOTE_PROGRAM = """
+#include <tsrdb_remote.h>
+int main(void) {
+    tsr_remote *remote;
+    if (tsr_remote_open("file:///absent/remote", NULL, &remote, NULL) != TSR_OK)
+        return 1;
+    tsr_status status = tsr_pull("pulled.tsr", remote, NULL, NULL, NULL, NULL);
+    tsr_remote_close(remote);
+    tsr_free(NULL);
+    return status != TSR_ERR_NOT_FOUND;
 }
 """
 
@@ -50,6 +63,7 @@ def libdir(prefix):
 def project(readme_block, tmp_path):
     (tmp_path / "tsrdb.c").write_text(readme_block("c"))
     (tmp_path / "formats.c").write_text(FORMATS_PROGRAM)
+    (tmp_path / "remote.c").write_text(REMOTE_PROGRAM)
     return tmp_path
 
 
@@ -69,7 +83,7 @@ def assert_readme_example_works(prefix, program, **variables):
 
 @pytest.mark.parametrize("static", [False, True], ids=["shared", "static"])
 def test_programs_build_through_pkg_config(prefix, libdir, project, static):
-    for source, package in [("tsrdb", "tsrdb"), ("formats", "tsrdb-formats")]:
+    for source, package in [("tsrdb", "tsrdb"), ("formats", "tsrdb-formats"), ("remote", "tsrdb-remote")]:
         query = ["pkg-config", "--cflags", "--libs", *["--static"] * static, package]
         flags = shlex.split(run(*query, PKG_CONFIG_LIBDIR=libdir / "pkgconfig"))
         if static:
@@ -78,6 +92,7 @@ def test_programs_build_through_pkg_config(prefix, libdir, project, static):
         assert ("libtsrdb" in needed_libraries(project / source)) != static
     assert_readme_example_works(prefix, project / "tsrdb", LD_LIBRARY_PATH=libdir)
     run_example(project / "formats", LD_LIBRARY_PATH=libdir)
+    run_example(project / "remote", LD_LIBRARY_PATH=libdir)
 
 
 def test_programs_build_through_find_package(prefix, project):
@@ -85,7 +100,7 @@ def test_programs_build_through_find_package(prefix, project):
         cmake_minimum_required(VERSION 3.18)
         project(example C)
         find_package(tsrdb 0.1 REQUIRED)
-        foreach(name tsrdb formats)
+        foreach(name tsrdb formats remote)
           foreach(target ${name} ${name}_static)
             add_executable(${target} ${name}.c)
             target_link_libraries(${target} PRIVATE tsrdb::${target})
@@ -97,6 +112,7 @@ def test_programs_build_through_find_package(prefix, project):
     for suffix in ("", "_static"):
         assert_readme_example_works(prefix, project / "out" / f"tsrdb{suffix}")
         run_example(project / "out" / f"formats{suffix}")
+        run_example(project / "out" / f"remote{suffix}")
         assert ("libtsrdb" in needed_libraries(project / "out" / f"tsrdb{suffix}")) == (suffix == "")
 
 
@@ -120,9 +136,13 @@ def test_each_header_compiles_alone(prefix, tmp_path, compiler, language, standa
         run(compiler, "-x", language, f"-std={standard}", *STRICT, "-fsyntax-only", "-I", header.parent, source)
 
 
+def library_of(header):
+    return {"tsrdb_formats.h": "libtsrdb-formats", "tsrdb_remote.h": "libtsrdb-remote"}.get(header.name, "libtsrdb")
+
+
 def declared_functions(prefix, library):
     headers = (prefix / "include").iterdir()
-    text = "".join(header.read_text() for header in headers if ("formats" in header.name) == ("formats" in library))
+    text = "".join(header.read_text() for header in headers if library_of(header) == library)
     return set(re.findall(r"^TSR_API [^;(]*?(\w+)\(", text, re.MULTILINE))
 
 
@@ -130,7 +150,8 @@ def test_cpp_links_to_every_public_function(prefix, libdir, tmp_path):
     includes = "".join(f"#include <{header}>\n" for header in os.listdir(prefix / "include"))
     uses = "".join(f"auto use_{name} = {name};\n" for lib in LIBRARIES for name in declared_functions(prefix, lib))
     (tmp_path / "main.cpp").write_text(f"{includes}{uses}int main() {{}}\n")
-    run("c++", "main.cpp", "-I", prefix / "include", "-L", libdir, "-ltsrdb-formats", "-ltsrdb", cwd=tmp_path)
+    flags = [f"-l{library.removeprefix('lib')}" for library in reversed(LIBRARIES)]
+    run("c++", "main.cpp", "-I", prefix / "include", "-L", libdir, *flags, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -148,5 +169,5 @@ def test_static_library_keeps_to_its_prefix(libdir, library):
 
 
 def test_core_library_needs_only_lmdb_xxhash_and_libc(libdir):
-    parts_of_libc = {"libc", "libm", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}
+    parts_of_libc = {"libc", "libm", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}
     assert needed_libraries(libdir / "libtsrdb.so") - parts_of_libc == {"liblmdb", "libxxhash"}
