@@ -23,11 +23,15 @@ tsr_status tsr_check_local_path(const char *path, tsr_error *err) {
     size_t size = strspn(path, LETTERS "0123456789+-._:");
     if (strspn(path, LETTERS) == 0 || path[size - 1] != ':' || path[size] != '/')
         return TSR_OK;
-    return TSR_FAIL(
-        err, TSR_ERR_ARGUMENT,
-        "%.200s is a URL, and tsrdb takes only paths: use a local or mounted directory, and copy to or from "
-        "there. If you do mean a local folder called '%.*s', put ./ in front or give its absolute path",
-        path, (int)tsr_min(size, 40), path);
+    /* A user, a password and a query may all be credentials. A password may hold any character. */
+    size_t start = size + strspn(path + size, "/");
+    const char *at = strrchr(path, '@'), *shown = at ? at + 1 : path + start;
+    size_t length = at && strcspn(path, "?#") < (size_t)(at - path) ? 0 : strcspn(shown, "?#");
+    return TSR_FAIL(err, TSR_ERR_ARGUMENT,
+                    "%.*s%.*s is a URL, and a local path is needed here: push and pull move collections between a "
+                    "store and a remote. If you do mean a local folder called '%.*s', put ./ in front or give its "
+                    "absolute path",
+                    (int)tsr_min(start, 60), path, (int)tsr_min(length, 200), shown, (int)tsr_min(size, 40), path);
 }
 
 tsr_status tsr_sync_directory(const char *directory, tsr_error *err) {

@@ -29,6 +29,7 @@ def test_nothing_is_written_under_a_url(cli, store, model, tmp_path, url):
     ):
         done = cli(*args, status=None, cwd=home)
         assert done.returncode in (1, 2) and f"{url} is a URL" in done.stderr and "./" in done.stderr
+        assert "push and pull" in done.stderr
     assert list(home.iterdir()) == []
 
 
@@ -36,9 +37,9 @@ def test_a_folder_named_like_a_scheme_is_reached_only_by_its_local_name(cli, sto
     shutil.copytree(store, tmp_path / "s3:/b/store")
     shutil.copy(model, tmp_path / "s3:/b/file")
     for args in (
-        ("ls", "{}s3://b/store"),
-        ("ls", "{}s3://b/file"),
-        ("verify", "{}s3://b/store"),
+        ("meta", "{}s3://b/store"),
+        ("meta", "{}s3://b/file"),
+        ("info", "{}s3://b/store"),
         ("diff", store, "{}s3://b/file"),
         ("import", new_store, model, "{}s3://b/file"),
         ("repair", store, "--from", "{}s3://b/store"),

@@ -3,6 +3,7 @@
 #define TSR_CLI_H
 
 #include "output.h"
+#include "tsrdb_remote.h"
 
 #define CLI_DEFAULT_COLLECTION "main"
 
@@ -20,6 +21,7 @@ typedef enum cli_option_id {
     OPT_EXIT_CODE,
     OPT_EXPECT,
     OPT_FINITE,
+    OPT_FOLLOW,
     OPT_FORCE,
     OPT_FORMAT,
     OPT_FROM,
@@ -28,6 +30,7 @@ typedef enum cli_option_id {
     OPT_GLOB,
     OPT_GROUP,
     OPT_HELP,
+    OPT_INTERVAL,
     OPT_JSON,
     OPT_KEEP_BEST,
     OPT_KEEP_LAST,
@@ -43,6 +46,7 @@ typedef enum cli_option_id {
     OPT_RAW,
     OPT_REMOVE,
     OPT_REPLACE,
+    OPT_RESEND,
     OPT_SCHEME,
     OPT_SET,
     OPT_SHAPE,
@@ -138,6 +142,18 @@ static inline const char *cli_collection(const cli_call *call) {
 
 #define CLI_MISUSE(call, ...) ((call)->misused = true, TSR_FAIL((call)->err, TSR_ERR_ARGUMENT, __VA_ARGS__))
 
+/* A store or a remote, for the commands that take either. */
+typedef struct cli_place {
+    tsr_store *store; /* One of the two is NULL. */
+    tsr_remote *remote;
+} cli_place;
+
+static inline tsr_status cli_collections(const cli_place *place, tsr_order order, bool measure,
+                                         tsr_collection_visitor visit, void *context, tsr_error *err) {
+    return place->remote ? tsr_remote_collections(place->remote, order, visit, context, err)
+                         : tsr_store_collections_by(place->store, order, measure, visit, context, err);
+}
+
 /* parse.c */
 tsr_status tsr_cli_find_command(cli_call *call, const char *name);
 tsr_status tsr_cli_parse(cli_call *call, char **words); /* Moves the operands to the front of `words`. */
@@ -170,6 +186,7 @@ void tsr_cli_suggest_dtype(cli_call *call, const char *name);
 /** Passes `status` on. If it is TSR_ERR_NOT_FOUND, hints at what was meant by `collection` or `tensor` (or NULL). */
 tsr_status tsr_cli_explain(cli_call *call, tsr_status status, tsr_store *store, const char *collection,
                            const char *tensor);
+tsr_status tsr_cli_explain_place(cli_call *call, tsr_status status, const cli_place *place, const char *collection);
 
 /* ---- Long work (progress.c) ---- */
 
@@ -191,6 +208,10 @@ typedef enum cli_access { CLI_EXISTING, CLI_CREATE, CLI_EVEN_DAMAGED } cli_acces
 bool tsr_cli_is_pack(const char *path); /* Even a damaged one. */
 tsr_status tsr_cli_open_store(cli_call *call, const char *path, cli_access access, tsr_store **out);
 tsr_status tsr_cli_open_snapshot(cli_call *call, const char *path, const char *collection, tsr_snapshot **out);
+
+/** Leaves nothing to close after a failure. */
+tsr_status tsr_cli_open_place(cli_call *call, const char *path_or_url, cli_access access, cli_place *out);
+void tsr_cli_close_place(cli_place *place);
 
 typedef struct cli_change {
     const char *path;
@@ -237,6 +258,8 @@ tsr_status tsr_cli_meta(cli_call *call);
 tsr_status tsr_cli_mv(cli_call *call);
 tsr_status tsr_cli_newest(cli_call *call);
 tsr_status tsr_cli_prune(cli_call *call);
+tsr_status tsr_cli_pull(cli_call *call);
+tsr_status tsr_cli_push(cli_call *call);
 tsr_status tsr_cli_put(cli_call *call);
 tsr_status tsr_cli_quantize(cli_call *call);
 tsr_status tsr_cli_repair(cli_call *call);

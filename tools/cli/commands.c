@@ -14,6 +14,7 @@ const cli_option tsr_cli_options[OPT_COUNT] = {
     [OPT_EXPECT] = {"expect-generation", 0, CLI_NATURAL, "N",
                     "Commit only if the collection written is still at generation N, or absent for 0."},
     [OPT_FINITE] = {"finite", 0, CLI_FLAG, NULL, "Also look for NaN and infinities; exit with 1 if there are any."},
+    [OPT_FOLLOW] = {"follow", 0, CLI_FLAG, NULL, "Go on pulling each new version, until interrupted."},
     [OPT_FORCE] = {"force", 'f', CLI_FLAG, NULL, "Replace files that exist."},
     [OPT_FORMAT] = {"format", 0, CLI_FORMAT, "FORMAT", "The foreign file's format (default: by content)."},
     [OPT_FROM] = {"from", 0, CLI_STRING, "OTHER_STORE", "A replica to take sound bytes from."},
@@ -22,6 +23,7 @@ const cli_option tsr_cli_options[OPT_COUNT] = {
     [OPT_GLOB] = {"glob", 0, CLI_STRING, "GLOB", "Take only the tensors whose names match."},
     [OPT_GROUP] = {"group", 0, CLI_NATURAL, "N", "One scale for each N neighbours along the last axis, or --axis."},
     [OPT_HELP] = {"help", 'h', CLI_FLAG, NULL, "Print this help."},
+    [OPT_INTERVAL] = {"interval", 0, CLI_STRING, "SECONDS", "How often --follow asks for a new version (default: 1)."},
     [OPT_JSON] = {"json", 0, CLI_FLAG, NULL, "Print JSON."},
     [OPT_KEEP_BEST] = {"keep-best", 0, CLI_NATURAL, "N", "Also keep this many of the best by --metric."},
     [OPT_KEEP_LAST] = {"keep-last", 0, CLI_NATURAL, "N", "How many of the newest to keep."},
@@ -40,6 +42,7 @@ const cli_option tsr_cli_options[OPT_COUNT] = {
     [OPT_RAW] = {"raw", 0, CLI_FLAG, NULL, "Show a quantized tensor as it is stored."},
     [OPT_REMOVE] = {"remove", 0, CLI_FLAG, NULL, "Remove NAME."},
     [OPT_REPLACE] = {"replace", 0, CLI_FLAG, NULL, "Make these tensors the whole collection."},
+    [OPT_RESEND] = {"resend", 0, CLI_FLAG, NULL, "Send everything again, which heals a damaged remote."},
     [OPT_SCHEME] = {"scheme", 0, CLI_STRING, "SCHEME",
                     "int8-symmetric, int8-affine, int4-symmetric, int4-affine, q8_0 or q4_0."},
     [OPT_SET] = {"set", 0, CLI_STRINGS, "KEY=VALUE", "Set a key. May be repeated."},
@@ -66,6 +69,7 @@ const cli_option tsr_cli_options[OPT_COUNT] = {
 #define WRITING USE(COLLECTION), USE(EXPECT), USE(JSON)
 #define COLLECTING USE(DRY_RUN), USE(THOROUGH), USE(NETWORK), USE(JSON)
 #define FOREIGN_TOO "\nSTORE may also be any file or model directory that 'tsrdb import' takes."
+#define URL_TOO "\nSTORE may also be the URL of a remote."
 
 const cli_use tsr_cli_common_options[] = {USE(QUIET), USE(HELP), USE(NONE)};
 
@@ -89,14 +93,16 @@ const cli_command tsr_cli_commands[] = {
         .operands = "STORE FILE",
         .summary = "Write a collection in another format",
         .synonyms = "save convert dump",
-        .description =
-            "Writes a collection to FILE, which appears only once it is whole. With --format directory, "
-            "FILE is a model directory of safetensors and the side files, as Hugging Face's libraries load it.",
+        .description = "Writes a collection to FILE, which appears only once it is whole. With --format directory, "
+                       "FILE is a model directory of safetensors and the side files, as Hugging Face's libraries load "
+                       "it.\nA pack (.tsrpack) keeps everything, and is read in place of a store. With --format pack, "
+                       "FILE may be a pipe, or - for standard output.",
         .options = {USE_AS(FORMAT, "The format to write (default: by FILE's suffix)."), USE(FORCE), USE(GLOB),
                     USE(CAST), USE(DEQUANTIZE), USE(SHARD_SIZE), USE(STRIP_PREFIX),
                     USE_AS(SKIP_UNSUPPORTED, "Leave out what the format cannot hold, rather than fail."),
                     USE(COLLECTION), USE(JSON)},
-        .examples = {"tsrdb export model.tsr out.safetensors", "tsrdb export model.tsr out.npz -c int8 --dequantize",
+        .examples = {"tsrdb export model.tsr out.safetensors", "tsrdb export model.tsr model.tsrpack",
+                     "tsrdb export model.tsr out.npz -c int8 --dequantize",
                      "tsrdb export model.tsr big.safetensors --shard-size 5GB",
                      "tsrdb export model.tsr layer --format directory --strip-prefix h.0."},
         .run = tsr_cli_export,
@@ -106,7 +112,7 @@ const cli_command tsr_cli_commands[] = {
         .operands = "STORE [GLOB]",
         .summary = "List tensors",
         .synonyms = "list dir keys",
-        .description = "Lists each tensor's name, dtype, shape and size, in byte order of names." FOREIGN_TOO,
+        .description = "Lists each tensor's name, dtype, shape and size, in byte order of names." FOREIGN_TOO URL_TOO,
         .options = {READING, USE(JSON)},
         .examples = {"tsrdb ls model.tsr", "tsrdb ls model.tsr 'h.0.*' --json", "tsrdb ls model.safetensors"},
         .run = tsr_cli_ls,
@@ -221,13 +227,43 @@ const cli_command tsr_cli_commands[] = {
         .name = "cp",
         .operands = "STORE DEST_STORE",
         .summary = "Copy a collection, within a store or to another",
-        .synonyms = "copy sync clone push",
+        .synonyms = "copy sync clone",
         .description = "Replaces one collection of DEST_STORE atomically, and creates that store if needed. Only bytes "
                        "that it lacks are moved, verified on the way. The stores may be the same.",
         .options = {USE_AS(TO, "The collection to replace (default: the source's name)."),
                     USE_AS(COLLECTION, "The source (default: main)."), USE(EXPECT), USE(JSON)},
         .examples = {"tsrdb cp model.tsr model.tsr --to backup", "tsrdb cp run.tsr serving.tsr -c step-100 --to main"},
         .run = tsr_cli_cp,
+    },
+    {
+        .name = "push",
+        .operands = "STORE URL",
+        .summary = "Send a collection to S3 or a directory",
+        .synonyms = "upload publish send",
+        .description =
+            "Replaces one collection of the remote at URL atomically, and creates the remote if needed. Only "
+            "what it lacks is sent, as deltas where that pays.\nURL is s3://BUCKET/PREFIX, configured as "
+            "the AWS tools are, or file:///PATH.",
+        .options = {USE_AS(TO, "The remote's collection to replace (default: the source's name)."),
+                    USE_AS(COLLECTION, "The source (default: main)."), USE(RESEND), USE(JSON)},
+        .examples = {"tsrdb push model.tsr file://$PWD/remote",
+                     "tsrdb push run.tsr file://$PWD/remote -c step-100 --to main"},
+        .run = tsr_cli_push,
+    },
+    {
+        .name = "pull",
+        .operands = "STORE URL",
+        .summary = "Fetch a collection from S3, a directory or a web server",
+        .synonyms = "download fetch follow",
+        .description = "Replaces one collection of STORE with the remote's, in one commit after all is verified, and "
+                       "creates the store if needed. Only what it lacks is fetched.\nURL is s3://BUCKET/PREFIX, "
+                       "file:///PATH, or http(s):// for a static server. It may also be that of a pack.",
+        .options = {USE_AS(TO, "The collection to replace (default: the source's name)."),
+                    USE_AS(COLLECTION, "The remote's collection (default: main)."), USE(GLOB), USE(FOLLOW),
+                    USE(INTERVAL), USE_AS(JSON, "Print JSON; with --follow, a line for each pull.")},
+        .examples = {"tsrdb push model.tsr file://$PWD/remote", "tsrdb pull serving.tsr file://$PWD/remote",
+                     "tsrdb pull layer.tsr file://$PWD/remote --glob 'h.0.*'"},
+        .run = tsr_cli_pull,
     },
     {
         .name = "diff",
@@ -260,7 +296,7 @@ const cli_command tsr_cli_commands[] = {
         .synonyms = "log checkpoints",
         .description = "Lists collections, oldest first by the last commit that changed them. Logical is the sum of a "
                        "collection's payloads, stored counts equal ones once, and reclaimable is the part that no "
-                       "other collection uses.",
+                       "other collection uses." URL_TOO,
         .options = {USE(ORDER), USE(JSON)},
         .examples = {"tsrdb collections run.tsr"},
         .run = tsr_cli_collections,
@@ -280,7 +316,7 @@ const cli_command tsr_cli_commands[] = {
         .name = "drop",
         .operands = "STORE",
         .summary = "Remove a collection",
-        .description = "Removes a collection, even a damaged one, and gives its space back.",
+        .description = "Removes a collection, even a damaged one, and gives its space back." URL_TOO,
         .options = {{OPT_COLLECTION, true, "The collection to remove."}, COLLECTING},
         .examples = {"tsrdb drop model.tsr -c backup"},
         .run = tsr_cli_drop,
@@ -291,7 +327,7 @@ const cli_command tsr_cli_commands[] = {
         .summary = "Remove all but the newest collections",
         .description = "Removes, in one commit, all but the newest N collections that match GLOB, and gives their "
                        "space back. It first verifies the newest until one is sound, and keeps that one in any case. "
-                       "It also keeps those that are pinned, by the metadata key tsrdb.pinned.",
+                       "It also keeps those that are pinned, by the metadata key tsrdb.pinned." URL_TOO,
         .options = {NEED(KEEP_LAST), USE(KEEP_BEST), USE(METRIC), USE(MODE), USE(ORDER),
                     USE_AS(NO_VERIFY, "Do not read the collections that are kept."), COLLECTING},
         .examples = {"tsrdb prune run.tsr 'step-*' --keep-last 3"},
@@ -303,7 +339,7 @@ const cli_command tsr_cli_commands[] = {
         .summary = "Give unused space back",
         .synonyms = "compact vacuum clean",
         .description = "Deletes the files that nothing uses, and rewrites those that are largely dead. Readers are "
-                       "never disturbed.",
+                       "never disturbed." URL_TOO,
         .options = {COLLECTING},
         .examples = {"tsrdb gc model.tsr --dry-run", "tsrdb gc model.tsr"},
         .run = tsr_cli_gc,
@@ -313,7 +349,8 @@ const cli_command tsr_cli_commands[] = {
         .operands = "STORE",
         .summary = "Check every byte against its checksum",
         .synonyms = "check fsck validate",
-        .description = "Checks every byte of every collection, and lists all damage. Exits with 3 if there is any.",
+        .description =
+            "Checks every byte of every collection, and lists all damage. Exits with 3 if there is any." URL_TOO,
         .options = {USE(FINITE), USE_AS(COLLECTION, "Check only this collection."), USE(JSON)},
         .examples = {"tsrdb verify model.tsr", "tsrdb verify run.tsr -c step-100 --finite"},
         .run = tsr_cli_verify,

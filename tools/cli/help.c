@@ -64,7 +64,8 @@ void tsr_cli_help(const cli_command *command) {
     if (command->run == tsr_cli_import || command->run == tsr_cli_export)
         print_formats();
     tsr_cli_print("\nExamples:\n");
-    for (const char *const *example = command->examples; *example; example++)
+    for (const char *const *example = command->examples;
+         example < command->examples + TSR_COUNT_OF(command->examples) && *example; example++)
         tsr_cli_print("  %s\n", *example);
 }
 

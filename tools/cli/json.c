@@ -5,7 +5,11 @@
 
 static char closers[8]; /* Of the containers that are open. No document of ours is deeper. */
 static size_t depth;
-static bool has_members;
+static bool has_members, one_line;
+
+void tsr_cli_json_lines(bool wanted) {
+    one_line = wanted;
+}
 
 static void put(const char *text) {
     tsr_cli_write(text, strlen(text));
@@ -18,7 +22,7 @@ static void put_quoted(const char *text, size_t size) {
 }
 
 static void begin_member(const char *key) {
-    if (depth == 1)
+    if (depth == 1 && !one_line)
         put(has_members ? ",\n  " : "\n  ");
     else if (has_members)
         put(", ");
@@ -45,10 +49,10 @@ void tsr_cli_json_array(const char *key) {
 }
 
 void tsr_cli_json_end(void) {
-    if (depth == 1 && has_members)
+    if (depth == 1 && has_members && !one_line)
         put("\n");
     tsr_cli_write(&closers[--depth], 1);
-    has_members = true;
+    has_members = depth > 0;
     if (depth == 0)
         put("\n");
 }

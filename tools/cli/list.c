@@ -96,33 +96,66 @@ static cli_text literal_prefix(const char *glob) {
     return prefix;
 }
 
-static tsr_status list(cli_input *in) {
-    cli_call *call = in->call;
-    const char *glob = call->operands[1];
-    TSR_TRY(tsr_cli_rewind(in, literal_prefix(glob ? glob : "").text));
+typedef struct {
+    const cli_call *call;
+    cli_table table;
+    uint64_t count, bytes;
+    tsr_status status;
+} listing;
+
+static listing begin_listing(const cli_call *call) {
     if (call->json)
         tsr_cli_json_array(NULL);
-    cli_table table = {.alignment = "lllrl"};
-    uint64_t count = 0, bytes = 0;
-    tsr_status status = TSR_OK;
-    for (tsr_view *view = NULL; status == TSR_OK && (status = tsr_cli_next(in, &view)) == TSR_OK && view;) {
-        if (!glob || fnmatch(glob, tsr_view_name(view), 0) == 0) {
-            count++;
-            bytes += tsr_view_tensor(view)->size;
-            status = list_tensor(call, &table, view);
-        }
-        tsr_view_release(view);
+    return (listing){.call = call, .table.alignment = "lllrl"};
+}
+
+static bool list_if_matched(void *context, tsr_view *view, uint64_t tie_group) {
+    (void)tie_group;
+    listing *list = context;
+    const char *glob = list->call->operands[1];
+    if (!glob || fnmatch(glob, tsr_view_name(view), 0) == 0) {
+        list->count++;
+        list->bytes += tsr_view_tensor(view)->size;
+        list->status = list_tensor(list->call, &list->table, view);
     }
-    tsr_cli_table_end(&table);
-    if (status != TSR_OK || call->json || !isatty(STDOUT_FILENO))
-        return status;
-    if (glob && count == 0)
+    return list->status == TSR_OK;
+}
+
+static tsr_status end_listing(listing *list, tsr_status status) {
+    const char *glob = list->call->operands[1];
+    tsr_cli_table_end(&list->table);
+    TSR_TRY(status);
+    if (list->status != TSR_OK || list->call->json || !isatty(STDOUT_FILENO))
+        return list->status;
+    if (glob && list->count == 0)
         tsr_cli_remark("no name matches '%s'", glob);
     else
-        tsr_cli_remark("%s, %s", tsr_cli_counted(count, "tensor").text, tsr_cli_size(bytes).text);
+        tsr_cli_remark("%s, %s", tsr_cli_counted(list->count, "tensor").text, tsr_cli_size(list->bytes).text);
     return TSR_OK;
 }
 
+static tsr_status list_input(cli_input *in) {
+    const char *glob = in->call->operands[1];
+    TSR_TRY(tsr_cli_rewind(in, literal_prefix(glob ? glob : "").text));
+    listing list = begin_listing(in->call);
+    tsr_status status = TSR_OK;
+    for (tsr_view *view = NULL; list.status == TSR_OK && (status = tsr_cli_next(in, &view)) == TSR_OK && view;) {
+        list_if_matched(&list, view, 0);
+        tsr_view_release(view);
+    }
+    return end_listing(&list, status);
+}
+
+static tsr_status list_remote(cli_call *call) {
+    cli_place place;
+    TSR_TRY(tsr_cli_open_place(call, call->operands[0], CLI_EXISTING, &place));
+    listing list = begin_listing(call);
+    tsr_status status = tsr_remote_tensors(place.remote, cli_collection(call), list_if_matched, &list, call->err);
+    tsr_cli_explain_place(call, status, &place, cli_collection(call));
+    tsr_cli_close_place(&place);
+    return end_listing(&list, status);
+}
+
 tsr_status tsr_cli_ls(cli_call *call) {
-    return tsr_cli_with_input(call, list);
+    return tsr_is_url(call->operands[0]) ? list_remote(call) : tsr_cli_with_input(call, list_input);
 }

@@ -6,7 +6,7 @@
 
 #include "cli.h"
 
-enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_DAMAGED = 3 };
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_DAMAGED = 3, EXIT_REFUSED = 4, EXIT_UNREACHABLE = 5 };
 
 static void prepare_process(void) {
     /* If stdout or stderr is closed, a store's file could get its number and be printed into. Fill each gap with
@@ -65,9 +65,24 @@ static const char *advice_on_damage(const cli_call *call) {
     for (size_t i = 0; i < call->operand_count; i++)
         if (tsr_cli_is_pack(call->operands[i]) && strstr(call->err->message, basename(call->operands[i])))
             return "a pack is never changed: download, copy or export it again";
+    if (call->command->run == tsr_cli_pull || tsr_is_url(call->operands[0]))
+        return "'tsrdb verify' takes a store or a URL, and 'tsrdb push --resend' from a sound copy heals a remote";
     if (call->command->run == tsr_cli_verify)
         return "'tsrdb repair' heals what it can, and more with --from REPLICA";
     return "'tsrdb verify' lists all damage, and 'tsrdb repair' heals what it can";
+}
+
+static int exit_status_of(tsr_status failure) {
+    switch (failure) {
+    case TSR_ERR_CORRUPT:
+        return EXIT_DAMAGED;
+    case TSR_ERR_REFUSED:
+        return EXIT_REFUSED;
+    case TSR_ERR_UNREACHABLE:
+        return EXIT_UNREACHABLE;
+    default:
+        return EXIT_FAILED;
+    }
 }
 
 static int fail(const cli_call *call, tsr_status status) {
@@ -83,7 +98,7 @@ static int fail(const cli_call *call, tsr_status status) {
     else if (status == TSR_ERR_CORRUPT)
         tsr_cli_warn("hint: %s", advice_on_damage(call));
     if (!call->misused)
-        return status == TSR_ERR_CORRUPT ? EXIT_DAMAGED : EXIT_FAILED;
+        return exit_status_of(status);
 
     if (call->command)
         tsr_cli_warn("usage: %s (see 'tsrdb help %s')", tsr_cli_synopsis(call->command).text, call->command->name);

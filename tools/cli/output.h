@@ -50,6 +50,7 @@ void tsr_cli_status_line(const char *text);
 
 /* ---- One JSON document on stdout (json.c). `key` is NULL at the top and inside an array. ---- */
 
+void tsr_cli_json_lines(bool wanted); /* For a stream of documents, each on one line. */
 void tsr_cli_json_object(const char *key);
 void tsr_cli_json_array(const char *key);
 void tsr_cli_json_end(void);

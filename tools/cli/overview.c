@@ -106,21 +106,21 @@ static bool list_collection(void *context, const tsr_collection_info *info) {
 tsr_status tsr_cli_collections(cli_call *call) {
     tsr_order order;
     TSR_TRY(tsr_cli_order(call, &order));
-    tsr_store *store = NULL;
-    TSR_TRY(tsr_cli_open_store(call, call->operands[0], CLI_EXISTING, &store));
+    cli_place place;
+    TSR_TRY(tsr_cli_open_place(call, call->operands[0], CLI_EXISTING, &place));
     collection_list list = {.call = call, .table.alignment = "lrlrrrr", .measured = true};
     if (call->json)
         tsr_cli_json_array(NULL);
-    tsr_status status = tsr_store_collections_by(store, order, true, list_collection, &list, call->err);
+    tsr_status status = cli_collections(&place, order, true, list_collection, &list, call->err);
     /* If damage prevents measuring, still list the names: the user needs them for a repair. */
-    if (status == TSR_ERR_CORRUPT && list.count == 0) {
+    if (status == TSR_ERR_CORRUPT && list.count == 0 && place.store) {
         list.measured = false;
-        (void)tsr_store_collections_by(store, order, false, list_collection, &list, NULL);
+        (void)cli_collections(&place, order, false, list_collection, &list, NULL);
     }
     tsr_cli_table_end(&list.table);
-    tsr_store_close(store);
+    tsr_cli_close_place(&place);
     if (status == TSR_OK && list.count == 0 && !call->json)
-        tsr_cli_remark("the store is empty");
+        tsr_cli_remark("the %s is empty", tsr_is_url(call->operands[0]) ? "remote" : "store");
     return status != TSR_OK ? status : list.status;
 }
 

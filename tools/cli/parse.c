@@ -180,6 +180,8 @@ static tsr_status check_operands(cli_call *call) {
         return TSR_OK;
     if (strstr(call->command->operands, "GLOB"))
         call->hint = tsr_cli_format("quote a GLOB, so that the shell leaves it alone");
+    if (tsr_is_url(call->operands[count])) /* It may hold a password. */
+        return CLI_MISUSE(call, "unexpected URL as argument %zu", count + 1);
     return CLI_MISUSE(call, "unexpected argument '%s'", call->operands[count]);
 }
 

@@ -44,6 +44,24 @@ tsr_status tsr_cli_open_snapshot(cli_call *call, const char *path, const char *c
     return status;
 }
 
+static bool until_signalled(void *context, uint64_t done, uint64_t total) {
+    (void)context, (void)done, (void)total;
+    return !tsr_cli_caught_signal();
+}
+
+tsr_status tsr_cli_open_place(cli_call *call, const char *path_or_url, cli_access access, cli_place *out) {
+    *out = (cli_place){0};
+    if (!tsr_is_url(path_or_url))
+        return tsr_cli_open_store(call, path_or_url, access, &out->store);
+    return tsr_remote_open(path_or_url, &TSR_SIZED(tsr_remote_options, .waiting.report = until_signalled), &out->remote,
+                           call->err);
+}
+
+void tsr_cli_close_place(cli_place *place) {
+    tsr_store_close(place->store);
+    tsr_remote_close(place->remote);
+}
+
 /* A commit that changed nothing gives the store's generation, and the collection's may be earlier. A later one is
  * another writer's, which a script must not take for its own. */
 static bool note_earlier_generation(void *context, const tsr_collection_info *info) {

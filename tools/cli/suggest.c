@@ -91,17 +91,18 @@ static bool consider_collection(void *context, const tsr_collection_info *info) 
     return true;
 }
 
-static void suggest_collection(cli_call *call, tsr_store *store, const char *name) {
+static void suggest_collection(cli_call *call, const cli_place *place, const char *name) {
+    const char *kind = place->remote ? "remote" : "store";
     collection_search search = {.guess.wanted = name};
-    if (tsr_store_collections(store, false, consider_collection, &search, NULL) != TSR_OK ||
-        tsr_cli_suggest(call, &search.guess, ""))
+    if (cli_collections(place, TSR_ORDER_CHANGED, false, consider_collection, &search, NULL) != TSR_OK ||
+        strcmp(search.guess.best, name) == 0 || tsr_cli_suggest(call, &search.guess, ""))
         return;
     bool by_default = !cli_given(call, OPT_COLLECTION) && !strcmp(name, CLI_DEFAULT_COLLECTION);
     if (search.count == 0)
-        call->hint = tsr_cli_format("the store is empty");
+        call->hint = tsr_cli_format("the %s is empty", kind);
     else
         call->hint =
-            tsr_cli_format("%sthe store has %s%s", by_default ? "-c picks a collection; " : "", search.names.text,
+            tsr_cli_format("%sthe %s has %s%s", by_default ? "-c picks a collection; " : "", kind, search.names.text,
                            search.count > COLLECTIONS_NAMED ? " and more: see 'tsrdb collections'" : "");
 }
 
@@ -123,9 +124,17 @@ tsr_status tsr_cli_explain(cli_call *call, tsr_status status, tsr_store *store, 
         return status;
     tsr_snapshot *snap = NULL;
     if (tsr_snapshot_open(store, collection, NULL, &snap, NULL) == TSR_ERR_NOT_FOUND)
-        suggest_collection(call, store, collection);
+        suggest_collection(call, &(cli_place){.store = store}, collection);
     else if (snap && tensor)
         suggest_tensor(call, snap, tensor);
     tsr_snapshot_close(snap);
+    return status;
+}
+
+tsr_status tsr_cli_explain_place(cli_call *call, tsr_status status, const cli_place *place, const char *collection) {
+    if (place->store)
+        return tsr_cli_explain(call, status, place->store, collection, NULL);
+    if (status == TSR_ERR_NOT_FOUND)
+        suggest_collection(call, place, collection);
     return status;
 }

@@ -109,36 +109,39 @@ static bool add_to_extent(void *context, const tsr_collection_info *info) {
     return true;
 }
 
-static tsr_status verify_store(cli_call *call, tsr_store *store) {
+static tsr_status verify(cli_call *call, const cli_place *place) {
     extent sums = {.only = call->options[OPT_COLLECTION].text};
     cli_findings findings = {.call = call};
     tsr_observer observer = tsr_cli_observer(&findings, "verifying");
     tsr_cli_begin_findings(call);
-    tsr_status status = tsr_store_verify(store, sums.only, &observer, call->err);
+    tsr_status status = place->remote ? tsr_remote_verify(place->remote, sums.only, &observer, call->err)
+                                      : tsr_store_verify(place->store, sums.only, &observer, call->err);
     tsr_cli_end_findings(call);
     if (status == TSR_ERR_CORRUPT) {
         tsr_error first = *call->err;
-        if (cli_given(call, OPT_FINITE) && check_finite(call, store) == TSR_ERR_CANCELLED)
+        if (cli_given(call, OPT_FINITE) && check_finite(call, place->store) == TSR_ERR_CANCELLED)
             return TSR_ERR_CANCELLED;
         *call->err = first;
         return status;
     }
-    TSR_TRY(tsr_cli_explain(call, status, store, cli_collection(call), NULL));
+    TSR_TRY(tsr_cli_explain_place(call, status, place, cli_collection(call)));
     if (cli_given(call, OPT_FINITE))
-        TSR_TRY(check_finite(call, store));
-    if (!call->json && tsr_store_collections(store, false, add_to_extent, &sums, NULL) == TSR_OK)
+        TSR_TRY(check_finite(call, place->store));
+    if (!call->json && cli_collections(place, TSR_ORDER_CHANGED, false, add_to_extent, &sums, NULL) == TSR_OK)
         tsr_cli_remark("ok: %s (%s) in %s", tsr_cli_counted(sums.tensors, "tensor").text, tsr_cli_size(sums.bytes).text,
                        tsr_cli_counted(sums.collections, "collection").text);
     return TSR_OK;
 }
 
 tsr_status tsr_cli_verify(cli_call *call) {
-    tsr_store *store = NULL;
-    TSR_TRY(tsr_cli_open_store(call, call->operands[0], CLI_EVEN_DAMAGED, &store));
-    tsr_status status = verify_store(call, store);
+    if (cli_given(call, OPT_FINITE) && tsr_is_url(call->operands[0]))
+        return CLI_MISUSE(call, "--finite needs a store: pull the collection first");
+    cli_place place;
+    TSR_TRY(tsr_cli_open_place(call, call->operands[0], CLI_EVEN_DAMAGED, &place));
+    tsr_status status = verify(call, &place);
     if (call->json)
         tsr_cli_json_bool("ok", status == TSR_OK);
-    tsr_store_close(store);
+    tsr_cli_close_place(&place);
     return status;
 }
 

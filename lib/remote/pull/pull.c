@@ -126,6 +126,8 @@ static tsr_status pull_in_turn(puller *pull, tsr_error *err) {
     const tsr_pull_request *request = pull->request;
     TSR_TRY(tsr_store_open(request->path, &TSR_SIZED(tsr_store_options, .create = true, .provisional = true),
                            &pull->store, err));
+    if (tsr_store_is_pack(pull->store))
+        return TSR_FAIL(err, TSR_ERR_NOT_A_STORE, "%s is a pack, which is read-only: pull into a store", request->path);
     TSR_TRY(tsr_spool_folder_open(&pull->folder, request->remote, pull->store, request->options.to, err));
     for (unsigned restarts = 0; restarts <= TSR_MAX_RESTARTS; restarts++) {
         bool overtaken = false;
