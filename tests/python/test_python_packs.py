@@ -1,6 +1,7 @@
 """A pack stands in for a store wherever Python reads one."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +30,16 @@ def test_a_pack_keeps_structure_ties_metadata_and_side_files(pack, tmp_path):
         with tsrdb.open(path) as snapshot:
             assert snapshot.metadata == {"loss": 0.5} and len(snapshot) == 2
             assert {name: bytes(data) for name, data in snapshot.files.items()} == {"tok/vocab.txt": b"a\n"}
+
+
+def test_the_safetensors_interface_maps_a_pack_in_place(pack):
+    tensor = tsrdb.safe_open(pack, "numpy").get_tensor("model.head")
+    [mapping] = [
+        line
+        for line in Path("/proc/self/maps").read_text().splitlines()
+        if tensor.ctypes.data in range(*(int(end, 16) for end in line.split()[0].split("-")))
+    ]
+    assert mapping.endswith(str(pack))
 
 
 def test_writing_to_a_loaded_tensor_leaves_the_pack_as_it_is(pack):

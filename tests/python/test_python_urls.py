@@ -45,7 +45,7 @@ def test_a_url_is_refused_even_beside_a_folder_of_its_name(tmp_path, monkeypatch
     Path("file:").mkdir()
     before = sorted(tmp_path.rglob("*"))
     for url in ("s3://bucket/m", Path("s3://bucket/m"), "file:///m", Path("simplecache::GS://bucket/m")):
-        with pytest.raises(ValueError, match=r"is a URL.*\./"):
+        with pytest.raises(ValueError, match=r"is a URL.*push and pull.*\./"):
             CALLS[call](url)
     assert sorted(tmp_path.rglob("*")) == before
 

@@ -14,6 +14,7 @@
 #include "tsrdb_device.h"
 #include "tsrdb_formats.h"
 #include "tsrdb_quant.h"
+#include "tsrdb_remote.h"
 
 /* Since 3.12 these objects are immortal, and its headers return them without a new reference even when asked for the
  * ABI of 3.11, where they are not. Py_RETURN_RICHCOMPARE is made of these. */
@@ -46,7 +47,7 @@ typedef struct {
 
 /* Filled by module.c on import. */
 typedef struct {
-    PyTypeObject *view, *snapshot, *source, *store, *txn, *device, *staging;
+    PyTypeObject *view, *snapshot, *source, *store, *remote, *txn, *device, *staging;
     PyObject *make_error;   /* _errors.from_status */
     PyObject *numpy_dtypes; /* _dtypes.TO_NUMPY */
     PyObject *numpy_names;  /* _dtypes.FROM_NUMPY */
@@ -168,7 +169,7 @@ typedef struct {
 
 extern PyType_Spec tsr_binding_staging_spec, tsr_binding_device_spec;
 
-/* ---- snapshot.c, source.c, store.c and txn.c ---- */
+/* ---- snapshot.c, source.c, transfer.c, store.c and txn.c ---- */
 
 typedef struct {
     PyObject ob_base;
@@ -180,7 +181,20 @@ typedef struct {
     tsr_source *source;
 } tsr_binding_source;
 
-extern PyType_Spec tsr_binding_snapshot_spec, tsr_binding_source_spec, tsr_binding_store_spec, tsr_binding_txn_spec;
+/* A _core.Store or a _core.Remote. They list and keep up their collections alike, but a remote serves one thread. */
+typedef struct {
+    PyObject ob_base;
+    tsr_store *store; /* One of the two is NULL. */
+    tsr_remote *remote;
+    tsr_binding_watch waiting;
+} tsr_binding_place;
+
+PyObject *tsr_binding_push(PyObject *self, PyObject *args);
+PyObject *tsr_binding_pull(PyObject *self, PyObject *args);
+PyObject *tsr_binding_follow(PyObject *self, PyObject *args);
+
+extern PyType_Spec tsr_binding_remote_spec, tsr_binding_snapshot_spec, tsr_binding_source_spec, tsr_binding_store_spec,
+    tsr_binding_txn_spec;
 
 /* Takes the outcome of a call that opens a snapshot, and the snapshot with it. */
 PyObject *tsr_binding_snapshot_new(tsr_status status, tsr_snapshot *snap, const tsr_error *err);

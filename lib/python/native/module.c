@@ -9,6 +9,18 @@ static PyObject *check_local_path(PyObject *Py_UNUSED(module), PyObject *argumen
     return path && tsr_binding_ok(tsr_check_local_path(path, &err), &err) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *starts_as_pack(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *start = NULL;
+    Py_ssize_t size = 0;
+    return PyArg_ParseTuple(args, "y#", &start, &size) ? PyBool_FromLong(tsr_starts_as_pack(start, (size_t)size))
+                                                       : NULL;
+}
+
+static PyObject *is_url(PyObject *Py_UNUSED(module), PyObject *argument) {
+    const char *path = PyBytes_AsString(argument);
+    return path ? PyBool_FromLong(tsr_is_url(path)) : NULL;
+}
+
 static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *argument) {
     size_t count = PyLong_AsSize_t(argument);
     if (PyErr_Occurred())
@@ -32,8 +44,10 @@ static bool import_from(const char *module_name, const char *name, PyObject **ou
 static PyMethodDef functions[] = {
     {"address", tsr_binding_address, METH_O, NULL},
     {"check_local_path", check_local_path, METH_O, NULL},
+    {"is_url", is_url, METH_O, NULL},
     {"set_threads", set_threads, METH_O, NULL},
     {"snapshot_from_token", tsr_binding_snapshot_from_token, METH_O, NULL},
+    {"starts_as_pack", starts_as_pack, METH_VARARGS, NULL},
     {"wrap", tsr_binding_wrap, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -52,6 +66,7 @@ PyMODINIT_FUNC PyInit__core(void) {
               add_type(module, &tsr_binding_snapshot_spec, &tsr_binding_shared.snapshot) &&
               add_type(module, &tsr_binding_source_spec, &tsr_binding_shared.source) &&
               add_type(module, &tsr_binding_store_spec, &tsr_binding_shared.store) &&
+              add_type(module, &tsr_binding_remote_spec, &tsr_binding_shared.remote) &&
               add_type(module, &tsr_binding_txn_spec, &tsr_binding_shared.txn) &&
               add_type(module, &tsr_binding_device_spec, &tsr_binding_shared.device) &&
               add_type(module, &tsr_binding_staging_spec, &tsr_binding_shared.staging) &&

@@ -1,13 +1,12 @@
-/* _core.Store: opens snapshots and transactions, and does upkeep. */
+/* _core.Store: opens snapshots and transactions, and does upkeep. _core.Remote shares the listing and the upkeep. */
 #include "binding.h"
 
-typedef struct {
-    PyObject ob_base;
-    tsr_store *store;
-} store_object;
-
 static tsr_store *store_of(PyObject *self) {
-    return ((store_object *)self)->store;
+    return ((tsr_binding_place *)self)->store;
+}
+
+static tsr_remote *remote_of(PyObject *self) {
+    return ((tsr_binding_place *)self)->remote;
 }
 
 static PyObject *store_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
@@ -22,13 +21,33 @@ static PyObject *store_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
         TSR_SIZED(tsr_store_options, .create = create, .provisional = true, .collect_on_network = collect_on_network);
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(status = tsr_store_open(path, &options, &((store_object *)self)->store, &err));
+    TSR_BINDING_UNLOCKED(status = tsr_store_open(path, &options, &((tsr_binding_place *)self)->store, &err));
     if (!tsr_binding_ok(status, &err))
         Py_CLEAR(self);
     return self;
 }
 
+static PyObject *remote_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    const char *url = NULL;
+    tsr_binding_place *self = PyArg_ParseTuple(args, "y", &url) ? tsr_binding_new(type) : NULL;
+    if (!self)
+        return NULL;
+    self->waiting.progress = Py_None;
+    tsr_remote_options options = TSR_SIZED(tsr_remote_options, .waiting = tsr_binding_progress(&self->waiting));
+    tsr_error err;
+    tsr_status status = TSR_OK;
+    TSR_BINDING_UNLOCKED(status = tsr_remote_open(url, &options, &self->remote, &err));
+    if (!tsr_binding_ok(status, &err))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyObject *remote_url(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return tsr_binding_text(tsr_remote_url(remote_of(self)));
+}
+
 static void store_dealloc(PyObject *self) {
+    tsr_remote_close(remote_of(self));
     tsr_store_close(store_of(self));
     tsr_binding_free(self);
 }
@@ -77,7 +96,8 @@ static PyObject *store_verify(PyObject *self, PyObject *args) {
     tsr_observer observer = tsr_binding_observer(&watch);
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(status = tsr_store_verify(store_of(self), collection, &observer, &err));
+    TSR_BINDING_UNLOCKED(status = remote_of(self) ? tsr_remote_verify(remote_of(self), collection, &observer, &err)
+                                                  : tsr_store_verify(store_of(self), collection, &observer, &err));
     return tsr_binding_ok(status, &err) ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -103,8 +123,10 @@ static PyObject *store_collections(PyObject *self, PyObject *args) {
         return NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(
-        status = tsr_store_collections_by(store_of(self), (tsr_order)order, false, note_collection, &watch, &err));
+    TSR_BINDING_UNLOCKED(status = remote_of(self) ? tsr_remote_collections(remote_of(self), (tsr_order)order,
+                                                                           note_collection, &watch, &err)
+                                                  : tsr_store_collections_by(store_of(self), (tsr_order)order, false,
+                                                                             note_collection, &watch, &err));
     if (!tsr_binding_ok(status, &err))
         Py_CLEAR(watch.notes);
     return watch.notes;
@@ -114,13 +136,17 @@ static PyObject *store_collections(PyObject *self, PyObject *args) {
 
 typedef enum { GC, DROP, PRUNE } upkeep;
 
-static tsr_status run_upkeep(tsr_store *store, upkeep kind, const char *target, uint64_t keep_last,
+static tsr_status run_upkeep(PyObject *self, upkeep kind, const char *target, uint64_t keep_last,
                              const tsr_gc_options *options, tsr_gc_result *result, tsr_error *err) {
+    tsr_store *store = store_of(self);
+    tsr_remote *remote = remote_of(self);
     if (kind == DROP)
-        return tsr_store_drop(store, target, options, result, err);
+        return remote ? tsr_remote_drop(remote, target, options, result, err)
+                      : tsr_store_drop(store, target, options, result, err);
     if (kind == PRUNE)
-        return tsr_store_prune(store, target, keep_last, options, result, err);
-    return tsr_store_gc(store, options, result, err);
+        return remote ? tsr_remote_prune(remote, target, keep_last, options, result, err)
+                      : tsr_store_prune(store, target, keep_last, options, result, err);
+    return remote ? tsr_remote_gc(remote, options, result, err) : tsr_store_gc(store, options, result, err);
 }
 
 /* `args` is (notes[, collection or pattern[, keep_last, order, verify, keep_best, metric, higher_is_better]]). */
@@ -139,7 +165,7 @@ static PyObject *store_upkeep(PyObject *self, PyObject *args, upkeep kind) {
     tsr_gc_result result = {.struct_size = sizeof result};
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(status = run_upkeep(store_of(self), kind, target, keep_last, &options, &result, &err));
+    TSR_BINDING_UNLOCKED(status = run_upkeep(self, kind, target, keep_last, &options, &result, &err));
     return tsr_binding_ok(status, &err)
                ? Py_BuildValue("KK", (unsigned long long)result.freed_bytes, (unsigned long long)result.deferred_bytes)
                : NULL;
@@ -211,4 +237,27 @@ static PyType_Slot slots[] = {
     {0, NULL},
 };
 
-PyType_Spec tsr_binding_store_spec = {"tsrdb._core.Store", sizeof(store_object), 0, Py_TPFLAGS_DEFAULT, slots};
+PyType_Spec tsr_binding_store_spec = {"tsrdb._core.Store", sizeof(tsr_binding_place), 0, Py_TPFLAGS_DEFAULT, slots};
+
+static PyMethodDef remote_methods[] = {
+    {"collections", store_collections, METH_VARARGS, NULL},
+    {"drop", store_drop, METH_VARARGS, NULL},
+    {"follow", tsr_binding_follow, METH_VARARGS, NULL},
+    {"gc", store_gc, METH_VARARGS, NULL},
+    {"prune", store_prune, METH_VARARGS, NULL},
+    {"pull", tsr_binding_pull, METH_VARARGS, NULL},
+    {"push", tsr_binding_push, METH_VARARGS, NULL},
+    {"url", remote_url, METH_NOARGS, NULL},
+    {"verify", store_verify, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot remote_slots[] = {
+    {Py_tp_new, remote_new},
+    {Py_tp_dealloc, store_dealloc},
+    {Py_tp_methods, remote_methods},
+    {0, NULL},
+};
+
+PyType_Spec tsr_binding_remote_spec = {"tsrdb._core.Remote", sizeof(tsr_binding_place), 0, Py_TPFLAGS_DEFAULT,
+                                       remote_slots};

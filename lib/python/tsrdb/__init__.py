@@ -30,6 +30,7 @@ from tsrdb._snapshot import Snapshot, open
 from tsrdb._state import load, save
 from tsrdb._store import Collection, collections, copy, drop, gc, prune, quantize, set_threads, verify
 from tsrdb._transaction import Transaction, transaction
+from tsrdb._transfer import Transfer, pull, push
 from tsrdb._view import View
 
 __version__: str = _VERSION
@@ -48,6 +49,7 @@ __all__ = [
     "RefusedError",
     "Snapshot",
     "Transaction",
+    "Transfer",
     "UnreachableError",
     "UnsupportedError",
     "View",
@@ -60,6 +62,8 @@ __all__ = [
     "load",
     "open",
     "prune",
+    "pull",
+    "push",
     "quantize",
     "safe_open",
     "save",

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import itertools
 import math
 import numbers
 import operator
@@ -11,13 +12,13 @@ import threading
 import time
 import warnings
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, SupportsFloat
 
-from tsrdb import _core, _metadata, _paths, _store, _writing
+from tsrdb import _core, _metadata, _paths, _pusher, _store, _transfer, _writing
 from tsrdb._device import Device
-from tsrdb._errors import CorruptionError, NotFoundError
+from tsrdb._errors import CorruptionError, NotFoundError, RefusedError, UnreachableError
 from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._progress import Progress, log_remarks, reporting
 from tsrdb._side_files import Files
@@ -41,9 +42,10 @@ class _LastExitHandler:
         pass
 
     def __del__(self) -> None:
-        for thread in threading.enumerate():
-            if thread.name == _THREAD_NAME:
-                thread.join()
+        for name in (_THREAD_NAME, _pusher.THREAD_NAME):  # A save starts its push.
+            for thread in threading.enumerate():
+                if thread.name == name:
+                    thread.join()
 
 
 atexit.register(_LastExitHandler())
@@ -55,6 +57,10 @@ class _BackgroundSave:
     thread: int | None = None
     finished: bool = False
     failure: BaseException | None = None
+
+
+def _step_of(collection: str) -> int:
+    return int(collection[-_DIGITS:])
 
 
 def _is_number(value: object) -> bool:
@@ -84,6 +90,9 @@ class CheckpointManager:
     It goes by the order of the saves, whatever is edited later. Before it drops any, it verifies the last, unless
     `verify_kept` is false. It serves one thread at a time, and that thread's signal handlers. Each method first waits
     for the background save, and raises its failure.
+
+    With the URL of a `remote`, it pushes each step in the background, and prunes the remote by the same rules. Only
+    wait() waits for that. A push that fails is logged, and tried again after the next save.
     """
 
     def __init__(
@@ -95,6 +104,7 @@ class CheckpointManager:
         metric: str | None = None,
         mode: _store.Mode = "min",
         prefix: str = "step-",
+        remote: str | None = None,
         collect_on_network: bool = False,
         verify_kept: bool = True,
     ) -> None:
@@ -109,6 +119,8 @@ class CheckpointManager:
         self._collect_on_network = collect_on_network
         self._verify_kept = verify_kept
         self._background: _BackgroundSave | None = None  # Until it has been waited for.
+        self._is_ours = re.compile(re.escape(prefix) + "[0-9]" * _DIGITS).fullmatch
+        self._pusher = None if remote is None else _pusher.Pusher(self._path, remote, self._is_ours, self._prune)
         self._spare_staging: Staging | None = None  # While no save is using it.
 
     def collection(self, step: int) -> str:
@@ -119,16 +131,15 @@ class CheckpointManager:
 
     def steps(self) -> list[int]:
         """The steps that the store holds, in the order in which they were saved."""
-        self.wait()
-        return [int(name[-_DIGITS:]) for name in self._saved_collections()]
+        self._wait_for_save()
+        return [_step_of(name) for name in self._saved_collections()]
 
     def _saved_collections(self) -> list[str]:
         try:
             names = [collection.name for collection in _store.collections(self._path, order="saved")]
         except NotFoundError:
             return []
-        ours = re.compile(re.escape(self._prefix) + "[0-9]" * _DIGITS)
-        return [name for name in names if ours.fullmatch(name)]
+        return [name for name in names if self._is_ours(name)]
 
     def best(self) -> int | None:
         """The step with the best metric, or the first saved of equals. None if no step has a metric but NaN."""
@@ -168,7 +179,7 @@ class CheckpointManager:
         self._edit(step, _encode_metrics(metrics))
 
     def _edit(self, step: int, values: Mapping[str, _metadata.Value | tuple[()]]) -> None:
-        self.wait()
+        self._wait_for_save()
         collection = self.collection(step)
         generation = _core.Store(os.fsencode(self._path)).snapshot(collection, False).info()[1]
         with closing(_writing.begin(self._path, collection, None, self._collect_on_network)) as txn:
@@ -176,6 +187,8 @@ class CheckpointManager:
             for key, value in values.items():
                 txn.set_meta(collection, None, key, *value)
             txn.commit()
+        if self._pusher:
+            self._pusher.schedule(collection, saved=False)
 
     def save(
         self,
@@ -194,21 +207,21 @@ class CheckpointManager:
         `metrics` are numbers or tensors of one value, and join the metadata as floats. Without `files`, a new step
         has the side files of the one saved last.
         """
-        self.wait()
+        self._wait_for_save()
         collection = self.collection(step)
         contents = take_apart(state, metadata).with_files(files)
         marks = _encode_metrics(metrics) | (_PIN if pin else {})
         contents = replace(contents, metadata={**contents.metadata, **marks})
         self._check_metric(contents, metrics)
         exiting = not threading.main_thread().is_alive()  # Python would not wait for a thread that starts now.
-        in_callback = self._background is not None  # Only its own progress callback gets past wait() during a save.
+        in_callback = self._background is not None  # Only its own progress callback gets past the wait during a save.
         if not background or exiting or in_callback:
             self._write(contents, collection, progress)
             return
         save = _BackgroundSave()
         staging, self._spare_staging = self._spare_staging or Staging(), None
         arguments = (contents.detached(staging), collection, progress, save, staging)
-        self.wait()  # A signal handler may have started another while the state was copied.
+        self._wait_for_save()  # A signal handler may have started another while the state was copied.
         try:
             threading.Thread(target=self._write_in_background, args=arguments, name=_THREAD_NAME, daemon=False).start()
         except RuntimeError:  # There are too many threads, or Python is shutting down.
@@ -236,11 +249,18 @@ class CheckpointManager:
             contents = replace(contents, ancestors=ancestors)
         with reporting(progress, "saving") as report:
             contents.commit(self._path, collection, report, self._collect_on_network)
+        try:
+            self._prune(self._path)
+        finally:
+            if self._pusher:
+                self._pusher.schedule(collection, saved=True)
+
+    def _prune(self, path_or_url: str) -> None:
         if self._keep_last is None:
             return
         prune = functools.partial(
             _store.prune,
-            self._path,
+            path_or_url,
             self._glob,
             keep_last=self._keep_last,
             order="saved",
@@ -269,7 +289,20 @@ class CheckpointManager:
             save.finished = True
 
     def wait(self) -> None:
-        """Waits until the background save, if there is one, is durable. Raises its failure, once."""
+        """Waits until the background save is durable, and all is pushed. Raises a failure of either, once."""
+        try:
+            self._wait_for_save()
+        except Exception:
+            with suppress(Exception):  # It has been logged.
+                self._wait_for_pushes()
+            raise
+        self._wait_for_pushes()
+
+    def _wait_for_pushes(self) -> None:
+        if self._pusher:
+            self._pusher.wait()
+
+    def _wait_for_save(self) -> None:
         save = self._background
         if save is None or (save.thread == threading.get_ident() and not save.finished):  # Its own progress callback.
             return
@@ -293,23 +326,75 @@ class CheckpointManager:
         """Loads one step, or else the last saved that verifies, warning of those it skips. Returns (step, state).
 
         Returns None if nothing has been saved. If all that was saved is damaged, raises CorruptionError. `like` is as
-        for tsrdb.load().
+        for tsrdb.load(). A step is pulled from the remote if the store lacks it, has it damaged, or is behind.
         """
-        self.wait()
+        self._wait_for_save()
         borrower = Framework(framework, device)
         if step is not None:
-            return step, load_with(borrower, self._path, self.collection(step), True, progress, like=like)
-        skipped: _store.Findings = []
-        try:
-            with reporting(progress, "verifying") as report:
-                snapshot = _core.Store(os.fsencode(self._path)).newest(
-                    self._glob, _store.order_number("saved"), report, skipped
-                )
-        except NotFoundError:
-            return None
-        for _, _, message in skipped:
+            name = self.collection(step)
+            try:
+                return step, load_with(borrower, self._path, name, True, progress, like=like)
+            except (NotFoundError, CorruptionError):
+                if not self._pusher or name not in self._pusher.remote_collections():
+                    raise
+            self._pull_in_order(self._pusher.url, name, progress)
+            return step, load_with(borrower, self._path, name, True, progress, like=like)
+        skipped: dict[str | None, str] = {}
+        found = self._open_last(skipped, progress)
+        for message in skipped.values():
             warnings.warn(message, stacklevel=2)
-        return int(snapshot.info()[0][-_DIGITS:]), rebuild(snapshot, borrower, like=like)
+        return None if found is None else (_step_of(found.info()[0]), rebuild(found, borrower, like=like))
+
+    def _pull_in_order(self, url: str, name: str, progress: Progress) -> None:
+        last = self._saved_collections()[-1:]
+        if last <= [name]:
+            self._pull(url, name, name, progress)
+            return
+        # An earlier step must not count as the last saved, so it takes its name in a commit that saves the last again.
+        aside = f"{name}.{os.urandom(8).hex()}"
+        snapshot = self._pull(url, name, aside, progress)
+        with closing(_writing.begin(self._path, name, None, self._collect_on_network)) as txn:
+            txn.copy_collection(name, snapshot)
+            txn.copy_collection(last[0], _core.Store(os.fsencode(self._path)).snapshot(last[0], True))
+            txn.commit()
+        _store.drop(self._path, aside, collect_on_network=self._collect_on_network)
+
+    def _pull(self, url: str, name: str, to: str, progress: Progress) -> _core.Snapshot:
+        _transfer.pull(self._path, url, name, to=to, progress=progress)
+        return _core.Store(os.fsencode(self._path)).snapshot(to, True)
+
+    def _open_last(self, skipped: dict[str | None, str], progress: Progress) -> _core.Snapshot | None:
+        """Fills `skipped` with a message for each collection that it passes over."""
+        found, damage = None, None
+        findings: _store.Findings = []
+        try:
+            with suppress(NotFoundError), reporting(progress, "verifying") as report:
+                store = _core.Store(os.fsencode(self._path))
+                found = store.newest(self._glob, _store.order_number("saved"), report, findings)
+        except CorruptionError as error:
+            damage = error
+        skipped.update((name, message) for _, name, message in findings)
+        for name in self._ahead_on_remote(found, skipped):
+            assert self._pusher
+            try:
+                return self._pull(self._pusher.url, name, name, progress)
+            except CorruptionError as error:
+                damage, skipped[name] = error, f"skipped the remote's collection {name!r}: {error}"
+        if found is None and damage:
+            raise damage
+        return found
+
+    def _ahead_on_remote(self, found: _core.Snapshot | None, skipped: dict[str | None, str]) -> list[str]:
+        """The remote's latest steps, the last first, as far as they are higher than ours and not sound here."""
+        try:
+            theirs = self._pusher.remote_collections() if self._pusher else []
+        except (RefusedError, UnreachableError, CorruptionError) as error:
+            if found is None:  # The run must not start afresh only because its checkpoints are out of reach.
+                raise
+            skipped[None] = f"skipped the remote, which may have a later step: {error}"
+            return []
+        ours, held = found.info()[0] if found else "", set(self._saved_collections()).difference(skipped)
+        return list(itertools.takewhile(lambda name: name > ours and name not in held, reversed(theirs)))
 
     def __enter__(self) -> Self:
         return self

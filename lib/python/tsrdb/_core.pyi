@@ -9,6 +9,7 @@ _Shape: TypeAlias = tuple[int, ...]
 _Ranges: TypeAlias = tuple[tuple[int, int, int], ...]
 _Progress: TypeAlias = Callable[[int, int], object] | None
 _MetaEntry: TypeAlias = tuple[str, int, bool, int, bytes]  # key, type, is_array, count, data
+_Transfer: TypeAlias = tuple[int, int, int, int, bool]
 _Info: TypeAlias = tuple[str, int, int, int, int]  # name, generation, modified, tensors, logical bytes
 _Findings: TypeAlias = list[tuple[int, str | None, str]]  # Filled with kind, collection, message.
 Place: TypeAlias = tuple[View, _Ranges, str | None, int, int]  # A slice, its conversion, an address and a size.
@@ -19,7 +20,9 @@ VERSION: str
 def address(array: NDArray[Any], /) -> int: ...
 def check_local_path(path: bytes, /) -> None: ...
 def snapshot_from_token(token: bytes, /) -> Snapshot: ...
+def is_url(path: bytes, /) -> bool: ...
 def set_threads(count: int, /) -> None: ...
+def starts_as_pack(start: bytes, /) -> bool: ...
 def wrap(
     name: str,
     owner: object,
@@ -127,6 +130,44 @@ class Source:
 
     def metadata(self) -> list[_MetaEntry]: ...
     def names(self) -> list[str]: ...
+
+@final
+class Remote:
+    def __new__(cls, url: bytes, /) -> Remote: ...
+    def collections(self, order: int = ..., /) -> list[_Info]: ...
+    def drop(self, findings: _Findings, collection: str, /) -> tuple[int, int]: ...
+    def follow(
+        self,
+        path: bytes,
+        collection: str,
+        to: str | None,
+        glob: str | None,
+        progress: _Progress,
+        interval_ms: int,
+        visit: Callable[[_Transfer | str], bool],
+        /,
+    ) -> None: ...
+    def gc(self, findings: _Findings, /) -> tuple[int, int]: ...
+    def prune(
+        self,
+        findings: _Findings,
+        pattern: str,
+        keep_last: int,
+        order: int,
+        verify: bool,
+        keep_best: int,
+        metric: str | None,
+        higher_is_better: bool,
+        /,
+    ) -> tuple[int, int]: ...
+    def pull(
+        self, path: bytes, collection: str, to: str | None, glob: str | None, progress: _Progress, /
+    ) -> _Transfer: ...
+    def push(
+        self, source: Snapshot, to: str | None, keep_order: bool, resend: bool, progress: _Progress, /
+    ) -> _Transfer: ...
+    def url(self) -> str: ...
+    def verify(self, collection: str | None, progress: _Progress, findings: _Findings, /) -> None: ...
 
 @final
 class Store:

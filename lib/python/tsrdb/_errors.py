@@ -9,7 +9,7 @@ class Error(Exception):
 
 
 class CorruptionError(Error):
-    """The store is damaged."""
+    """The store, pack or remote is damaged."""
 
 
 class NotFoundError(Error, KeyError, FileNotFoundError):
@@ -74,6 +74,7 @@ _KEYWORDS = {
     "--glob": "glob=",
     "--no-side-files": "side_files=False",
     "--replace": "replace=True",
+    "--resend": "resend=True",
     "--shard-size": "shard_size=",
     "--strip-prefix": "strip_prefix=",
     "--skip-unsupported": "skip_unsupported=True",

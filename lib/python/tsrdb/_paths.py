@@ -5,6 +5,17 @@ import os
 from tsrdb import _core
 
 
+def is_url(path: str | os.PathLike[str]) -> bool:
+    return _core.is_url(os.fsencode(path))
+
+
+def is_pack(path: str | bytes | os.PathLike[str]) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return _core.starts_as_pack(file.read(64))
+
+
 def local(path: str | os.PathLike[str]) -> str:
     """The path as it was given. Raises ValueError for a URL."""
     _core.check_local_path(os.fsencode(path))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from tsrdb import _core, _metadata, _tensors
+from tsrdb import _core, _metadata, _paths, _tensors
 from tsrdb._device import Device, Part
 from tsrdb._files import open_source
 from tsrdb._frameworks import Framework, is_torch
@@ -62,7 +62,7 @@ class safe_open:
         default = name == "jax" and device == "cpu"  # Safetensors leaves the choice to JAX.
         self._framework = Framework(name, None if default else device, writable=True)
         self._opened: _core.Snapshot | _core.Source | None
-        if os.path.isfile(filename):
+        if os.path.isfile(filename) and not _paths.is_pack(filename):
             self._opened = open_source(filename)
         else:
             self._opened = _core.Store(os.fsencode(filename)).snapshot("main", True)

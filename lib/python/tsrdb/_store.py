@@ -1,11 +1,11 @@
-"""Operations on whole collections and stores."""
+"""Operations on whole collections and stores. Listing, verifying and upkeep also take the URL of a remote."""
 
 import os
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal, SupportsIndex
 
-from tsrdb import _core, _metadata, _writing
+from tsrdb import _core, _metadata, _paths, _writing
 from tsrdb._errors import CorruptionError
 from tsrdb._progress import Progress, log_remarks, reporting, with_total
 from tsrdb._snapshot import StrPath
@@ -60,9 +60,15 @@ def check_ranking(keep_best: int, metric: str | None, mode: Mode) -> None:
         raise ValueError(f"mode must be 'min' or 'max', found {mode!r}")
 
 
-def _report_leftovers(store: _core.Store, findings: Findings, deferred_bytes: int) -> None:
+def _open(path: StrPath, collect_on_network: bool = False) -> _core.Store | _core.Remote:
+    if _paths.is_url(path):
+        return _core.Remote(os.fsencode(path))
+    return _core.Store(os.fsencode(path), False, collect_on_network)
+
+
+def _report_leftovers(store: _core.Store | _core.Remote, findings: Findings, deferred_bytes: int) -> None:
     log_remarks(message for kind, _, message in findings if kind == _SKIPPED)
-    if deferred_bytes:
+    if deferred_bytes and isinstance(store, _core.Store):
         _writing.warn_if_space_stays(store)
 
 
@@ -76,7 +82,7 @@ def set_threads(count: int) -> None:
 
 def collections(path: StrPath, *, order: Order = "changed") -> list[Collection]:
     """Lists the collections, oldest first: by their last change, by when they were last saved whole, or by name."""
-    return [Collection(*info) for info in _core.Store(os.fsencode(path)).collections(order_number(order))]
+    return [Collection(*info) for info in _open(path).collections(order_number(order))]
 
 
 def verify(path: StrPath, collection: str | None = None, *, progress: Progress = False) -> None:
@@ -84,7 +90,7 @@ def verify(path: StrPath, collection: str | None = None, *, progress: Progress =
     findings: Findings = []
     try:
         with reporting(progress, "verifying") as report:
-            _core.Store(os.fsencode(path)).verify(collection, report, findings)
+            _open(path).verify(collection, report, findings)
     except CorruptionError as error:
         raise CorruptionError("\n".join(message for _, _, message in findings) or str(error)) from None
 
@@ -141,7 +147,7 @@ def quantize(
 def drop(path: StrPath, collection: str, *, collect_on_network: bool = False) -> None:
     """Removes a collection and gives its space back. Open snapshots of it go on working."""
     findings: Findings = []
-    store = _core.Store(os.fsencode(path), False, collect_on_network)
+    store = _open(path, collect_on_network)
     _, deferred = store.drop(findings, collection)
     _report_leftovers(store, findings, deferred)
 
@@ -165,7 +171,7 @@ def prune(
     """
     check_ranking(keep_best, metric, mode)
     findings: Findings = []
-    store = _core.Store(os.fsencode(path), False, collect_on_network)
+    store = _open(path, collect_on_network)
     _, deferred = store.prune(
         findings,
         glob,
@@ -183,7 +189,7 @@ def prune(
 def gc(path: StrPath, *, collect_on_network: bool = False) -> int:
     """Gives back the space that no collection uses. Returns the bytes freed."""
     findings: Findings = []
-    store = _core.Store(os.fsencode(path), False, collect_on_network)
+    store = _open(path, collect_on_network)
     freed, deferred = store.gc(findings)
     _report_leftovers(store, findings, deferred)
     return freed

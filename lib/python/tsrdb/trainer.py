@@ -185,8 +185,9 @@ class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
         progress = json.loads(bytes(files[_STATE]))
         if with_best and (best := progress.get("best_model_checkpoint")):
             best_step = int(best.rpartition("-")[2])
-            if best_step != step and best_step in manager.steps():
-                self._bring_back(args, best_step, with_best=False)
+            if best_step != step:
+                with suppress(NotFoundError):  # It may be held here, or only by the manager's remote, or be gone.
+                    self._bring_back(args, best_step, with_best=False)
             if best != (moved := str(_directory_of(args, best_step))):
                 text = json.dumps(progress | {"best_model_checkpoint": moved}, indent=2, sort_keys=True)
                 files[_STATE] = memoryview(f"{text}\n".encode())
