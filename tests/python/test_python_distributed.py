@@ -61,7 +61,7 @@ def load_and_compare(store, seed):
     assert_same(state, whole_state(seed))
 
 
-def test_a_save_on_two_ranks_is_one_commit_that_loads_on_one_and_on_three(store, ranks):
+def test_a_save_on_two_ranks_is_one_commit_that_one_pushes_and_that_loads_on_one_and_on_three(store, ranks, tmp_path):
     before = tsrdb.save(store, {"stale": noise(1)})
     assert ranks(2, save, store, 1) == [0, 0]
 
@@ -69,7 +69,9 @@ def test_a_save_on_two_ranks_is_one_commit_that_loads_on_one_and_on_three(store,
     assert snapshot.generation == before + 1
     assert [name for name in snapshot if "rows" in name or "stale" in name] == ["model.rows@0,0", "model.rows@4,0"]
     assert ranks(1, load_and_compare, store, 1) == [0]
-    assert ranks(3, load_and_compare, store, 1) == [0, 0, 0]
+    tsrdb.push(store, f"file://{tmp_path}/remote")
+    tsrdb.pull(tmp_path / "elsewhere", f"file://{tmp_path}/remote")
+    assert ranks(3, load_and_compare, tmp_path / "elsewhere", 1) == [0, 0, 0]
     assert_same(tsrdb.load(store, framework="torch"), whole_state(1))
 
 

@@ -22,7 +22,7 @@ def pack(tmp_path):
 def test_a_pack_keeps_structure_ties_metadata_and_side_files(pack, tmp_path):
     tsrdb.import_files(tmp_path / "imported", pack)
     tsrdb.copy(pack, tmp_path / "copied")
-    for path in (pack, tmp_path / "copied"):
+    for path in (pack, tmp_path / "imported", tmp_path / "copied"):
         tsrdb.verify(path)
         state = tsrdb.load(path, framework="torch")
         assert state["step"] == 7 and state["model"]["head"].tolist() == [[0, 1, 2], [3, 4, 5]]

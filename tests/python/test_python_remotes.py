@@ -209,3 +209,12 @@ def test_a_run_that_ends_at_once_has_pushed_its_steps_and_an_earlier_run_s(tmp_p
     """
     subprocess.run([sys.executable, "-c", script, tmp_path / "a", url], check=True)
     assert remote_steps(url) == [1, 2, 3]
+
+
+def test_a_manager_works_over_s3(tmp_path, s3):
+    with tsrdb.CheckpointManager(tmp_path / "a", keep_last=2, remote=s3) as manager:
+        assert manager.restore() is None
+        for step in range(4):
+            manager.save(step, state_of(step), background=True)
+    assert remote_steps(s3) == [2, 3]
+    assert_restores(tsrdb.CheckpointManager(tmp_path / "b", remote=s3), 3)

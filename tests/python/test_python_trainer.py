@@ -96,7 +96,7 @@ def test_a_killed_run_resumes_on_an_empty_disk_as_if_unbroken(tmp_path, store, a
     assert tsrdb.CheckpointManager(store).steps() == [2, 6, 8]
 
 
-def write_checkpoint(args, step, callback):
+def write_checkpoint(args, step, callback, **progress):
     """In shards, and with what an unusual Trainer may add."""
     directory = pathlib.Path(args.output_dir, f"checkpoint-{step}")
     model = tiny_model()
@@ -105,7 +105,7 @@ def write_checkpoint(args, step, callback):
     torch.save({"state": range(step)}, directory / "optimizer.pt")
     (directory / "rank" / "0").mkdir(parents=True)
     (directory / "rank" / "0" / "empty").touch()
-    state = TrainerState(global_step=step)
+    state = TrainerState(global_step=step, **progress)
     state.save_to_json(directory / "trainer_state.json")
     callback.on_save(args, state, None)
     return model, bytes_in(directory)
@@ -132,3 +132,14 @@ def test_a_step_that_the_callback_did_not_save_is_refused(tmp_path, store):
     tsrdb.CheckpointManager(store).save(1, {"model": {}})
     with pytest.raises(tsrdb.UnsupportedError, match="not saved by this callback"):
         CheckpointCallback(store).restore(arguments(tmp_path))
+
+
+def test_an_empty_machine_gets_the_last_and_the_best_from_a_remote(tmp_path):
+    url, lost, fresh = f"file://{tmp_path}/remote", arguments(tmp_path / "lost"), arguments(tmp_path / "fresh")
+    callback = CheckpointCallback(tmp_path / "lost.tsr", remote=url)
+    for step in (1, 2):
+        write_checkpoint(lost, step, callback, best_model_checkpoint=f"{lost.output_dir}/checkpoint-1")
+    callback.on_train_end(lost, None, None)
+    callback = CheckpointCallback(tmp_path / "fresh.tsr", remote=url)
+    assert callback.restore(fresh) == f"{fresh.output_dir}/checkpoint-2"
+    assert (tmp_path / "fresh/checkpoint-1/trainer_state.json").exists() and callback.manager(fresh).steps() == [1, 2]
