@@ -51,6 +51,12 @@ def test_windows_onto_a_pool_give_the_store_nothing_to_share(bench):
     assert len({array.tobytes() for array in model.values()}) == len(model) == 291
 
 
+def test_the_slow_link_shares_its_rate_and_saves_none_up(bench):
+    pace = bench("servers").Pace(1000)
+    delays = [pace.delay(500, now=10), pace.delay(500, now=10), pace.delay(250, now=10.5), pace.delay(100, now=60)]
+    assert delays == pytest.approx([0.5, 1, 0.75, 0.1], abs=0.003)
+
+
 def test_quick_run_finishes_every_section_and_cleans_up(repository, build, tmp_path):
     path = os.pathsep.join([str(repository / "tools"), str(build / "python")])
     argv = [sys.executable, "-m", "bench", "--quick", "--output", tmp_path]
@@ -59,6 +65,7 @@ def test_quick_run_finishes_every_section_and_cleans_up(repository, build, tmp_p
     assert done.returncode == 0, done.stderr
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]
     assert done.stdout.count("| met |") + done.stdout.count("| **missed** |") == len(rows) > 25
+    assert [row["met"] for row in rows if "wrong versions" in row["work"]] == [True]
     assert ("No GPU was measured: " in done.stdout) != any("GPU" in row["work"] for row in rows)
     assert "safetensors (torch)" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
     assert set(build.glob("tsrdb-bench-*")) == before

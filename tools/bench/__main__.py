@@ -12,7 +12,7 @@ from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
 
-from . import chart, gpu, history, importing, machine, many, model, quant, report
+from . import chart, gpu, history, importing, machine, many, model, quant, report, shipping
 from .measure import Run, run_alone
 from .programs import BIN, cli
 from .workloads import Scale
@@ -29,6 +29,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     "commits": history.commits,
     "collections": history.collections,
     "quant": quant.kernels,
+    "shipping": shipping.shipping,
     "gpu": gpu.transfers,
 }
 

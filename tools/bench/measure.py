@@ -14,7 +14,7 @@ import torch
 from . import machine
 from .workloads import Scale
 
-Unit = Literal["s", "B"]
+Unit = Literal["s", "B", "reads"]
 Sampler = Callable[[], float]
 
 

@@ -9,7 +9,9 @@ from .measure import Row, Run, Series, Unit
 UNITS: dict[Unit, list[tuple[str, float]]] = {
     "s": [("s", 1), ("ms", 1e-3), ("µs", 1e-6)],
     "B": [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)],
+    "reads": [("reads", 1)],
 }
+QUANTITIES: dict[Unit, str] = {"s": "the time", "B": "the size", "reads": "the count"}
 
 
 def _digits(value: float) -> str:
@@ -47,7 +49,7 @@ def _cells(row: Row) -> list[str]:
         row.work,
         _with_range(row.ours),
         f"{row.peer.name.removeprefix('limit: ')}: {_with_range(row.peer)}",
-        f"{_digits(row.ratio)}× {'the speed' if is_speed else 'the time' if row.ours.unit == 's' else 'the size'}",
+        f"{_digits(row.ratio)}× {'the speed' if is_speed else QUANTITIES[row.ours.unit]}",
         f"{'at least' if is_speed else 'at most'} {bound:g}",
         "met" if row.met else "**missed**",
     ]

@@ -12,6 +12,9 @@ double time_verify(char **arguments);
 double time_commits(char **arguments);
 double time_saves(char **arguments);
 
+double time_make_delta(char **arguments);
+double time_apply_delta(char **arguments);
+
 double time_lmdb_fill(char **arguments);
 double time_lmdb_get(char **arguments);
 double time_read(char **arguments);

@@ -15,6 +15,8 @@ static const struct {
     {"verify", "STORE", 1, time_verify},
     {"commits", "STORE TENSORS COMMITS", 3, time_commits},
     {"saves", "STORE PREFIX COLLECTIONS", 3, time_saves},
+    {"make-delta", "OLD NEW", 2, time_make_delta},
+    {"apply-delta", "OLD NEW", 2, time_apply_delta},
     {"lmdb-fill", "FILE KEYS BYTES", 3, time_lmdb_fill},
     {"lmdb-get", "FILE KEYS", 2, time_lmdb_get},
     {"read", "FILE...", 1, time_read},
