@@ -96,7 +96,7 @@ static tsr_status check_finite(cli_call *call, tsr_store *store) {
 
 typedef struct extent {
     const char *only;
-    uint64_t collections, tensors, bytes;
+    uint64_t collections, tensors, bytes, side_files;
 } extent;
 
 static bool add_to_extent(void *context, const tsr_collection_info *info) {
@@ -104,6 +104,7 @@ static bool add_to_extent(void *context, const tsr_collection_info *info) {
     if (!sums->only || !strcmp(sums->only, info->name)) {
         sums->collections++;
         sums->tensors += info->tensors;
+        sums->side_files += info->side_files;
         sums->bytes += info->logical_bytes;
     }
     return true;
@@ -128,7 +129,9 @@ static tsr_status verify(cli_call *call, const cli_place *place) {
     if (cli_given(call, OPT_FINITE))
         TSR_TRY(check_finite(call, place->store));
     if (!call->json && cli_collections(place, TSR_ORDER_CHANGED, false, add_to_extent, &sums, NULL) == TSR_OK)
-        tsr_cli_remark("ok: %s (%s) in %s", tsr_cli_counted(sums.tensors, "tensor").text, tsr_cli_size(sums.bytes).text,
+        tsr_cli_remark("ok: %s (%s)%s%s in %s", tsr_cli_counted(sums.tensors, "tensor").text,
+                       tsr_cli_size(sums.bytes).text, sums.side_files ? " and " : "",
+                       sums.side_files ? tsr_cli_counted(sums.side_files, "side file").text : "",
                        tsr_cli_counted(sums.collections, "collection").text);
     return TSR_OK;
 }

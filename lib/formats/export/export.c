@@ -40,6 +40,14 @@ typedef struct {
     tsr_name_list scales_left_behind;
 } census;
 
+/* The first shard of a tensor stands for all. */
+static bool is_further_shard(const tsr_exporter *self) {
+    if (!self->joins || self->job.count == 0)
+        return false;
+    const tsr_export_name *last = &self->names[self->job.count - 1];
+    return strcmp(last->written, self->item.name) == 0 && strchr(last->stored, '@');
+}
+
 static tsr_status consider(tsr_exporter *self, census *counts, tsr_error *err) {
     const char *advice = NULL, *name = self->item.name, *format = self->format->info.name;
     tsr_status status = judge(self, &advice, err);
@@ -52,11 +60,10 @@ static tsr_status consider(tsr_exporter *self, census *counts, tsr_error *err) {
         tsr_export_remark(&self->job, "left out '%s', which %s cannot hold: %s", name, format, err->message);
         return TSR_OK;
     }
+    if (is_further_shard(self))
+        return TSR_OK;
     TSR_TRY(tsr_reserve(&self->names, &self->capacity, self->job.count + 1, sizeof *self->names, err));
     const char *stored = tsr_view_name(self->view);
-    const tsr_export_name *last = self->job.count ? &self->names[self->job.count - 1] : NULL;
-    if (self->joins && last && strcmp(last->written, name) == 0 && strchr(last->stored, '@'))
-        return TSR_OK; /* The first shard stands for all. */
     tsr_export_name *names = &self->names[self->job.count++];
     names->written = tsr_arena_copy(&self->arena, name, strlen(name));
     names->stored = strcmp(name, stored) == 0 ? names->written : tsr_arena_copy(&self->arena, stored, strlen(stored));
@@ -200,7 +207,8 @@ static tsr_status choose_format(tsr_exporter *self, const char *path, tsr_error 
     const tsr_format *by_suffix = tsr_has_suffix(path, "/") ? tsr_format_find("directory") : tsr_format_by_suffix(path);
     if (!self->options.format && !by_suffix) {
         tsr_fail(err, TSR_ERR_ARGUMENT, "the suffix of %s names no format", path);
-        return tsr_offer_formats(true, TSR_ERR_ARGUMENT, err);
+        (void)tsr_offer_formats(true, TSR_ERR_ARGUMENT, err);
+        return TSR_ERR_ARGUMENT;
     }
     const char *name = self->options.format ? self->options.format : by_suffix->info.name;
     TSR_TRY(tsr_format_parse(name, true, &self->format, err));

@@ -128,7 +128,10 @@ static tsr_status leave_out_weights(walk *self, const node *file) {
 /* ---- Files ---- */
 
 static tsr_status keep(walk *self, const node *file, const tsr_file *mapped, bool is_weights, tsr_error *err) {
-    ((tsr_mapping *)mapped)->is_kept_weights = is_weights;
+    tsr_mapping *mapping = (tsr_mapping *)mapped;
+    mapping->is_kept_weights = is_weights;
+    if (!is_weights) /* A log may grow meanwhile. A checksum tells whether the part that is taken has changed. */
+        tsr_stamp_release(&mapping->stamp);
     return tsr_source_add_file(self->source, relative(self, file->path), tsr_bytes_of(mapped->data, mapped->size), err);
 }
 

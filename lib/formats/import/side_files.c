@@ -1,6 +1,7 @@
 #include "formats/import/side_files.h"
 
 #include <limits.h>
+#include <xxhash.h>
 
 #include "formats/import/builder.h"
 #include "formats/import/source_state.h"
@@ -46,7 +47,8 @@ tsr_status tsr_source_add_file(tsr_source *source, const char *path, tsr_bytes c
         return TSR_FAIL(err, TSR_ERR_LIMIT, "cannot keep the side file '%.600s': %s; --no-side-files leaves all out",
                         path, objection);
     tsr_joined_name full = full_path(source, path);
-    tsr_side_file file = {tsr_arena_copy(&source->arena, full.data, full.size), contents, source->info.side_files};
+    tsr_side_file file = {tsr_arena_copy(&source->arena, full.data, full.size), contents, source->info.side_files,
+                          XXH3_64bits(contents.data, contents.size)};
     if (!file.path)
         return tsr_out_of_memory(err);
     TSR_TRY(tsr_reserve(&source->side_files, &source->side_file_capacity, file.order + 1, sizeof file, err));
@@ -91,6 +93,9 @@ tsr_status tsr_source_put_files(const tsr_source *source, tsr_txn *txn, const ch
     for (size_t i = 0; i < source->info.side_files; i++) {
         const tsr_side_file *file = &source->side_files[i];
         TSR_TRY(tsr_txn_put_file(txn, collection, file->path, file->contents.data, file->contents.size, err));
+        if (XXH3_64bits(file->contents.data, file->contents.size) != file->checksum)
+            return TSR_FAIL(err, TSR_ERR_CONFLICT,
+                            "%s changed while it was being read; try again once its writer has finished", file->path);
     }
     return TSR_OK;
 }

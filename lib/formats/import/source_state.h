@@ -45,6 +45,7 @@ typedef struct {
     const char *path;
     tsr_bytes contents;
     size_t order;
+    uint64_t checksum; /* Of the contents when they were added. */
 } tsr_side_file;
 
 typedef struct tsr_mapping {
