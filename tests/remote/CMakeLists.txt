@@ -13,3 +13,8 @@ set_tests_properties(remote_neon_qemu PROPERTIES LABELS cross)
 
 add_test_program(transport_driver transport_driver.c tsrdb_remote_static)
 set_target_properties(transport_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+foreach(request get get_range put replace list remove)
+  target_link_options(test_remote_interleaving PRIVATE LINKER:--wrap=tsr_transport_${request})
+endforeach()
+set_tests_properties(remote_shipping remote_upkeep remote_interleaving PROPERTIES LABELS threads)

@@ -15,7 +15,7 @@ LAYERS = [
     *("device/backend", "device/cuda", "device"),
     *("store/format", "store/io", "store/read", "store/write", "store/upkeep"),
     *("formats/syntax", "formats", "formats/import", "formats/export", "formats/*"),
-    *("remote/codec", "remote/transport", "remote/format", "remote"),
+    *("remote/codec", "remote/transport", "remote/format", "remote", "remote/push", "remote/pull", "remote/upkeep"),
     "python/native",
 ]
 BEYOND_THE_CORE = LAYERS.index("formats/syntax")

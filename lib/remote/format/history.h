@@ -24,13 +24,13 @@ typedef struct {
     const tsr_object *object;
     uint32_t offset, size;
     uint64_t checksum; /* Of the coded bytes. */
-} tsr_piece;
+} tsr_coded_piece;
 
 typedef struct {
-    tsr_piece whole;
+    tsr_coded_piece whole;
     uint32_t age; /* How many deltas come after it. */
     uint32_t delta_count;
-    const tsr_piece *deltas; /* The last leads to the part itself. */
+    const tsr_coded_piece *deltas; /* The last leads to the part itself. */
 } tsr_segment_history;
 
 typedef struct {
@@ -48,7 +48,7 @@ static inline size_t tsr_size_of_segment(uint64_t part_size, size_t segment) {
     return tsr_min(TSR_SEGMENT, part_size - segment * TSR_SEGMENT);
 }
 
-static inline const tsr_piece *tsr_last_deltas(const tsr_segment_history *segment, size_t count) {
+static inline const tsr_coded_piece *tsr_last_deltas(const tsr_segment_history *segment, size_t count) {
     return segment->deltas + segment->delta_count - count;
 }
 

@@ -8,11 +8,11 @@ static void *allocate(tsr_inventory *inventory, size_t count, size_t item_size) 
     return tsr_arena_alloc(&inventory->storage, tsr_max(count * item_size, 1));
 }
 
-static tsr_piece take_piece(const tsr_inventory *inventory, tsr_decoder *in) {
+static tsr_coded_piece take_piece(const tsr_inventory *inventory, tsr_decoder *in) {
     uint64_t number = tsr_take_number(in);
     if (!tsr_require(in, number < inventory->object_count))
-        return (tsr_piece){0};
-    tsr_piece piece = {.object = &inventory->objects[number]};
+        return (tsr_coded_piece){0};
+    tsr_coded_piece piece = {.object = &inventory->objects[number]};
     piece.offset = (uint32_t)tsr_take_at_most(in, piece.object->size);
     piece.size = (uint32_t)tsr_take_at_most(in, tsr_min(piece.object->size - piece.offset, TSR_MAX_PIECE));
     piece.checksum = tsr_take_word(in);
@@ -25,7 +25,7 @@ static tsr_status take_segment(tsr_inventory *inventory, tsr_decoder *in, size_t
     out->delta_count = (uint32_t)tsr_take_at_most(in, tsr_min(versions - 1, in->left / LEAST_PIECE));
     out->age = (uint32_t)tsr_take_at_most(in, out->delta_count);
     out->whole = take_piece(inventory, in);
-    tsr_piece *deltas = allocate(inventory, out->delta_count, sizeof *deltas);
+    tsr_coded_piece *deltas = allocate(inventory, out->delta_count, sizeof *deltas);
     if (!(out->deltas = deltas))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < out->delta_count; i++)
@@ -104,7 +104,7 @@ const tsr_history *tsr_inventory_find(const tsr_inventory *inventory, tsr_part_i
                                                                                        : NULL;
 }
 
-static tsr_status put_piece(tsr_inventory_writer *writer, const tsr_piece *piece, tsr_error *err) {
+static tsr_status put_piece(tsr_inventory_writer *writer, const tsr_coded_piece *piece, tsr_error *err) {
     size_t number = writer->objects.count;
     if (!tsr_table_read(&writer->objects, TSR_BYTES_OF(*piece->object), &number, sizeof number))
         TSR_TRY(tsr_table_set(&writer->objects, TSR_BYTES_OF(*piece->object), TSR_BYTES_OF(number), err));
@@ -115,8 +115,8 @@ static tsr_status put_piece(tsr_inventory_writer *writer, const tsr_piece *piece
     return TSR_OK;
 }
 
-static tsr_status put_segment(tsr_inventory_writer *writer, const tsr_segment_history *segment, const tsr_piece *next,
-                              tsr_error *err) {
+static tsr_status put_segment(tsr_inventory_writer *writer, const tsr_segment_history *segment,
+                              const tsr_coded_piece *next, tsr_error *err) {
     tsr_put_number(&writer->histories, segment->delta_count + (next != NULL));
     tsr_put_number(&writer->histories, segment->age + (next != NULL));
     TSR_TRY(put_piece(writer, &segment->whole, err));

@@ -44,7 +44,7 @@ typedef struct {
 
 typedef struct {
     uint64_t digest;
-    const tsr_piece *deltas; /* One for each segment. */
+    const tsr_coded_piece *deltas; /* One for each segment. */
 } tsr_next_version;
 
 /* Adds a history, less the versions that no delta starts from, and followed by `next` unless that is NULL. */

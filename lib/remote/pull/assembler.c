@@ -51,7 +51,7 @@ typedef struct {
     const uint8_t *base; /* Unless NULL, copied in block by block, just before each is changed. */
 } segment_buffer;
 
-static tsr_status apply_piece(tsr_spool *spool, decoding_job *job, const tsr_piece *piece, bool is_delta,
+static tsr_status apply_piece(tsr_spool *spool, decoding_job *job, const tsr_coded_piece *piece, bool is_delta,
                               segment_buffer out, tsr_error *err) {
     TSR_TRY(tsr_spool_read(spool, piece, job->coded, err));
     tsr_decoder in = tsr_decode(tsr_bytes_of(job->coded, piece->size));
@@ -66,7 +66,7 @@ static tsr_status apply_piece(tsr_spool *spool, decoding_job *job, const tsr_pie
 
 static tsr_status decode_segment(const tsr_assembler *self, decoding_job *job, position at, segment_buffer out,
                                  tsr_error *err) {
-    const tsr_route *route = &self->routes->items[at.route];
+    const tsr_part_route *route = &self->routes->items[at.route];
     tsr_leg leg = tsr_route_leg(route, at.segment);
     uint64_t begin = at.segment * TSR_SEGMENT;
     const void *base = NULL;

@@ -9,8 +9,8 @@ typedef struct {
     tsr_spool *spool;
     tsr_assembler *assembler;
     tsr_txn *txn;
-    uint64_t tie_base;       /* A store's tie groups are random, so that those of two collections never meet. */
-    const tsr_route *failed; /* The route that was found damaged, if any. */
+    uint64_t tie_base;            /* A store's tie groups are random, so that those of two collections never meet. */
+    const tsr_part_route *failed; /* The route that was found damaged, if any. */
 } installer;
 
 static tsr_status find_routes(installer *self, tsr_error *err) {
@@ -18,7 +18,7 @@ static tsr_status find_routes(installer *self, tsr_error *err) {
     uint64_t total = 0;
     TSR_TRY(tsr_routes_list(&self->routes, job->contents, job->inventory, err));
     for (size_t i = 0; i < self->routes.count; i++) {
-        tsr_route *route = &self->routes.items[i];
+        tsr_part_route *route = &self->routes.items[i];
         TSR_TRY(tsr_check_stop(job->remote, err));
         tsr_route_shorten(route, job->holdings);
         if (!route->history && !tsr_route_is_local(route))
@@ -33,7 +33,7 @@ static tsr_status find_routes(installer *self, tsr_error *err) {
 static tsr_status put_parts(installer *self, tsr_error *err) {
     const tsr_installation *job = self->job;
     for (size_t i = 0; i < self->routes.count; i++) {
-        const tsr_route *route = &self->routes.items[i];
+        const tsr_part_route *route = &self->routes.items[i];
         if (tsr_route_is_local(route)) {
             TSR_TRY(tsr_txn_copy_part(self->txn, job->to, route->name, &route->local.part, route->local.snap, err));
             continue;

@@ -14,9 +14,9 @@ static tsr_status add_routes(void *context, const tsr_entry *entry, tsr_error *e
         if (tsr_table_get(&walk->seen, TSR_BYTES_OF(id), NULL))
             continue;
         TSR_TRY(tsr_table_set(&walk->seen, TSR_BYTES_OF(id), TSR_NO_BYTES, err));
-        TSR_TRY(tsr_reserve(&routes->items, &routes->capacity, routes->count + 1, sizeof(tsr_route), err));
-        tsr_route route = {entry->parts[i],
-                           .history = walk->inventory ? tsr_inventory_find(walk->inventory, id) : NULL};
+        TSR_TRY(tsr_reserve(&routes->items, &routes->capacity, routes->count + 1, sizeof(tsr_part_route), err));
+        tsr_part_route route = {entry->parts[i],
+                                .history = walk->inventory ? tsr_inventory_find(walk->inventory, id) : NULL};
         if (entry->name && !(route.name = tsr_arena_copy(&routes->storage, entry->name, strlen(entry->name))))
             return tsr_out_of_memory(err);
         routes->items[routes->count++] = route;
@@ -31,7 +31,7 @@ tsr_status tsr_routes_list(tsr_routes *routes, tsr_bytes contents, const tsr_inv
     return status;
 }
 
-void tsr_route_shorten(tsr_route *route, const tsr_holdings *holdings) {
+void tsr_route_shorten(tsr_part_route *route, const tsr_holdings *holdings) {
     size_t versions = route->history ? route->history->count : 1;
     tsr_part wanted = route->part;
     for (route->lag = 0; route->lag < versions; route->lag++) {
@@ -48,7 +48,7 @@ void tsr_routes_free(tsr_routes *routes) {
     *routes = (tsr_routes){0};
 }
 
-tsr_leg tsr_route_leg(const tsr_route *route, size_t segment) {
+tsr_leg tsr_route_leg(const tsr_part_route *route, size_t segment) {
     const tsr_segment_history *history = &route->history->segments[segment];
     if (route->local.snap && route->lag <= history->delta_count &&
         tsr_cost_of_deltas(history, route->lag) < history->whole.size + tsr_cost_of_deltas(history, history->age))
@@ -56,7 +56,7 @@ tsr_leg tsr_route_leg(const tsr_route *route, size_t segment) {
     return (tsr_leg){&history->whole, tsr_last_deltas(history, history->age), history->age};
 }
 
-bool tsr_route_predates_anchor(const tsr_route *route) {
+bool tsr_route_predates_anchor(const tsr_part_route *route) {
     for (size_t i = 0; i < tsr_count_segments(route->part.size); i++)
         if (tsr_route_leg(route, i).delta_count > route->history->segments[i].age)
             return true;

@@ -12,7 +12,7 @@ enum { NEAR = 4096 }; /* Pieces this close are fetched in one request. */
 typedef struct {
     const tsr_object *object;
     size_t count, capacity;
-    const tsr_piece **wanted;
+    const tsr_coded_piece **wanted;
     bool fetched;            /* Under the mutex. */
     atomic_bool beyond_help; /* One of its pieces was fetched again and again in vain. */
     atomic_bool missing;
@@ -48,14 +48,14 @@ tsr_status tsr_spool_new(tsr_remote *remote, const tsr_spool_folder *folder, con
     return spool->objects && spool->order ? TSR_OK : tsr_out_of_memory(err);
 }
 
-static spooled_object *object_of(const tsr_spool *spool, const tsr_piece *piece) {
+static spooled_object *object_of(const tsr_spool *spool, const tsr_coded_piece *piece) {
     return &spool->objects[piece->object - spool->inventory->objects];
 }
 
-tsr_status tsr_spool_want(tsr_spool *spool, const tsr_piece *pieces, size_t count, tsr_error *err) {
+tsr_status tsr_spool_want(tsr_spool *spool, const tsr_coded_piece *pieces, size_t count, tsr_error *err) {
     for (size_t i = 0; i < count; i++) {
         spooled_object *file = object_of(spool, &pieces[i]);
-        TSR_TRY(tsr_reserve(&file->wanted, &file->capacity, file->count + 1, sizeof(const tsr_piece *), err));
+        TSR_TRY(tsr_reserve(&file->wanted, &file->capacity, file->count + 1, sizeof(const tsr_coded_piece *), err));
         if (file->count == 0)
             spool->order[spool->count++] = (size_t)(file - spool->objects);
         file->object = pieces[i].object;
@@ -87,7 +87,7 @@ static tsr_status open_file(const tsr_spool *spool, const tsr_object *object, sp
     return out->fd >= 0 ? TSR_OK : tsr_fail_system(err, errno, "create", out->path.text);
 }
 
-static bool read_sound(const spool_file *file, const tsr_piece *piece, uint8_t *out) {
+static bool read_sound(const spool_file *file, const tsr_coded_piece *piece, uint8_t *out) {
     return tsr_read_at(file->fd, out, piece->size, piece->offset, file->path.text, NULL) == TSR_OK &&
            tsr_hash(out, piece->size) == piece->checksum;
 }
@@ -120,12 +120,12 @@ static tsr_status download(tsr_spool *spool, spooled_object *source, const spool
     return status == TSR_ERR_NOT_FOUND ? TSR_OK : status;
 }
 
-static uint64_t end_of(const tsr_piece *piece) {
+static uint64_t end_of(const tsr_coded_piece *piece) {
     return (uint64_t)piece->offset + piece->size;
 }
 
 static int by_offset(const void *left, const void *right) {
-    const tsr_piece *a = *(const tsr_piece *const *)left, *b = *(const tsr_piece *const *)right;
+    const tsr_coded_piece *a = *(const tsr_coded_piece *const *)left, *b = *(const tsr_coded_piece *const *)right;
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
@@ -146,7 +146,7 @@ static tsr_status skip_present(spooled_object *source, const spool_file *file, t
 }
 
 static tsr_status download_wanted(tsr_spool *spool, spooled_object *source, const spool_file *file, tsr_error *err) {
-    qsort(source->wanted, source->count, sizeof(const tsr_piece *), by_offset);
+    qsort(source->wanted, source->count, sizeof(const tsr_coded_piece *), by_offset);
     TSR_TRY(skip_present(source, file, err));
     uint64_t last_end = 0;
     for (size_t i = 0; i < source->count; i++)
@@ -230,7 +230,7 @@ static tsr_status await_object(tsr_spool *spool, const spooled_object *source, t
 }
 
 /* What arrives damaged may have been damaged on the way. */
-static tsr_status read_or_refetch(tsr_spool *spool, const spool_file *file, const tsr_piece *piece, uint8_t *out,
+static tsr_status read_or_refetch(tsr_spool *spool, const spool_file *file, const tsr_coded_piece *piece, uint8_t *out,
                                   tsr_error *err) {
     spooled_object *source = object_of(spool, piece);
     for (uint32_t tries = 1; !read_sound(file, piece, out); tries++) {
@@ -249,7 +249,7 @@ static tsr_status read_or_refetch(tsr_spool *spool, const spool_file *file, cons
     return TSR_OK;
 }
 
-tsr_status tsr_spool_read(tsr_spool *spool, const tsr_piece *piece, uint8_t *out, tsr_error *err) {
+tsr_status tsr_spool_read(tsr_spool *spool, const tsr_coded_piece *piece, uint8_t *out, tsr_error *err) {
     spool_file file;
     TSR_TRY(await_object(spool, object_of(spool, piece), err));
     TSR_TRY(open_file(spool, piece->object, &file, err));

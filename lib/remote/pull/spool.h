@@ -13,14 +13,14 @@ tsr_status tsr_spool_new(tsr_remote *remote, const tsr_spool_folder *folder, con
                          tsr_spool **out, tsr_error *err);
 
 /* Asks for some of the inventory's pieces. Objects are fetched in the order in which they are first asked for. */
-tsr_status tsr_spool_want(tsr_spool *spool, const tsr_piece *pieces, size_t count, tsr_error *err);
+tsr_status tsr_spool_want(tsr_spool *spool, const tsr_coded_piece *pieces, size_t count, tsr_error *err);
 
 /* Deletes the folder's other files, and starts downloading. */
 tsr_status tsr_spool_start(tsr_spool *spool, tsr_error *err);
 
 /* Waits for a piece that was asked for, and copies its verified bytes. Any threads may call it. Returns
  * TSR_ERR_CORRUPT, with a message that lacks a subject, if the remote has no sound copy. */
-tsr_status tsr_spool_read(tsr_spool *spool, const tsr_piece *piece, uint8_t *out, tsr_error *err);
+tsr_status tsr_spool_read(tsr_spool *spool, const tsr_coded_piece *piece, uint8_t *out, tsr_error *err);
 
 /* Ends the downloads, and makes every read fail from now on. Requests stay interrupted until the spool is freed. */
 void tsr_spool_stop(tsr_spool *spool);

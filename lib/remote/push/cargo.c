@@ -10,10 +10,10 @@ typedef struct {
 } cargo_walk;
 
 static tsr_status add_item(tsr_cargo *cargo, const char *name, const tsr_part *part, tsr_error *err) {
-    TSR_TRY(tsr_reserve(&cargo->items, &cargo->capacity, cargo->count + 1, sizeof(tsr_item), err));
+    TSR_TRY(tsr_reserve(&cargo->items, &cargo->capacity, cargo->count + 1, sizeof(tsr_cargo_item), err));
     if (name && !(name = tsr_arena_copy(&cargo->storage, name, strlen(name))))
         return tsr_out_of_memory(err);
-    cargo->items[cargo->count++] = (tsr_item){.part = *part, .name = name};
+    cargo->items[cargo->count++] = (tsr_cargo_item){.part = *part, .name = name};
     return TSR_OK;
 }
 
@@ -46,7 +46,7 @@ void tsr_cargo_free(tsr_cargo *cargo) {
 
 void tsr_cargo_reset(tsr_cargo *cargo) {
     for (size_t i = 0; i < cargo->count; i++)
-        cargo->items[i] = (tsr_item){.part = cargo->items[i].part, .name = cargo->items[i].name};
+        cargo->items[i] = (tsr_cargo_item){.part = cargo->items[i].part, .name = cargo->items[i].name};
 }
 
 uint64_t tsr_cargo_bytes(const tsr_cargo *cargo, tsr_sending sending) {
@@ -64,11 +64,11 @@ tsr_status tsr_parcels_add(tsr_parcels *parcels, tsr_parcel parcel, tsr_error *e
 
 static tsr_status add_parcels(tsr_cargo *cargo, bool small, tsr_parcels *out, tsr_error *err) {
     for (size_t i = 0; i < cargo->count; i++) {
-        tsr_item *item = &cargo->items[i];
+        tsr_cargo_item *item = &cargo->items[i];
         if (item->sending == TSR_SEND_NOTHING || (item->part.size < SMALL_PART) != small)
             continue;
         size_t count = tsr_count_segments(item->part.size);
-        if (!(item->pieces = tsr_arena_alloc(&cargo->storage, count * sizeof(tsr_piece))))
+        if (!(item->pieces = tsr_arena_alloc(&cargo->storage, count * sizeof(tsr_coded_piece))))
             return tsr_out_of_memory(err);
         for (size_t at = 0; at < count; at++)
             TSR_TRY(
@@ -84,7 +84,8 @@ tsr_status tsr_cargo_parcels(tsr_cargo *cargo, tsr_parcels *out, tsr_error *err)
     return add_parcels(cargo, false, out, err);
 }
 
-static tsr_status add_history(tsr_cargo *cargo, tsr_inventory_writer *writer, const tsr_item *item, tsr_error *err) {
+static tsr_status add_history(tsr_cargo *cargo, tsr_inventory_writer *writer, const tsr_cargo_item *item,
+                              tsr_error *err) {
     if (item->sending == TSR_SEND_NOTHING)
         return tsr_inventory_add(writer, item->history, NULL, err);
     if (item->sending == TSR_SEND_DELTA)

@@ -17,15 +17,15 @@ typedef struct {
     tsr_sending sending;
     const tsr_history *history;
     tsr_local_part base;
-    tsr_piece *pieces; /* What was sent of each segment. */
-} tsr_item;
+    tsr_coded_piece *pieces; /* What was sent of each segment. */
+} tsr_cargo_item;
 
 typedef struct {
     tsr_snapshot *snap;
     tsr_contents_writer contents;
     uint64_t checksum; /* Of the contents. */
     size_t count, capacity;
-    tsr_item *items;
+    tsr_cargo_item *items;
     tsr_arena storage;
 } tsr_cargo;
 
@@ -41,10 +41,10 @@ uint64_t tsr_cargo_bytes(const tsr_cargo *cargo, tsr_sending sending);
 
 /* A segment to code and send. */
 typedef struct {
-    const tsr_item *item;
+    const tsr_cargo_item *item;
     size_t segment;
     bool as_delta;
-    tsr_piece *piece; /* Receives where it went. */
+    tsr_coded_piece *piece; /* Receives where it went. */
 } tsr_parcel;
 
 /* Starts zeroed, and the owner frees `items`. */

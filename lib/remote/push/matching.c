@@ -32,7 +32,7 @@ static tsr_status offer_bases(void *context, const tsr_entry *entry, tsr_error *
         size_t place;
         if (!tsr_table_read(&search->lacking, key_of(&key, entry->name, part->role), &place, sizeof place))
             continue;
-        tsr_item *item = &search->cargo->items[place];
+        tsr_cargo_item *item = &search->cargo->items[place];
         if (item->part.size == part->size &&
             tsr_holdings_find(search->holdings, entry->name, *part, false, &item->base)) {
             item->sending = TSR_SEND_DELTA;
@@ -46,7 +46,7 @@ tsr_status tsr_match_donor(tsr_cargo *cargo, const tsr_inventory *donor, const t
     base_search search = {.cargo = cargo, .donor = donor, .holdings = holdings};
     tsr_status status = TSR_OK;
     for (size_t i = 0; status == TSR_OK && i < cargo->count; i++) {
-        tsr_item *item = &cargo->items[i];
+        tsr_cargo_item *item = &cargo->items[i];
         const tsr_history *own = tsr_inventory_find(donor, tsr_id_of(&item->part));
         role_key key;
         if (own && item->sending != TSR_SEND_NOTHING) {
@@ -63,7 +63,7 @@ tsr_status tsr_match_donor(tsr_cargo *cargo, const tsr_inventory *donor, const t
 }
 
 typedef struct {
-    tsr_item *item;
+    tsr_cargo_item *item;
     tsr_block_coder *coder;
     tsr_encoder coded;
 } weighing;
@@ -98,7 +98,7 @@ static tsr_status estimate(weighing *job, const uint8_t *sample, const uint8_t *
 
 static tsr_status weigh(void *context, size_t slot, tsr_error *err) {
     weighing *job = &((scales *)context)->slots[slot];
-    tsr_item *item = job->item;
+    tsr_cargo_item *item = job->item;
     _Alignas(TSR_ALIGNMENT) uint8_t ours[SAMPLE], theirs[SAMPLE];
     uint64_t delta = UINT64_MAX, whole = 0;
     if (!job->coder)

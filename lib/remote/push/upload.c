@@ -35,7 +35,7 @@ static size_t raw_size(const tsr_parcel *parcel) {
 /* Where the base is damaged, a delta's block is coded without it. */
 static tsr_status code_block(const upload *work, coding_job *job, const tsr_parcel *parcel, uint64_t begin,
                              tsr_error *err) {
-    const tsr_item *item = parcel->item;
+    const tsr_cargo_item *item = parcel->item;
     uint64_t end = tsr_min(begin + TSR_CODED_BLOCK, item->part.size);
     const void *block, *base = NULL;
     TSR_TRY(tsr_part_read(work->cargo->snap, item->name, &item->part, begin, end, &block, err));
@@ -92,7 +92,7 @@ static tsr_status hand_over_object(upload *work, tsr_error *err) {
 
 static tsr_status pack_piece(upload *work, const tsr_parcel *parcel, const uint8_t *coded, tsr_error *err) {
     sending_job *filling = &work->filling;
-    tsr_piece *piece = parcel->piece;
+    tsr_coded_piece *piece = parcel->piece;
     if (filling->bytes.size + piece->size > OBJECT_SIZE)
         TSR_TRY(hand_over_object(work, err));
     if (!filling->object && !(filling->object = tsr_arena_alloc(&work->cargo->storage, sizeof(tsr_object))))

@@ -59,7 +59,7 @@ static tsr_status check_parts(collection_check *check, tsr_error *err) {
     if (!(check->piece = malloc(TSR_MAX_PIECE)))
         return tsr_out_of_memory(err);
     for (size_t i = 0; i < check->routes.count; i++) {
-        const tsr_route *route = &check->routes.items[i];
+        const tsr_part_route *route = &check->routes.items[i];
         tsr_status status = tsr_check_next_part(remote, check->assembler, &route->part, NULL, err);
         if (status == TSR_OK)
             status = check_early_deltas(check, route->history, err);
