@@ -159,7 +159,7 @@ class Kernels(TorchDispatchMode):
         on_gpu = [tensor for tensor in inputs if _allocation(tensor)]
         places = {_allocation(tensor)[0] if _allocation(tensor) else None for tensor in inputs if tensor.dim()}
         name = func.overloadpacket.__name__
-        if func.is_view or name == "_has_compatible_shallow_copy_type":
+        if func.is_view or name in ("_has_compatible_shallow_copy_type", "is_pinned"):
             return func(*args, **kwargs)
         if len(places) > 1 and name not in ("copy_", "index", "index_put_"):
             raise RuntimeError(f"{func}: expected all tensors to be on the same device")

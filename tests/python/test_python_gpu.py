@@ -334,6 +334,15 @@ def test_a_save_has_the_work_queued_before_it_and_none_after(store, write, side)
     assert (tsrdb.load(store)["x"] == 1).all()
 
 
+def test_without_the_wait_for_torchs_stream_a_save_would_be_stale(store, simulator, monkeypatch):
+    """Shows that the tests of order can fail on the simulated driver."""
+    tsrdb.save(store, {"x": (values := torch.zeros(BLOCK, device="cuda"))})
+    monkeypatch.setenv("SIMULATED_CUDA_DROPS", "cuStreamWaitEvent")
+    with busy_stream(side=True):
+        tsrdb.save(store, {"x": values.fill_(1)})
+    assert not tsrdb.load(store)["x"].any()
+
+
 def test_a_background_save_has_its_values_when_it_returns(store):
     values = torch.zeros(BLOCK, device="cuda")
     with tsrdb.CheckpointManager(store) as manager:
