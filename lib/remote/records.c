@@ -30,8 +30,8 @@ static tsr_status fetch_catalog_once(tsr_remote *remote, tsr_catalog *out, tsr_o
 static tsr_status fetch_catalog(tsr_remote *remote, tsr_catalog *out, tsr_object_tag *tag, tsr_error *err) {
     TSR_TRY(refuse_pack(remote, err));
     tsr_error failure;
-    tsr_status status = TSR_ERR_CORRUPT;
-    for (uint32_t tries = 0; status == TSR_ERR_CORRUPT && tries < remote->attempts; tries++)
+    tsr_status status = fetch_catalog_once(remote, out, tag, &failure);
+    for (uint32_t tries = 1; status == TSR_ERR_CORRUPT && tries < remote->attempts; tries++)
         status = fetch_catalog_once(remote, out, tag, &failure);
     return status == TSR_OK ? TSR_OK : tsr_pass(err, &failure);
 }
