@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from remote.proxy import Proxy
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/training.md", "docs/distributed.md"])
@@ -89,4 +90,17 @@ def test_a_wheel_works_in_a_clean_environment_without_system_libraries(installed
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     loaded = re.findall(r"(\S+) => (\S+)", run("ldd", package / "_core.abi3.so", package / "_bin/tsrdb"))
     from_system = {name.split(".")[0] for name, path in loaded if not path.startswith(str(package))}
-    assert "libc" in from_system and from_system <= {"libc", "libm", "libdl", "libpthread", "librt", "libgcc_s"}
+    parts_of_libc = {"libc", "libm", "libdl", "libpthread", "librt", "libresolv"}
+    assert "libc" in from_system and from_system <= parts_of_libc | {"libgcc_s"}
+    assert not parts_of_libc & {re.split("[-.]", file.name)[0] for file in (package / "_libs").iterdir()}
+
+
+def test_a_wheel_pushes_and_pulls_over_tls(installed, s3, minio, certificates):
+    with Proxy(minio.port, certificates.right) as proxy:
+        client = CleanEnvironment(installed.home)
+        client.variables |= {"AWS_ENDPOINT_URL": proxy.url, "AWS_CA_BUNDLE": certificates.right}
+        client.run(
+            "python", "-c", f"import numpy, tsrdb; tsrdb.save('a', {{'w': numpy.ones(9)}}); tsrdb.push('a', '{s3}')"
+        )
+        client.run("tsrdb", "pull", "b", s3)
+    client.run("tsrdb", "diff", "a", "b", "--exit-code")
