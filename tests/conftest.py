@@ -14,7 +14,8 @@ from remote.servers import Minio
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TSRDB_BUILD") or REPOSITORY / "build").resolve()
 
-collect_ignore = ["llama"]  # It needs llama.cpp, so it runs only when named, as by tools/dev llama.
+# These need llama.cpp and vLLM, so they run only when named, as by tools/dev llama and tools/dev vllm.
+collect_ignore = ["llama", "vllm_plugin"]
 
 
 class Command:

@@ -10,7 +10,9 @@ import pytest
 from remote.proxy import Proxy
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/training.md", "docs/distributed.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/training.md", "docs/serving.md", "docs/distributed.md"]
+)
 def test_the_examples_in_the_docs_run(repository, python, page):
     """A page's blocks run in order, as one program."""
     blocks = re.findall(r"^```python\n(.*?)^```", (repository / page).read_text(), re.MULTILINE | re.DOTALL)
@@ -87,6 +89,7 @@ def test_a_wheel_works_in_a_clean_environment_without_system_libraries(installed
     assert cat.returncode == -signal.SIGPIPE
 
     (package,) = home.glob("env/lib/*/site-packages/tsrdb")
+    assert "tsrdb.vllm:register" in next(package.parent.glob("tsrdb-*/entry_points.txt")).read_text()
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     loaded = re.findall(r"(\S+) => (\S+)", run("ldd", package / "_core.abi3.so", package / "_bin/tsrdb"))
     from_system = {name.split(".")[0] for name, path in loaded if not path.startswith(str(package))}

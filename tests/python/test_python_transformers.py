@@ -1,9 +1,13 @@
 """Transformers models on borrowed tensors."""
 
 import gc
+import os
 import re
+import runpy
+import shutil
 import subprocess
 import sys
+from subprocess import PIPE
 
 import pytest
 import torch
@@ -73,5 +77,33 @@ def test_a_real_model_gives_the_logits_of_from_pretrained(pretrained):
 def test_four_workers_hold_one_copy_of_the_weights(pretrained, repository):
     gc.collect()  # Any model left in this process would take a share of the pages.
     example = repository / "docs/examples/shared_model.py"
-    output = subprocess.run([sys.executable, example, pretrained], stdout=subprocess.PIPE, text=True, check=True).stdout
+    output = subprocess.run([sys.executable, example, pretrained], stdout=PIPE, text=True, check=True).stdout
     assert 0.95 <= float(re.search(r"([\d.]+) times", output)[1]) <= 1.1
+
+
+@pytest.mark.model
+def test_a_model_is_tuned_pushed_served_elsewhere_swapped_and_exported(repository, tmp_path):
+    example = repository / "docs/examples/tune_and_serve.py"
+    tune = runpy.run_path(example)["tune"]
+    trainer, url, exported = tmp_path / "trainer.tsr", (tmp_path / "remote").as_uri(), tmp_path / "exported"
+    host = tmp_path / "host"
+    host.mkdir()
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    variables |= {"HF_HOME": str(host / "hub"), "HF_HUB_OFFLINE": "1"}
+
+    tune(trainer, url)
+    argv, pipes = [sys.executable, example, "serve", "server.tsr", url, exported], {"stdin": PIPE, "stdout": PIPE}
+    with subprocess.Popen(argv, cwd=host, env=variables, text=True, **pipes) as server:
+        print("The password is", file=server.stdin, flush=True)
+        assert server.stdout.readline().startswith("step 2: 'The password is marmalade")
+        tune(trainer, url)
+        print("The password is", file=server.stdin, flush=True)
+        assert server.stdout.readline().startswith("step 4: 'The password is zeppelin")
+    assert server.returncode == 0 and os.listdir(host) == ["server.tsr"]
+
+    expected = transformers.AutoModelForCausalLM.from_pretrained(exported)
+    assert_borrowed_and_equal(load_pretrained(trainer), expected, trainer)
+    tokenizers = map(transformers.AutoTokenizer.from_pretrained, (exported, MODEL))
+    ours, original = (each.apply_chat_template([{"role": "user", "content": "Hi"}]) for each in tokenizers)
+    assert ours == original
+    shutil.rmtree(tmp_path)  # It holds over a gigabyte.
