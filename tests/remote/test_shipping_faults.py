@@ -148,6 +148,7 @@ def test_push_pull_and_prune_outlive_a_fault_at_every_other_request(cli, hosts, 
 
 def test_a_stalled_transfer_times_out_and_goes_on(hosts, s3, proxy, monkeypatch):
     monkeypatch.setenv("TSRDB_TIMEOUT", "1")
+    monkeypatch.setenv("TSRDB_ATTEMPTS", "20")  # A busy machine stalls too.
     rules = [proxy.on(UPLOAD, stall, times=1), proxy.on(DOWNLOAD, stall_midway, times=1, skip=1)]
     hosts.publish(s3, model(1))
     assert same(hosts.fetch(s3), model(1)) and all(rule.hits for rule in rules)

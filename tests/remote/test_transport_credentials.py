@@ -155,13 +155,20 @@ def test_a_process_is_run_once_while_its_credentials_last(connect, s3, minio, pr
 
 
 def test_a_process_is_run_again_as_its_credentials_expire(connect, s3, proxy, process):
-    expiry = datetime.now(UTC) + timedelta(seconds=3)
+    expiry = datetime.now(UTC) + timedelta(seconds=5)
     process(printing("FIRST", Expiration=expiry.isoformat()))
     transport = connect(s3)
     assert signer(transport, proxy)[0] == "FIRST"
     process(printing("SECOND"))
     wait_until(lambda: datetime.now(UTC) > expiry, "they have expired")
     assert signer(transport, proxy)[0] == "SECOND"
+
+
+def test_a_redirect_within_the_endpoint_is_signed_afresh(connect, s3, proxy, minio):
+    proxy.on("/old$", answer(307, Location="new"))
+    transport = connect(s3)
+    transport.put("old", b"bytes")
+    assert transport.get("old") == minio.request("GET", f"/{s3.removeprefix('s3://')}/new") == b"bytes"
 
 
 def test_rejected_keys_are_looked_up_again(connect, s3, proxy, files):

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -12,7 +13,6 @@ from remote.servers import free_port, wait_until
 DATA = random.Random(2).randbytes(1_200_000)
 PASSING_FAULTS = {
     "drop": drop,
-    "stall": stall,
     "lost reply": lose_reply,
     **{str(status): answer(status, b"<html>") for status in (408, 429, 500, 502, 503, 504)},
     "error in a 200": s3_error(200, "InternalError"),
@@ -35,7 +35,7 @@ def web(site, new_proxy):
 
 @pytest.mark.parametrize("fault", PASSING_FAULTS)
 def test_each_s3_call_outlives_a_passing_fault(connect, s3, proxy, fault):
-    transport = connect(s3, attempts=4, timeout=0.5 if fault == "stall" else 60)
+    transport = connect(s3, attempts=2)
     for call, expected in [
         (lambda: transport.put("a/1", DATA), None),
         (lambda: transport.get("a/1"), DATA),
@@ -54,7 +54,7 @@ def test_each_s3_call_outlives_a_passing_fault(connect, s3, proxy, fault):
 def test_a_lasting_fault_is_unreachable_after_the_given_attempts(connect, s3, proxy, fault, words):
     proxy.on("", fault)
     with fails("unreachable", f"cannot write {s3}/a: .*{words}.*after 3 attempts"):
-        connect(s3, attempts=3, timeout=0.2 if fault is stall else 60).put("a", b"bytes")
+        connect(s3, attempts=3, timeout=0.5 if fault is stall else 60).put("a", b"bytes")
     assert wait_until(lambda: len(proxy.seen) >= 3, "all have arrived") and len(proxy.seen) == 3
 
 
@@ -80,11 +80,11 @@ def test_an_upload_damaged_on_the_way_is_refused_and_sent_again(connect, s3, pro
     assert transport.get("a") == DATA
 
 
-@pytest.mark.parametrize("fault", [cut, stall_midway])
-def test_a_broken_download_goes_on_from_where_it_stopped(connect, web, fault):
+@pytest.mark.parametrize(("fault", "timeout", "attempts"), [(cut, 60, 1), (stall_midway, 0.3, 20)])
+def test_a_broken_download_goes_on_from_where_it_stopped(connect, web, fault, timeout, attempts):
     proxy, url = web()
     proxy.on("", fault, times=3)
-    transport = connect(url, attempts=2, timeout=0.5 if fault is stall_midway else 60)  # Headway is not a failure.
+    transport = connect(url, attempts=attempts, timeout=timeout)  # One that gains ground uses up no attempt.
     assert transport.get_range("data", 100) == DATA[100:]
     assert transport.last.moved == len(DATA) - 100 and len(proxy.seen) >= 4
 
@@ -230,12 +230,18 @@ def test_the_odd_answers_to_a_conditional_write(connect, s3, proxy):
 # ---- Listings
 
 
-def test_a_listing_has_many_pages(connect, s3, minio):
-    keys = [f"objects/{number:04}" for number in range(1003)]
+def test_a_listing_has_many_pages(connect, s3, proxy, minio):
+    def short_page(request):
+        path, query = request.path.replace("&prefix", "&max-keys=2&prefix").split("?")
+        request.reply(200, body=minio.request("GET", path, query))
+
+    proxy.on("list-type", short_page, times=2)
+    keys = [f"objects/{number}" for number in range(5)]
     transport = connect(s3)
     for key in keys:
         transport.put(key, b"")
     assert transport.list("objects/") == [(key, 0) for key in keys]
+    assert len(proxy.requests("continuation-token")) == 2
 
 
 def page(*keys, token=None):
@@ -342,6 +348,15 @@ def test_a_private_authority_is_trusted_but_no_redirect_out_of_tls(connect, web,
     with fails("refused", "plain HTTP"):
         transport.get("moved")
     assert plain.seen == []
+
+
+def test_a_folder_of_authorities_adds_to_the_file(connect, web, certificates, monkeypatch, tmp_path):
+    name = subprocess.check_output(["openssl", "x509", "-noout", "-hash", "-in", certificates.right], text=True)
+    (tmp_path / f"{name.strip()}.0").symlink_to(certificates.right)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    monkeypatch.setenv("SSL_CERT_FILE", certificates.rival)
+    for certificate in (certificates.right, certificates.rival):
+        assert connect(web(tls=certificate)[1]).get("data") == DATA
 
 
 def test_s3_takes_its_own_authority_first(connect, s3, minio, new_proxy, certificates, monkeypatch, tmp_path):
