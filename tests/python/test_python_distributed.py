@@ -168,3 +168,16 @@ def test_an_exported_model_has_whole_tensors_and_the_side_files(ranks, store, tm
         txn.remove("model.rows@0,0")
     with pytest.raises(ValueError, match=r"shards of tensor 'model\.rows' hold"):
         tsrdb.export_file(store, tmp_path / "part", format="directory", strip_prefix="model.")
+
+
+def test_ranks_that_opened_different_packs_at_one_path_do_not_load(store, tmp_path):
+    plans = []
+    for seed in (1, 1, 2):
+        tsrdb.save(store, {"w": noise(seed)})
+        tsrdb.export_file(store, tmp_path / "m.tsrpack", force=True)
+        reader = StorageReader(tmp_path / "m.tsrpack")
+        reader.read_metadata()
+        plans.append(reader.prepare_local_plan(dcp.LoadPlan([])))
+    assert reader.prepare_global_plan(plans[:2]) == plans[:2]
+    with pytest.raises(tsrdb.ConflictError):
+        reader.prepare_global_plan(plans)

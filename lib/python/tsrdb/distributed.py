@@ -246,7 +246,8 @@ class StorageReader(_Location, storage.StorageReader):
         snapshot = _core.Store(self._path).snapshot(self._collection, self._verify)
         entries = _metadata.reserved(snapshot)
         _metadata.refuse_if_incomplete(snapshot, entries)
-        self._generation = snapshot.info()[1]
+        # Every pack is at generation 1, and only its id tells it from the one that it replaced.
+        self._generation = snapshot.store_id() if _paths.is_pack(self._path) else snapshot.info()[1]
         self._parts = {}
         arrays = Framework("numpy", writable=True)
         decoder = Decoder(snapshot.headers(), lambda one: self._stand_in([one]), arrays.borrow, self._stand_in, True)
