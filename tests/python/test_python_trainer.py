@@ -15,6 +15,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback
 
 import tsrdb
 from tsrdb.trainer import CheckpointCallback
+from tsrdb.transformers import export_pretrained, load_pretrained
 
 pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 
@@ -126,6 +127,15 @@ def test_the_last_sound_checkpoint_comes_back_byte_for_byte_over_a_broken_direct
     with pytest.warns(UserWarning, match="skipped"):
         assert callback.restore(args) == str(tmp_path / "out/checkpoint-1")
     assert bytes_in(tmp_path / "out/checkpoint-1") == expected
+
+
+def test_a_step_is_a_model_under_its_prefix(tmp_path, store):
+    args, callback = arguments(tmp_path / "out"), CheckpointCallback(store)
+    model, _ = write_checkpoint(args, 1, callback)
+    step = callback.manager(args).collection(1)
+    export_pretrained(store, tmp_path / "exported", step, prefix="model")
+    for found in (load_pretrained(store, step, prefix="model"), type(model).from_pretrained(tmp_path / "exported")):
+        assert_same(found.state_dict(), model.state_dict())
 
 
 def test_a_step_that_the_callback_did_not_save_is_refused(tmp_path, store):
