@@ -26,6 +26,7 @@ from tsrdb._errors import (
 from tsrdb._files import export_file, import_files
 from tsrdb._quantization import Quantization
 from tsrdb._safetensors import safe_open
+from tsrdb._side_files import SideFiles
 from tsrdb._snapshot import Snapshot, open
 from tsrdb._state import load, save
 from tsrdb._store import Collection, collections, copy, drop, gc, prune, quantize, set_threads, verify
@@ -47,6 +48,7 @@ __all__ = [
     "OutcomeUnknownError",
     "Quantization",
     "RefusedError",
+    "SideFiles",
     "Snapshot",
     "Transaction",
     "Transfer",
