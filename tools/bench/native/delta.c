@@ -13,6 +13,13 @@ typedef struct {
     double making, applying;
 } timings;
 
+/* Unlike the wall clock, it leaves out what other programs take of the core. */
+static double cpu_seconds(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+}
+
 /* Every page is touched, so that no fault is timed. */
 static uint8_t *allocate(size_t size) {
     uint8_t *memory = malloc(size);
@@ -44,16 +51,16 @@ static timings time_delta(char **arguments) {
     tsr_block_coder *coder;
     CHECK(tsr_block_coder_new(&coder, &err));
 
-    double start = now();
+    double start = cpu_seconds();
     for (size_t at = 0; at < size; at += TSR_CODED_BLOCK) {
         tsr_bytes block = tsr_bytes_of(new + at, tsr_min(size - at, TSR_CODED_BLOCK));
         CHECK(tsr_block_encode(coder, TSR_DTYPE_BF16, block, old + at, &out, &err));
     }
-    double made = now();
+    double made = cpu_seconds();
     tsr_decoder in = tsr_decode(tsr_encoded(&out));
     for (size_t at = 0; at < size; at += TSR_CODED_BLOCK)
         CHECK(tsr_block_decode(coder, &in, true, old + at, tsr_min(size - at, TSR_CODED_BLOCK), &err));
-    timings seconds = {made - start, now() - made};
+    timings seconds = {made - start, cpu_seconds() - made};
 
     if (memcmp(old, new, size) != 0)
         die(arguments[1], "the delta gave other bytes");
