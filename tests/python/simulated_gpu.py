@@ -159,6 +159,9 @@ class Kernels(TorchDispatchMode):
         on_gpu = [tensor for tensor in inputs if _allocation(tensor)]
         places = {_allocation(tensor)[0] if _allocation(tensor) else None for tensor in inputs if tensor.dim()}
         name = func.overloadpacket.__name__
+        if name in ("to", "contiguous", "reshape"):  # Inference mode hands these over whole. They may or may not copy.
+            with self:
+                return func.decompose(*args, **kwargs)
         if func.is_view or name in ("_has_compatible_shallow_copy_type", "is_pinned"):
             return func(*args, **kwargs)
         if len(places) > 1 and name not in ("copy_", "index", "index_put_"):
@@ -177,6 +180,11 @@ class Kernels(TorchDispatchMode):
         return result
 
 
+def asks_a_subclass(func, types):
+    """A mode comes before a subclass's own to(), unless it declines."""
+    return func is torch.Tensor.to and any(kind is not torch.Tensor for kind in types)
+
+
 class Devices(TorchFunctionMode):
     """Answers questions about a tensor's device, and takes requests for one."""
 
@@ -185,6 +193,8 @@ class Devices(TorchFunctionMode):
         self._runtime, self._kernels = runtime, kernels
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
+        if asks_a_subclass(func, types):
+            return NotImplemented
         kwargs = dict(kwargs or {})
         name = func.__self__.__name__ if func.__name__ == "__get__" and hasattr(func.__self__, "__name__") else None
         name = name or func.__name__
@@ -205,6 +215,10 @@ class Devices(TorchFunctionMode):
             return self._move(args[0], CPU if name == "cpu" else self._resolve(args[1] if args[1:] else "cuda"))
         if name == "to":
             copy = kwargs.pop("copy", False)
+            if args[1:] and isinstance(args[1], int):
+                args = (args[0], self._resolve(args[1]), *args[2:])
+            if isinstance(kwargs.get("device"), int):
+                kwargs["device"] = self._resolve(kwargs["device"])
             device, dtype, _, _ = torch._C._nn._parse_to(*args[1:], **kwargs)
             if allocation or (device and device.type == "cuda"):
                 return self._move(args[0], self._resolve(device or here), dtype, copy)
@@ -234,6 +248,11 @@ class Devices(TorchFunctionMode):
         return self._onto(device, tensor.to, backing, dtype or tensor.dtype, copy=copy or moves)
 
 
+def _as_class(make):
+    """Libraries that are imported meanwhile name it in their annotations."""
+    return type(make.__name__, (), {"__new__": lambda cls, *args: make(*args)})
+
+
 @contextmanager
 def simulated_gpus(driver):
     """Torch has two GPUs in here, on this thread."""
@@ -242,12 +261,13 @@ def simulated_gpus(driver):
     replacements = {
         "current_device": lambda: runtime.current_device,
         "current_stream": lambda device=None: runtime.streams[runtime.index(device)],
-        "device": runtime.on_device,
+        "device": _as_class(runtime.on_device),
         "device_count": lambda: DEVICES,
         "empty_cache": runtime.empty_cache,
         "get_device_name": lambda device=None: "simulated",
+        "mem_get_info": lambda device=None: (16 << 30, 16 << 30),
         "stream": runtime.on_stream,
-        "Stream": runtime.new_stream,
+        "Stream": _as_class(runtime.new_stream),
         "synchronize": runtime.synchronize,
         "_sleep": lambda cycles: None,  # The driver holds all work back anyway.
     }

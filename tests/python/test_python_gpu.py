@@ -11,13 +11,16 @@ import pytest
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
+import transformers
 from data_files import damage, data_bytes
 from exact_comparison import assert_same
+from simulated_gpu import asks_a_subclass
 
 import tsrdb
 import tsrdb.torch
-from tsrdb import _cuda
+from tsrdb import _cuda, _offers
 from tsrdb.distributed import StorageReader, StorageWriter
+from tsrdb.transformers import import_pretrained, load_pretrained
 
 pytestmark = [
     pytest.mark.gpu,
@@ -124,10 +127,12 @@ def copies_by_torch():
 
     class Watch(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
+            if asks_a_subclass(func, types):
+                return NotImplemented
             result = func(*args, **kwargs or {})
             if func.__name__ in ("to", "cpu", "cuda", "copy_"):
                 source = args[1] if func.__name__ == "copy_" else args[0]
-                if source.device != result.device:
+                if source.is_cuda != result.is_cuda:
                     shapes.append(tuple(source.shape))
             return result
 
@@ -234,6 +239,32 @@ def test_dtypes_that_torch_lacks_come_as_on_the_cpu(store):
     with pytest.warns(UserWarning, match="no type for these q8_0"):
         on_gpu, on_cpu = (tsrdb.load(store, "blocks", "torch", device=device) for device in ("cuda", "cpu"))
     assert_same(from_gpu(on_gpu), on_cpu)
+
+
+@pytest.mark.parametrize(
+    ("collection", "device_map", "dtype"),
+    [("main", "cuda", None), ("main", {"": 0}, torch.bfloat16), ("int8", "cuda:0", None), ("main", "cpu", None)],
+    ids=str,
+)
+def test_a_pretrained_model_is_uploaded_by_the_library(store, tmp_path, monkeypatch, collection, device_map, dtype):
+    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # Simulated tensors live on one thread.
+    sizes = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=1, tie_word_embeddings=True)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "model")
+    import_pretrained(store, tmp_path / "model")
+    tsrdb.quantize(store, to="int8", axis=0)
+    expected = load_pretrained(store, collection, dtype=dtype)
+    with copies_by_torch() as copies, torch.inference_mode(collection == "int8"):
+        model = load_pretrained(store, collection, device_map=device_map, dtype=dtype, use_kernels=False)
+    assert not {tuple(tensor.shape) for tensor in expected.parameters()} & set(copies)
+    assert_same((dict if device_map == "cpu" else from_gpu)(model.state_dict()), dict(expected.state_dict()))
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+
+
+def test_an_offered_tensor_that_was_written_to_moves_as_it_is_now(store, weight):
+    offered = _offers.offer(tsrdb.load(store, framework="torch")["w"], tsrdb.open(store)._native.find("w"))
+    offered[0].zero_()
+    assert_same(from_gpu(offered[...].to("cuda"))[:2], torch.stack([torch.zeros(500), weight[1]]))
 
 
 def test_progress_is_reported_and_can_cancel(store, weight):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tsrdb import _core, _metadata
-from tsrdb._device import Device, Part, host
+from tsrdb._device import Part, host
 from tsrdb._errors import NotFoundError
 from tsrdb._frameworks import Framework
 from tsrdb._quantization import with_scales_joined
@@ -35,6 +35,15 @@ def subtree(prefix: str | None) -> str:
 def is_light(name: str) -> bool:
     """False for the side files that no configuration or tokenizer needs, such as an adapter and an optimizer."""
     return "/" in name or not (name.startswith("adapter_") or name.endswith((".bin", ".pt", ".pth", ".safetensors")))
+
+
+def parts_of(headers: dict[str, _core.View], prefix: str) -> Parts:
+    """Gathers each weight's shards, under its name less the prefix."""
+    parts: Parts = {}
+    for name, header in headers.items():
+        whole = name.rsplit("@", 1)[0] if header.shard else name
+        parts.setdefault(whole.removeprefix(prefix), []).append(header)
+    return parts
 
 
 def _files_in_metadata(snapshot: _core.Snapshot) -> dict[str, bytes]:
@@ -83,23 +92,16 @@ class StoredModel:
         headers = {name: header for name, header in self.snapshot.headers().items() if name.startswith(self.prefix)}
         if not headers:
             raise NotFoundError(f"{self} has no tensors" + (f" under {self.prefix!r}" if self.prefix else ""))
-        parts: Parts = {}
-        for name, header in (headers if keep_codes else with_scales_joined(headers)).items():
-            whole = name.rsplit("@", 1)[0] if header.shard else name
-            parts.setdefault(whole.removeprefix(self.prefix), []).append(header)
-        return parts
+        return parts_of(headers if keep_codes else with_scales_joined(headers), self.prefix)
 
     def verify(self, parts: Parts) -> None:
         """Just these weights, on all cores. The rest of a training checkpoint is not read."""
         host().device.verify(tuple((*Part(header), 0, 0) for header in chain.from_iterable(parts.values())))
 
-    def weights(self, parts: Parts, device: Device = None) -> dict[str, Any]:
+    def weights(self, parts: Parts) -> dict[str, Any]:
         """Verified torch tensors."""
-        framework = Framework("torch", device, dequantize=True)
-        if not framework.uploads:
-            self.verify(parts)
-        framework.prepare(headers[0] for headers in parts.values() if not headers[0].shard)
-        return dict(borrow(parts, framework))
+        self.verify(parts)
+        return dict(borrow(parts, Framework("torch", dequantize=True)))
 
 
 def borrow(parts: Parts, framework: Framework) -> Iterator[tuple[str, Any]]:

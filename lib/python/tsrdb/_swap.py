@@ -16,10 +16,9 @@ from tsrdb._errors import NotFoundError
 from tsrdb._frameworks import Framework
 from tsrdb._live import Live
 from tsrdb._quantization import with_scales_joined
-from tsrdb._state import join_shards
+from tsrdb._stored_model import Parts, borrow, parts_of, subtree
 
 Weights = dict[str, torch.Tensor]
-Parts = dict[str, list[_core.View]]  # For each weight, its header, or those of its shards.
 
 _FLOATS = ("f64", "f32", "f16", "bf16")
 
@@ -33,24 +32,17 @@ def _weights_of(model: torch.nn.Module) -> Weights:
     return state
 
 
-def _parts_of(snapshot: _core.Snapshot, prefix: str, names: Collection[str]) -> Parts:
+def _stored_parts(snapshot: _core.Snapshot, prefix: str, names: Collection[str]) -> Parts:
     """Weights whose scales are tensors of their own are joined, unless the model keeps such scales itself."""
     headers = {name: header for name, header in snapshot.headers().items() if name.startswith(prefix)}
     scales = [name.removeprefix(prefix) for name, header in headers.items() if header.holds_scales]
     if scales and not any(name in names for name in scales):
         headers = with_scales_joined(headers)
-    parts: Parts = {}
-    for name, header in headers.items():
-        parts.setdefault((name.rsplit("@", 1)[0] if header.shard else name).removeprefix(prefix), []).append(header)
-    return parts
+    return parts_of(headers, prefix)
 
 
 def _on_host(parts: Parts) -> Weights:
-    framework = Framework("torch", dequantize=True)
-    return {
-        name: join_shards(headers, framework) if headers[0].shard else framework.borrow(headers[0])
-        for name, headers in parts.items()
-    }
+    return dict(borrow(parts, Framework("torch", dequantize=True)))
 
 
 def _loaded_dtype(header: _core.View) -> str:
@@ -169,11 +161,13 @@ def _match(
 
 
 @torch.inference_mode(False)  # Or else the new tensors could never be trained.
-def swap_weights(model: torch.nn.Module, snapshot: _core.Snapshot, prefix: str, cast: bool, strict: bool) -> None:
+def swap_weights(
+    model: torch.nn.Module, snapshot: _core.Snapshot, prefix: str | None, cast: bool, strict: bool
+) -> None:
     _metadata.refuse_if_incomplete(snapshot, _metadata.reserved(snapshot))
     weights = _weights_of(model)
     groups = _live.tied_groups(weights)
-    pairs, made = _match(model, weights, groups, _parts_of(snapshot, prefix, weights), cast, strict)
+    pairs, made = _match(model, weights, groups, _stored_parts(snapshot, subtree(prefix), weights), cast, strict)
     in_place = [pair for pair in pairs if not weights[pair.name].is_cpu]
     _live.check_writable(in_place)
     _live.verify(pairs)

@@ -65,4 +65,4 @@ def swap_weights(
     """
     if not isinstance(snapshot, Snapshot):
         raise TypeError(f"expected a snapshot from tsrdb.open(), found {type(snapshot).__name__}")
-    _swap.swap_weights(model, snapshot._native, prefix.removesuffix(".") + "." if prefix else "", cast, strict)
+    _swap.swap_weights(model, snapshot._native, prefix, cast, strict)

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 import transformers
 
-from tsrdb import _model_classes, _paths, _stored_model, _torch, _versions
+from tsrdb import _model_classes, _offers, _paths, _stored_model, _torch, _versions
 from tsrdb._errors import NotFoundError
 from tsrdb._files import FloatName, export_file, import_files
 from tsrdb._progress import Progress
@@ -204,16 +204,6 @@ def _generation_config(directory: str, has_own_config: bool) -> Any:
     return None
 
 
-def _only_gpu(device_map: Any) -> torch.device | None:
-    """The CUDA device that is to hold the whole model, if there is one."""
-    place = device_map.get("") if isinstance(device_map, Mapping) and len(device_map) == 1 else device_map
-    if isinstance(place, str | torch.device) and str(place).startswith("cuda:"):
-        return torch.device(place)
-    if str(place) == "cuda" and "LOCAL_RANK" not in os.environ:  # Otherwise transformers chooses the rank's own.
-        return torch.device("cuda")
-    return torch.device("cuda", place) if isinstance(place, int) and torch.cuda.is_available() else None
-
-
 def _refuse_if_mostly_missing(model: Any, missing: Collection[str], stored: StoredModel, names: Iterable[str]) -> None:
     """transformers only warns of the weights that it had to make up, since a task's head may be meant to be new."""
     own = [name for name, _ in model.named_parameters()]
@@ -247,9 +237,9 @@ def _build(stored: StoredModel, directory: str, config: Any, model_class: Any, o
     if keeps_dtype:
         # The configuration's dtype would force a copy of weights that were cast, or saved over the first ones.
         options["dtype"] = _main_dtype(parts) or "auto"
-    # Weights that transformers will convert stay on the host, or the GPU would hold both forms.
-    unchanged = keeps_dtype and not quantizes_itself and options.get("quantization_config") is None
-    weights = stored.weights(parts, _only_gpu(options.get("device_map")) if unchanged else None)
+    weights = stored.weights(parts)
+    if options.get("device_map") is not None:
+        weights = {name: _offers.offer(tensor, parts[name][0]) for name, tensor in weights.items()}
     result = model_class.from_pretrained(None, config=config, state_dict=weights, **options | _WITH_REPORT)
     if not isinstance(result, tuple):  # A class of the caller's own that makes no report.
         return result
