@@ -385,6 +385,12 @@ TSR_API tsr_status tsr_view_copy(tsr_view *view, const tsr_range *ranges, size_t
 TSR_API tsr_status tsr_view_stream(tsr_view *view, const tsr_range *ranges, size_t count, tsr_sink sink,
                                    tsr_error *err);
 
+/** Like tsr_view_copy, but of the indices `rows` of the slice's first axis, as in NumPy's `a[slice][rows]`: they come
+ * in any order, may repeat, and count from the end if negative. Verifies only the blocks that those rows touch. Returns
+ *  TSR_ERR_RANGE for a scalar too. */
+TSR_API tsr_status tsr_view_take(tsr_view *view, const tsr_range *ranges, size_t count, const int64_t *rows,
+                                 size_t row_count, void *out, size_t capacity, tsr_error *err);
+
 /** The packed values of a view, borrowed from it. Returns TSR_ERR_DTYPE unless it has `dtype`, TSR_ERR_NEEDS_COPY if it
  *  is strided or misaligned, and TSR_ERR_ARGUMENT if it holds only a header. The typed forms below do the same. */
 TSR_API tsr_status tsr_view_data(const tsr_view *view, tsr_dtype dtype, const void **out, tsr_error *err);
@@ -549,6 +555,12 @@ TSR_API tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_erro
 
 /** Borrows a whole tensor, verified, straight from the map. Never copies. Returns TSR_ERR_NOT_FOUND. */
 TSR_API tsr_status tsr_snapshot_get(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err);
+
+/** tsr_snapshot_get for each of `count` names, which may repeat, into the same place of `out`. Faster than a loop,
+ * since their cache misses and disk reads overlap. All or nothing: after a failure every view is NULL.
+ * TSR_ERR_NOT_FOUND names the first that is missing. */
+TSR_API tsr_status tsr_snapshot_get_many(tsr_snapshot *snap, const char *const *names, size_t count, tsr_view **out,
+                                         tsr_error *err);
 
 /** A view of a tensor's header alone: no payload is read until it is sliced or copied. Returns TSR_ERR_NOT_FOUND. */
 TSR_API tsr_status tsr_snapshot_find(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err);

@@ -35,6 +35,10 @@ TSR_API tsr_status tsr_convert(tsr_dtype from, const void *values, size_t count,
 TSR_API tsr_status tsr_view_convert(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to, void *out,
                                     size_t capacity, tsr_error *err);
 
+/** Like tsr_view_convert, but of the rows that tsr_view_take would copy. They may split ggml blocks. */
+TSR_API tsr_status tsr_view_convert_rows(tsr_view *view, const tsr_range *ranges, size_t count, const int64_t *rows,
+                                         size_t row_count, tsr_dtype to, void *out, size_t capacity, tsr_error *err);
+
 /** Like tsr_view_convert, but hands whole, aligned values to `sink` in pieces, in bounded memory. All are verified
  *  before the first. */
 TSR_API tsr_status tsr_view_convert_stream(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to,

@@ -90,6 +90,10 @@ tsr_status tsr_copy_contents(int from, int to, const char *path, tsr_error *err)
     return TSR_OK;
 }
 
+void tsr_read_ahead(int fd, uint64_t offset, uint64_t size) {
+    posix_fadvise(fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+}
+
 void tsr_drop_cached(const char *path, uint64_t offset, uint64_t size) {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd >= 0) {

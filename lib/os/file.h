@@ -26,6 +26,9 @@ tsr_status tsr_copy_contents(int from, int to, const char *path, tsr_error *err)
 /* Gives 0 for what is absent or not a regular file. */
 tsr_status tsr_size_of_file(const char *path, uint64_t *size, tsr_error *err);
 
+/* Hints that a range of a file will be read soon. */
+void tsr_read_ahead(int fd, uint64_t offset, uint64_t size);
+
 /* Hints that the page cache need not keep a range of a file. */
 void tsr_drop_cached(const char *path, uint64_t offset, uint64_t size);
 

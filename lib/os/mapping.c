@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #ifndef MREMAP_DONTUNMAP
@@ -10,6 +11,8 @@
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #endif
+
+#define READ_STEP (128 * TSR_KIB) /* The default read-ahead, to which a request may be cut. */
 
 size_t tsr_page_size(void) {
     return (size_t)getpagesize();
@@ -72,12 +75,28 @@ void tsr_advise(const void *data, size_t size, tsr_advice advice) {
     advise_pages(data, size, codes[advice]);
 }
 
+void tsr_start_reading(const void *data, size_t size) {
+    size_t into_page = (uintptr_t)data % tsr_page_size(), total = into_page + size;
+    for (size_t done = 0; done < total; done += READ_STEP)
+        tsr_advise((const char *)data - into_page + done, tsr_min(READ_STEP, total - done), TSR_ADVISE_WILL_NEED);
+}
+
 /* Has the kernel read from the page, which it can do without a signal. rt_sigtimedwait copies its set in, or fails with
  * EFAULT, before it rejects the timeout. So the call does nothing else, takes no lock, and works in sandboxes. */
 bool tsr_is_readable(const void *byte) {
     static const struct timespec invalid = {.tv_nsec = -1};
     const char *word = (const char *)byte - (uintptr_t)byte % sizeof(uint64_t);
     return syscall(SYS_rt_sigtimedwait, word, NULL, &invalid, sizeof(uint64_t)) == 0 || errno != EFAULT;
+}
+
+/* The process sends the bytes to itself. The kernel reads the sender's side directly, without looking up pages. */
+bool tsr_are_readable(const void *const *bytes, size_t count) {
+    struct iovec from[TSR_MOST_PROBES];
+    char copies[TSR_MOST_PROBES];
+    for (size_t i = 0; i < count; i++)
+        from[i] = (struct iovec){(void *)bytes[i], 1};
+    return count == 0 ||
+           process_vm_writev(getpid(), from, count, &(struct iovec){copies, count}, 1, 0) == (ssize_t)count;
 }
 
 int tsr_fault_in(const void *data, size_t size) {

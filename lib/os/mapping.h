@@ -30,7 +30,7 @@ void tsr_unmap_pages(const void *map, size_t size);
 typedef enum {
     TSR_ADVISE_HUGE_PAGES,
     TSR_ADVISE_SEQUENTIAL,
-    TSR_ADVISE_WILL_NEED,      /* Start reading them from the disk. */
+    TSR_ADVISE_WILL_NEED,      /* Start reading them from the disk. The kernel silently caps each request. */
     TSR_ADVISE_RELEASE,        /* Take them out of this process. The page cache keeps them; private copies are lost. */
     TSR_ADVISE_ZEROS_IN_CHILD, /* For tsr_map_zeros: a forked child starts them afresh. */
 } tsr_advice;
@@ -38,8 +38,16 @@ typedef enum {
 /* A hint about the pages that hold a range. */
 void tsr_advise(const void *data, size_t size, tsr_advice advice);
 
+/* Starts reading the pages that hold a range, and no others, from the disk. */
+void tsr_start_reading(const void *data, size_t size);
+
 /* Whether touching a mapped byte is safe now. Costs a system call. */
 bool tsr_is_readable(const void *byte);
+
+enum { TSR_MOST_PROBES = 256 };
+
+/* The same for up to TSR_MOST_PROBES bytes, in one system call. Also false where a sandbox refuses that call. */
+bool tsr_are_readable(const void *const *bytes, size_t count);
 
 /* Reads in the pages that hold a range. Touching one that was cut off or cannot be read raises SIGBUS, whereas this
  * returns EIO, or ENOMEM. */

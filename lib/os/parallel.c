@@ -44,7 +44,7 @@ unsigned tsr_get_threads(void) {
     return tsr_thread_limit();
 }
 
-static long count_disk_reads(void) {
+long tsr_count_disk_waits(void) {
     struct rusage usage;
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_majflt : 0;
 }
@@ -52,8 +52,8 @@ static long count_disk_reads(void) {
 void tsr_workers_run(tsr_workers *workers, size_t count, tsr_task task, void *context) {
     if (count > workers->crew.size + 1) {
         if (workers->crew.size == 0)
-            workers->disk_reads = count_disk_reads();
-        unsigned least = count_disk_reads() > workers->disk_reads ? THREADS_FOR_DISK : 1;
+            workers->disk_reads = tsr_count_disk_waits();
+        unsigned least = tsr_count_disk_waits() > workers->disk_reads ? THREADS_FOR_DISK : 1;
         tsr_crew_grow(&workers->crew, tsr_min(count, limit_or_cpus(least)) - 1);
     }
     tsr_crew_run(&workers->crew, count, task, context);

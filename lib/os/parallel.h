@@ -9,6 +9,9 @@ unsigned tsr_thread_limit(void);
 /* The same for threads that may wait for a disk, of which a few are worth having even with fewer CPUs. */
 unsigned tsr_disk_thread_limit(void);
 
+/* How often the calling thread has waited for a disk on touching a page. Costs a system call. */
+long tsr_count_disk_waits(void);
+
 /* Calls task(context, i) once for each i below `count`, in any order, on up to `count` threads, the caller's among
  * them. Cannot fail: without threads the caller does it all. */
 void tsr_parallel_for(size_t count, tsr_task task, void *context);

@@ -4,6 +4,7 @@
 #include "quant/accelerator.h"
 #include "quant/kernels_choice.h"
 #include "quant/walk.h"
+#include "tensor/rows.h"
 #include "tensor/shape_text.h"
 #include "tensor/tensor.h"
 #include "tensor/view.h"
@@ -213,17 +214,23 @@ tsr_status tsr_check_conversion(tsr_view *view, const tsr_range *ranges, size_t 
     return status;
 }
 
-/* Loads a slice, with those scales, which `*holder` keeps alive. */
-static tsr_status select_scaled(tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
-                                tsr_view **holder, tsr_error *err) {
+/* Resolves a slice, with those scales. It is to be loaded from `*holder`, which keeps them alive. */
+static tsr_status resolve_scaled(tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
+                                 tsr_view **holder, tsr_error *err) {
     TSR_TRY(find_scaled(view, holder, err));
     if (*holder == view)
-        return tsr_view_select(view, ranges, count, out, err);
+        return tsr_view_resolve(view, ranges, count, out, err);
     tsr_selection codes;
     TSR_TRY(tsr_view_resolve(view, ranges, count, &codes, err));
     TSR_TRY(tsr_view_resolve(*holder, NULL, 0, out, err));
     memcpy(out->axes, codes.axes, out->whole.rank * sizeof *codes.axes);
-    return (*holder)->class->load(*holder, out, false, err);
+    return TSR_OK;
+}
+
+static tsr_status select_scaled(tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
+                                tsr_view **holder, tsr_error *err) {
+    TSR_TRY(resolve_scaled(view, ranges, count, out, holder, err));
+    return tsr_view_load(*holder, out, err);
 }
 
 tsr_status tsr_view_convert(tsr_view *view, const tsr_range *ranges, size_t count, tsr_dtype to, void *out,
@@ -236,6 +243,41 @@ tsr_status tsr_view_convert(tsr_view *view, const tsr_range *ranges, size_t coun
     tsr_status status = select_scaled(view, ranges, count, &selection, &holder, err);
     if (status == TSR_OK)
         convert(&selection.whole, selection.axes, to, out);
+    tsr_view_release(holder);
+    return status;
+}
+
+static tsr_status convert_rows(const tsr_view *holder, tsr_selection *selection, tsr_dtype to, uint8_t *out,
+                               size_t capacity, tsr_error *err) {
+    const tsr_picks *picks = &selection->picks;
+    uint64_t row_values = tsr_row_values(selection), values = 0;
+    if (__builtin_mul_overflow(row_values, picks->count, &values))
+        values = UINT64_MAX;
+    TSR_TRY(check_output(values, to, out, capacity, err));
+    if (values == 0)
+        return TSR_OK;
+    TSR_TRY(tsr_view_load(holder, selection, err));
+    const size_t row_size = row_values * tsr_dtype_describe(to)->unit_bytes;
+    for (size_t i = 0; i < picks->count; i++) {
+        selection->axes[picks->axis] = (tsr_axis){.first = picks->indices[i], .count = 1, .step = 1};
+        convert(&selection->whole, selection->axes, to, out + i * row_size);
+    }
+    return TSR_OK;
+}
+
+tsr_status tsr_view_convert_rows(tsr_view *view, const tsr_range *ranges, size_t count, const int64_t *rows,
+                                 size_t row_count, tsr_dtype to, void *out, size_t capacity, tsr_error *err) {
+    uint64_t values = 0;
+    TSR_TRY(check_view(view, ranges, count, to, &values, err));
+    tsr_selection selection;
+    selection.picks = (tsr_picks){0};
+    tsr_view *holder = NULL;
+    tsr_status status = resolve_scaled(view, ranges, count, &selection, &holder, err);
+    if (status == TSR_OK)
+        status = tsr_select_rows(&selection, view->name, rows, row_count, err);
+    if (status == TSR_OK)
+        status = convert_rows(holder, &selection, to, out, capacity, err);
+    free(selection.picks.indices);
     tsr_view_release(holder);
     return status;
 }

@@ -101,6 +101,8 @@ static tsr_status load_codes(tsr_scaled_view *self, tsr_selection *selection, ts
     TSR_TRY(tsr_view_resolve(codes, NULL, 0, &stored, err));
     const uint32_t shared = selection->whole.rank - (codes->tensor.dtype != selection->whole.dtype);
     memcpy(stored.axes, selection->axes, shared * sizeof *stored.axes);
+    if (selection->picks.axis < shared)
+        stored.picks = selection->picks;
     TSR_TRY(codes->class->load(codes, &stored, false, err));
     selection->whole.data = stored.whole.data;
     return TSR_OK;

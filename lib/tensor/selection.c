@@ -44,6 +44,7 @@ tsr_status tsr_select(const tsr_tensor *whole, const tsr_tensor *tensor, const c
         return TSR_FAIL(err, TSR_ERR_RANGE, "tensor '%s': the slice indexes %zu axes, but there are %" PRIu32, name,
                         count, tensor->rank);
     out->whole = *whole;
+    out->picks = (tsr_picks){0};
     if (out->whole.quant) {
         out->quant = *out->whole.quant;
         out->whole.quant = &out->quant;
@@ -148,66 +149,108 @@ bool tsr_selection_place(const tsr_selection *selection, tsr_placement *out) {
     return selection->whole.strides ? place_in_strided(selection, info, out) : place_in_packed(selection, info, out);
 }
 
+tsr_tensor tsr_placed_tensor(const tsr_selection *selection, const tsr_placement *place) {
+    return TSR_SIZED(tsr_tensor, .dtype = selection->whole.dtype, .rank = place->rank, .shape = place->shape,
+                     .strides = place->packed ? NULL : place->strides,
+                     .data = (const uint8_t *)selection->whole.data + place->offset, .size = place->size);
+}
+
+uint64_t tsr_picked_pitch(const tsr_selection *selection) {
+    uint32_t inner = selection->picks.axis + 1;
+    return tsr_value_count(selection->whole.rank - inner, selection->whole.shape + inner);
+}
+
 static uint64_t lowest_index(const tsr_axis *axis) {
     return axis->step > 0 ? axis->first : axis->first - (axis->count - 1) * tsr_magnitude(axis->step);
 }
 
-tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap,
-                               tsr_status (*visit)(void *context, uint64_t begin, uint64_t end), void *context) {
-    const tsr_tensor *whole = &selection->whole;
-    const tsr_dtype_info *info = tsr_dtype_describe(whole->dtype);
-    if (tsr_selection_count(selection) == 0)
-        return TSR_OK;
-
-    /* Inner axes whose holes are narrower than `gap` fold into one extent. Only the others are walked. */
-    uint64_t count[TSR_MAX_RANK], pitch = 1, extent = 1;
-    int64_t stride[TSR_MAX_RANK];
-    uint32_t walked = whole->rank;
-    tsr_odometer point = {0};
-    for (uint32_t i = whole->rank; i-- > 0; pitch *= whole->shape[i]) {
-        const tsr_axis *axis = &selection->axes[i];
-        uint64_t step = tsr_magnitude(axis->step) * pitch;
-        point.offset += (int64_t)(lowest_index(axis) * pitch);
-        count[i] = axis->count;
-        stride[i] = (int64_t)step;
-        if (walked == i + 1 && (axis->count == 1 || step == extent || tsr_packed_bytes(info, step - extent) < gap)) {
-            extent += (axis->count - 1) * step;
-            walked = i;
-        }
-    }
-
-    uint64_t begin = 0, end = 0;
-    do {
-        uint64_t first = (uint64_t)point.offset, from = first / info->unit_values * info->unit_bytes;
-        if (end == 0) {
-            begin = from;
-        } else if (from > end) {
-            TSR_TRY(visit(context, begin, end));
-            begin = from;
-        }
-        end = tsr_min(tsr_ceil_div(first + extent, info->unit_values) * info->unit_bytes, whole->size);
-    } while (tsr_odometer_next(&point, walked, count, stride));
-    return visit(context, begin, end);
+/* An axis of the selection. The picked one stands at index 0, from which each pick is an offset. */
+static const tsr_axis *unpicked_axis(const tsr_selection *selection, uint32_t axis) {
+    static const tsr_axis first_index = {.count = 1, .step = 1};
+    return selection->picks.indices && axis == selection->picks.axis ? &first_index : &selection->axes[axis];
 }
 
-void tsr_selection_scales(const tsr_selection *selection, uint64_t *begin, uint64_t *end) {
+/* Runs of `extent` values on a grid, all counted in values. */
+typedef struct {
+    uint64_t start, extent;
+    uint32_t rank;
+    uint64_t count[TSR_MAX_RANK];
+    int64_t stride[TSR_MAX_RANK];
+} span_grid;
+
+/* Inner axes whose holes are narrower than `gap` fold into one extent. Only the others are walked. */
+static void fold_axes(const tsr_selection *selection, const tsr_dtype_info *info, uint64_t gap, span_grid *grid) {
     const tsr_tensor *whole = &selection->whole;
+    grid->start = 0;
+    grid->extent = 1;
+    grid->rank = whole->rank;
+    uint64_t pitch = 1;
+    for (uint32_t i = whole->rank; i-- > 0; pitch *= whole->shape[i]) {
+        const tsr_axis *axis = unpicked_axis(selection, i);
+        uint64_t step = tsr_magnitude(axis->step) * pitch;
+        grid->start += lowest_index(axis) * pitch;
+        grid->count[i] = axis->count;
+        grid->stride[i] = (int64_t)step;
+        if (grid->rank == i + 1 &&
+            (axis->count == 1 || step == grid->extent || tsr_packed_bytes(info, step - grid->extent) < gap)) {
+            grid->extent += (axis->count - 1) * step;
+            grid->rank = i;
+        }
+    }
+}
+
+tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap, tsr_span_visitor visit, void *context) {
+    const tsr_dtype_info *info = tsr_dtype_describe(selection->whole.dtype);
+    const tsr_picks *picks = &selection->picks;
+    if (tsr_selection_count(selection) == 0)
+        return TSR_OK;
+    span_grid grid;
+    fold_axes(selection, info, gap, &grid);
+
+    const unsigned unit_shift = (unsigned)__builtin_ctz(info->unit_values);
+    const uint64_t pitch = picks->indices ? tsr_picked_pitch(selection) : 0;
+    tsr_odometer point = {0}; /* A full turn brings it back to zero. */
+    for (size_t i = 0; i < (picks->indices ? picks->count : 1); i++) {
+        uint64_t start = grid.start + (picks->indices ? picks->indices[i] * pitch : 0), begin = 0, end = 0;
+        do {
+            uint64_t first = start + (uint64_t)point.offset, from = (first >> unit_shift) * info->unit_bytes;
+            if (end == 0) {
+                begin = from;
+            } else if (from > end) {
+                TSR_TRY(visit(context, begin, end));
+                begin = from;
+            }
+            end = tsr_min((((first + grid.extent - 1) >> unit_shift) + 1) * info->unit_bytes, selection->whole.size);
+        } while (tsr_odometer_next(&point, grid.rank, grid.count, grid.stride));
+        TSR_TRY(visit(context, begin, end));
+    }
+    return TSR_OK;
+}
+
+tsr_status tsr_selection_scales(const tsr_selection *selection, tsr_span_visitor visit, void *context) {
+    const tsr_tensor *whole = &selection->whole;
+    const tsr_picks *picks = &selection->picks;
     const uint64_t *block = whole->quant->block;
-    *begin = 0;
-    *end = whole->quant->count;
     /* An empty tensor still has its scales, and a lone scale goes with every slice. */
     if (whole->size == 0 || whole->quant->count == 1)
-        return;
-    *end = 0;
+        return visit(context, 0, whole->quant->count);
     if (tsr_selection_count(selection) == 0)
-        return;
+        return TSR_OK;
+    uint64_t first = 0, last = 0, pitch = 1;
     for (uint32_t i = 0; i < whole->rank; i++) {
         if (block[i] == 0)
             continue;
-        const tsr_axis *axis = &selection->axes[i];
+        const tsr_axis *axis = unpicked_axis(selection, i);
         uint64_t blocks = tsr_ceil_div(whole->shape[i], block[i]), lowest = lowest_index(axis);
-        *begin = *begin * blocks + lowest / block[i];
-        *end = *end * blocks + (lowest + (axis->count - 1) * tsr_magnitude(axis->step)) / block[i];
+        first = first * blocks + lowest / block[i];
+        last = last * blocks + (lowest + (axis->count - 1) * tsr_magnitude(axis->step)) / block[i];
+        pitch *= i > picks->axis ? blocks : 1;
     }
-    ++*end;
+    if (!picks->indices || block[picks->axis] == 0)
+        return visit(context, first, last + 1);
+    for (size_t i = 0; i < picks->count; i++) {
+        uint64_t offset = picks->indices[i] / block[picks->axis] * pitch;
+        TSR_TRY(visit(context, offset + first, offset + last + 1));
+    }
+    return TSR_OK;
 }

@@ -4,11 +4,19 @@
 
 #include "base/base.h"
 
+/* Indices of one axis, in any order and with repeats. Every axis before it is dropped. */
+typedef struct {
+    uint64_t *indices; /* NULL if the selection has none. */
+    size_t count;
+    uint32_t axis;
+} tsr_picks;
+
 /* Some values of a whole tensor, ready to be read. Points into itself, so it is never copied. */
 typedef struct {
     tsr_tensor whole; /* With its data and quantization arrays, of which only the selected part is verified. */
     tsr_quant quant;  /* What whole.quant points to, if anything. */
     tsr_axis axes[TSR_MAX_RANK];
+    tsr_picks picks; /* They narrow their axis further, for the functions that say so. */
 } tsr_selection;
 
 /* Applies `ranges` to `tensor`, which is `whole` or a slice of it. Reads no values. */
@@ -34,12 +42,20 @@ typedef struct {
  * if it splits a byte or a block. */
 bool tsr_selection_place(const tsr_selection *selection, tsr_placement *out);
 
-/* Visits byte ranges [begin, end) of a packed payload that cover the selection, in rising order, and returns the first
- * failure. Ranges less than `gap` apart may come as one, and the walk costs no more than one step for each `gap`. */
-tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap,
-                               tsr_status (*visit)(void *context, uint64_t begin, uint64_t end), void *context);
+/* The values of a loaded selection. Borrows the arrays of `place`. */
+tsr_tensor tsr_placed_tensor(const tsr_selection *selection, const tsr_placement *place);
 
-/* The range [begin, end) of scale indices that covers the selection of a quantized tensor. */
-void tsr_selection_scales(const tsr_selection *selection, uint64_t *begin, uint64_t *end);
+/* The values of a packed payload from one index of the picked axis to the next. */
+uint64_t tsr_picked_pitch(const tsr_selection *selection);
+
+typedef tsr_status (*tsr_span_visitor)(void *context, uint64_t begin, uint64_t end);
+
+/* Visits byte ranges [begin, end) of a packed payload that cover the selection, in rising order within each pick, and
+ * returns the first failure. Ranges less than `gap` apart may come as one, and the walk costs no more than one step for
+ * each `gap` or pick. */
+tsr_status tsr_selection_spans(const tsr_selection *selection, uint64_t gap, tsr_span_visitor visit, void *context);
+
+/* Visits the range [begin, end) of scale indices that covers the selection of a quantized tensor, or each pick's. */
+tsr_status tsr_selection_scales(const tsr_selection *selection, tsr_span_visitor visit, void *context);
 
 #endif

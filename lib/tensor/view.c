@@ -2,6 +2,7 @@
 #include "tensor/view.h"
 #include "tensor/gather.h"
 #include "tensor/layout.h"
+#include "tensor/rows.h"
 #include "tensor/tensor.h"
 
 /* What an empty tensor points to, since NULL would mark a header. */
@@ -149,6 +150,10 @@ tsr_status tsr_view_select(const tsr_view *view, const tsr_range *ranges, size_t
     return load(view, out, false, err);
 }
 
+tsr_status tsr_view_load(const tsr_view *view, tsr_selection *selection, tsr_error *err) {
+    return load(view, selection, false, err);
+}
+
 static bool selects_everything(const tsr_selection *selection) {
     for (uint32_t i = 0; i < selection->whole.rank; i++) {
         const tsr_axis *axis = &selection->axes[i];
@@ -156,13 +161,6 @@ static bool selects_everything(const tsr_selection *selection) {
             return false;
     }
     return true;
-}
-
-/* The values of a loaded selection. Borrows the arrays of `place`. */
-static tsr_tensor placed_tensor(const tsr_selection *selection, const tsr_placement *place) {
-    return TSR_SIZED(tsr_tensor, .dtype = selection->whole.dtype, .rank = place->rank, .shape = place->shape,
-                     .strides = place->packed ? NULL : place->strides,
-                     .data = (const uint8_t *)selection->whole.data + place->offset, .size = place->size);
 }
 
 static tsr_status splits_a_unit(const tsr_view *view, tsr_status status, tsr_error *err) {
@@ -200,7 +198,7 @@ tsr_status tsr_view_slice(tsr_view *view, const tsr_range *ranges, size_t count,
     tsr_tensor *tensor = &slice->view.tensor;
     if (partial) {
         uint8_t *space = (uint8_t *)slice->space;
-        *tensor = placed_tensor(&selection, &place);
+        *tensor = tsr_placed_tensor(&selection, &place);
         tensor->whole = &root->tensor;
         tensor->axes = keep(&space, selection.axes, axes_size);
         tensor->shape = keep(&space, tensor->shape, array_size);
@@ -268,20 +266,23 @@ static tsr_status plan_copy(const tsr_view *view, const tsr_range *ranges, size_
     return TSR_OK;
 }
 
+static tsr_status check_room(const tsr_view *view, uint64_t size, const void *out, size_t capacity, tsr_error *err) {
+    if (capacity < size)
+        return TSR_FAIL(err, TSR_ERR_BUFFER, "tensor '%s': the copy needs %" PRIu64 " bytes, but the output has %zu",
+                        view->name, size, capacity);
+    return out || size == 0 ? TSR_OK : TSR_FAIL(err, TSR_ERR_ARGUMENT, "the copy needs an output");
+}
+
 tsr_status tsr_view_copy(tsr_view *view, const tsr_range *ranges, size_t count, void *out, size_t capacity,
                          tsr_error *err) {
     copy_plan plan;
     TSR_TRY(plan_copy(view, ranges, count, &plan, err));
-    if (capacity < plan.place.size)
-        return TSR_FAIL(err, TSR_ERR_BUFFER, "tensor '%s': the copy needs %" PRIu64 " bytes, but the output has %zu",
-                        view->name, plan.place.size, capacity);
+    TSR_TRY(check_room(view, plan.place.size, out, capacity, err));
     if (plan.place.size == 0)
         return TSR_OK;
-    if (!out)
-        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "tsr_view_copy needs an output");
     TSR_TRY(load(view, &plan.selection, false, err));
     if (plan.whole_bytes) {
-        tsr_tensor tensor = placed_tensor(&plan.selection, &plan.place);
+        tsr_tensor tensor = tsr_placed_tensor(&plan.selection, &plan.place);
         tsr_layout layout;
         tsr_layout_of(&tensor, &layout);
         tsr_layout_gather(&layout, out);
@@ -299,8 +300,33 @@ tsr_status tsr_view_stream(tsr_view *view, const tsr_range *ranges, size_t count
     TSR_TRY(load(view, &plan.selection, false, err));
     if (!plan.whole_bytes)
         return tsr_bits_stream(&plan.selection, sink, err);
-    tsr_tensor tensor = placed_tensor(&plan.selection, &plan.place);
+    tsr_tensor tensor = tsr_placed_tensor(&plan.selection, &plan.place);
     return tsr_tensor_stream(&tensor, sink, err);
+}
+
+static tsr_status take_rows(const tsr_view *view, tsr_selection *selection, void *out, size_t capacity,
+                            tsr_error *err) {
+    const tsr_dtype_info *info = tsr_dtype_describe(view->tensor.dtype);
+    if (info->kind == TSR_KIND_BLOCK && !tsr_rows_are_whole_units(selection))
+        return splits_a_unit(view, TSR_ERR_UNSUPPORTED, err);
+    uint64_t shape[] = {selection->picks.count, tsr_row_values(selection)}, size = 0;
+    TSR_TRY(tsr_payload_size(info->dtype, TSR_COUNT_OF(shape), shape, &size, err));
+    TSR_TRY(check_room(view, size, out, capacity, err));
+    if (size == 0)
+        return TSR_OK;
+    TSR_TRY(load(view, selection, false, err));
+    return tsr_rows_gather(selection, out, err);
+}
+
+tsr_status tsr_view_take(tsr_view *view, const tsr_range *ranges, size_t count, const int64_t *rows, size_t row_count,
+                         void *out, size_t capacity, tsr_error *err) {
+    tsr_selection selection;
+    TSR_TRY(tsr_view_resolve(view, ranges, count, &selection, err));
+    tsr_status status = tsr_select_rows(&selection, view->name, rows, row_count, err);
+    if (status == TSR_OK)
+        status = take_rows(view, &selection, out, capacity, err);
+    free(selection.picks.indices);
+    return status;
 }
 
 /* ---- Typed access ---- */

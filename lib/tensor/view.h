@@ -32,6 +32,9 @@ static inline const tsr_view *tsr_view_root(const tsr_view *view) {
 tsr_status tsr_view_resolve(const tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
                             tsr_error *err);
 
+/* Verifies what a resolved selection touches, and sets its data, scales and zero points. */
+tsr_status tsr_view_load(const tsr_view *view, tsr_selection *selection, tsr_error *err);
+
 /* Resolves, then loads. The selection lasts as long as the view. */
 tsr_status tsr_view_select(const tsr_view *view, const tsr_range *ranges, size_t count, tsr_selection *out,
                            tsr_error *err);

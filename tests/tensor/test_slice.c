@@ -336,9 +336,14 @@ static void check_spans(const tsr_selection *selection, const model *m, uint64_t
     free(needed);
 }
 
+static tsr_status keep_span(void *context, uint64_t begin, uint64_t end) {
+    memcpy(context, (uint64_t[]){begin, end}, 2 * sizeof(uint64_t));
+    return TSR_OK;
+}
+
 static void check_scales(tsr_selection *selection, const model *m) {
     const tsr_tensor *whole = &selection->whole;
-    uint64_t block[MODEL_RANK], lowest = UINT64_MAX, highest = 0, begin = 0, end = 0;
+    uint64_t block[MODEL_RANK], lowest = UINT64_MAX, highest = 0;
     for (uint32_t axis = 0; axis < whole->rank; axis++)
         block[axis] = random_below(4);
     for (uint64_t i = 0; i < m->count; i++) {
@@ -354,9 +359,10 @@ static void check_scales(tsr_selection *selection, const model *m) {
     tsr_selection quantized = *selection;
     quantized.whole.quant =
         QUANT(SYMMETRIC, .block = block, .count = tsr_quant_grid_size(whole->rank, whole->shape, block));
-    tsr_selection_scales(&quantized, &begin, &end);
-    assert_int_equal(begin, lowest);
-    assert_int_equal(end, highest + 1);
+    uint64_t span[2] = {0};
+    assert_ok(tsr_selection_scales(&quantized, keep_span, span));
+    assert_int_equal(span[0], lowest);
+    assert_int_equal(span[1], highest + 1);
 }
 
 static void spans_and_scales_cover_a_slice_and_little_else(void **state) {

@@ -142,6 +142,20 @@ bool tsr_binding_array_values(PyObject *object, const void **data, tsr_dtype *dt
     return true;
 }
 
+int tsr_binding_read_indices(PyObject *object, void *indices) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!PyArray_Check(object) || !PyArray_ISCARRAY_RO(array) || !PyArray_ISSIGNED(array) ||
+        PyArray_ITEMSIZE(array) != sizeof(int64_t)) {
+        PyErr_SetString(PyExc_TypeError, "expected an aligned, C-contiguous NumPy array of int64");
+        return false;
+    }
+    *(tsr_binding_indices *)indices = (tsr_binding_indices){.values = PyArray_DATA(array),
+                                                            .shape = PyArray_DIMS(array),
+                                                            .count = (size_t)PyArray_SIZE(array),
+                                                            .rank = (uint32_t)PyArray_NDIM(array)};
+    return true;
+}
+
 PyObject *tsr_binding_address(PyObject *Py_UNUSED(module), PyObject *array) {
     if (!PyArray_Check(array))
         return PyErr_Format(PyExc_TypeError, "expected a NumPy array");

@@ -136,6 +136,15 @@ bool tsr_binding_array_view(PyObject *array, tsr_view **out);
 /* The address and dtype of a C-contiguous array of `count` values. */
 bool tsr_binding_array_values(PyObject *array, const void **data, tsr_dtype *dtype, uint64_t *count);
 
+typedef struct {
+    const int64_t *values, *shape; /* Borrowed from the array. */
+    size_t count;
+    uint32_t rank;
+} tsr_binding_indices;
+
+/* A converter for PyArg_ParseTuple's "O&", from an aligned, C-contiguous array of int64 to tsr_binding_indices. */
+int tsr_binding_read_indices(PyObject *array, void *indices);
+
 PyObject *tsr_binding_address(PyObject *module, PyObject *array);
 
 /* ---- dlpack.c ---- */

@@ -99,6 +99,47 @@ static PyObject *snapshot_array(PyObject *self, PyObject *key) {
     return tsr_binding_ok(status, &err) ? tsr_binding_array_new(view) : NULL;
 }
 
+/* Takes over the references to the views. */
+static PyObject *list_of(tsr_view **views, Py_ssize_t count, bool as_arrays) {
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!list) {
+            tsr_view_release(views[i]);
+            continue;
+        }
+        PyObject *item = as_arrays ? tsr_binding_array_new(views[i]) : tsr_binding_view_new(views[i], false);
+        if (!item || PyList_SetItem(list, i, item) != 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+/* The keys are a tuple, so that no other thread can take a name away. */
+static PyObject *snapshot_get_many(PyObject *self, PyObject *args) {
+    PyObject *keys = NULL, *list = NULL;
+    int as_arrays = 0;
+    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &keys, &as_arrays))
+        return NULL;
+    Py_ssize_t count = PyTuple_Size(keys), named = 0;
+    const char **names = calloc((size_t)count + 1, sizeof *names);
+    tsr_view **views = calloc((size_t)count + 1, sizeof(tsr_view *));
+    if (names && views) {
+        while (named < count && (names[named] = lookup_name(PyTuple_GetItem(keys, named))))
+            named++;
+    } else {
+        PyErr_NoMemory();
+    }
+    if (!PyErr_Occurred()) {
+        tsr_error err;
+        tsr_status status = TSR_OK;
+        TSR_BINDING_UNLOCKED(status = tsr_snapshot_get_many(snapshot_of(self), names, (size_t)count, views, &err));
+        list = tsr_binding_ok(status, &err) ? list_of(views, count, as_arrays) : NULL;
+    }
+    free(names);
+    free(views);
+    return list;
+}
+
 static PyObject *snapshot_file(PyObject *self, PyObject *key) {
     const char *path = tsr_binding_name(key);
     PyErr_Clear(); /* A key that could never be a path is simply absent. */
@@ -116,10 +157,11 @@ typedef bool (*header_visitor)(PyObject *result, tsr_view *header, void *context
 typedef tsr_status (*iter_opener)(tsr_snapshot *snap, const char *prefix, tsr_iter **out, tsr_error *err);
 
 /* Fills `result`, which may be NULL after a failure, and returns it. */
-static PyObject *collect(PyObject *self, iter_opener open_iter, PyObject *result, header_visitor visit, void *context) {
+static PyObject *collect(PyObject *self, iter_opener open_iter, const char *prefix, PyObject *result,
+                         header_visitor visit, void *context) {
     tsr_iter *iter = NULL;
     tsr_error err;
-    bool ok = result && tsr_binding_ok(open_iter(snapshot_of(self), NULL, &iter, &err), &err);
+    bool ok = result && tsr_binding_ok(open_iter(snapshot_of(self), prefix, &iter, &err), &err);
     for (size_t i = 1; ok; i++) {
         tsr_view *header = NULL;
         ok = tsr_binding_ok(tsr_iter_next(iter, &header, &err), &err);
@@ -168,22 +210,28 @@ static bool add_array(PyObject *arrays, tsr_view *header, void *groups) {
     return set_named(arrays, header, array && group ? first_of_group(groups, group, array) : array);
 }
 
-static PyObject *snapshot_names(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return collect(self, tsr_iter_open, PyList_New(0), add_name, NULL);
+static PyObject *snapshot_names(PyObject *self, PyObject *start) {
+    const char *prefix = tsr_binding_name(start);
+    if (prefix)
+        return collect(self, tsr_iter_open, prefix, PyList_New(0), add_name, NULL);
+    if (!PyErr_ExceptionMatches(PyExc_ValueError))
+        return NULL;
+    PyErr_Clear(); /* No name holds a NUL or a lone surrogate. */
+    return PyList_New(0);
 }
 
 static PyObject *snapshot_file_paths(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return collect(self, tsr_iter_open_files, PyList_New(0), add_name, NULL);
+    return collect(self, tsr_iter_open_files, NULL, PyList_New(0), add_name, NULL);
 }
 
 static PyObject *snapshot_headers(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return collect(self, tsr_iter_open, PyDict_New(), add_header, NULL);
+    return collect(self, tsr_iter_open, NULL, PyDict_New(), add_header, NULL);
 }
 
 /* Keeps the GIL, so the snapshot should have been verified first. */
 static PyObject *snapshot_arrays(PyObject *self, PyObject *Py_UNUSED(unused)) {
     PyObject *groups = PyDict_New();
-    PyObject *arrays = groups ? collect(self, tsr_iter_open, PyDict_New(), add_array, groups) : NULL;
+    PyObject *arrays = groups ? collect(self, tsr_iter_open, NULL, PyDict_New(), add_array, groups) : NULL;
     Py_XDECREF(groups);
     return arrays;
 }
@@ -261,10 +309,11 @@ static PyMethodDef methods[] = {
     {"file", snapshot_file, METH_O, NULL},
     {"file_paths", snapshot_file_paths, METH_NOARGS, NULL},
     {"find", snapshot_find, METH_O, NULL},
+    {"get_many", snapshot_get_many, METH_VARARGS, NULL},
     {"headers", snapshot_headers, METH_NOARGS, NULL},
     {"info", snapshot_info, METH_NOARGS, NULL},
     {"metadata", snapshot_metadata, METH_NOARGS, NULL},
-    {"names", snapshot_names, METH_NOARGS, NULL},
+    {"names", snapshot_names, METH_O, NULL},
     {"refresh", snapshot_refresh, METH_NOARGS, NULL},
     {"store_id", snapshot_store_id, METH_NOARGS, NULL},
     {"token", snapshot_token, METH_NOARGS, NULL},

@@ -1,6 +1,8 @@
 /* _core.View: a tensor's header, its values, or a private copy of them. */
 #include "binding.h"
 
+#include "os/mapping.h"
+
 static tsr_view *view_of(PyObject *self) {
     return ((tsr_binding_view *)self)->view;
 }
@@ -145,36 +147,86 @@ static PyObject *view_copy_on_write(PyObject *self, PyObject *args) {
     return tsr_binding_ok(status, &err) ? tsr_binding_view_new(copy, true) : NULL;
 }
 
-/* Copies a slice into memory of its own, converted if `to` is not NULL. */
-static tsr_status copy_out(tsr_view *view, const tsr_binding_selection *part, const tsr_dtype *to, tsr_view **out,
-                           tsr_error *err) {
+/* What to copy: a slice, or some of its rows, converted unless `to` is TSR_DTYPE_LIMIT. */
+typedef struct {
+    tsr_binding_selection part;
+    tsr_binding_indices rows; /* With NULL values for all of the slice. */
+    tsr_dtype to;
+} copy_request;
+
+/* As in NumPy, the axes of the indices take the place of the slice's first. */
+static tsr_status shape_of_copy(tsr_view *view, const copy_request *request, uint32_t *rank, uint64_t *shape,
+                                tsr_error *err) {
+    const tsr_binding_indices *rows = &request->rows;
+    TSR_TRY(tsr_view_slice_shape(view, request->part.ranges, request->part.count, rank, shape, err));
+    if (!rows->values || *rank == 0)
+        return TSR_OK;
+    if (rows->rank + *rank - 1 > TSR_MAX_RANK)
+        return TSR_FAIL(err, TSR_ERR_RANGE, "a tensor has at most %d axes, and these rows would have %" PRIu32,
+                        TSR_MAX_RANK, rows->rank + *rank - 1);
+    memmove(shape + rows->rank, shape + 1, (*rank - 1) * sizeof *shape);
+    for (uint32_t i = 0; i < rows->rank; i++)
+        shape[i] = (uint64_t)rows->shape[i];
+    *rank += rows->rank - 1;
+    return TSR_OK;
+}
+
+static tsr_status fill_copy(tsr_view *view, const copy_request *request, void *out, size_t size, tsr_error *err) {
+    const tsr_range *ranges = request->part.ranges;
+    const tsr_binding_indices *rows = &request->rows;
+    size_t count = request->part.count;
+    if (request->to == TSR_DTYPE_LIMIT)
+        return rows->values ? tsr_view_take(view, ranges, count, rows->values, rows->count, out, size, err)
+                            : tsr_view_copy(view, ranges, count, out, size, err);
+    return rows->values
+               ? tsr_view_convert_rows(view, ranges, count, rows->values, rows->count, request->to, out, size, err)
+               : tsr_view_convert(view, ranges, count, request->to, out, size, err);
+}
+
+static tsr_status copy_out(tsr_view *view, const copy_request *request, tsr_view **out, tsr_error *err) {
     uint64_t shape[TSR_MAX_RANK];
-    tsr_tensor tensor = TSR_SIZED(tsr_tensor, .dtype = to ? *to : tsr_view_tensor(view)->dtype, .shape = shape);
-    TSR_TRY(tsr_view_slice_shape(view, part->ranges, part->count, &tensor.rank, shape, err));
+    tsr_dtype dtype = request->to == TSR_DTYPE_LIMIT ? tsr_view_tensor(view)->dtype : request->to;
+    tsr_tensor tensor = TSR_SIZED(tsr_tensor, .dtype = dtype, .shape = shape);
+    TSR_TRY(shape_of_copy(view, request, &tensor.rank, shape, err));
     TSR_TRY(tsr_payload_size(tensor.dtype, tensor.rank, shape, &tensor.size, err));
-    void *data = aligned_alloc(TSR_ALIGNMENT, tsr_align_up(tensor.size + 1, TSR_ALIGNMENT));
-    if (!data)
+    /* After aligned_alloc, glibc is slow to give the same memory again. */
+    uint8_t *memory = malloc(tensor.size + TSR_ALIGNMENT);
+    if (!memory)
         return tsr_out_of_memory(err);
+    uint8_t *data = memory + TSR_ALIGNMENT - (uintptr_t)memory % TSR_ALIGNMENT;
+    if (tensor.size >= 2 * TSR_HUGE_PAGE) /* Or faulting it in takes longer than filling it. */
+        tsr_advise(data, tensor.size, TSR_ADVISE_HUGE_PAGES);
     tensor.data = data;
-    tsr_status status = to ? tsr_view_convert(view, part->ranges, part->count, *to, data, tensor.size, err)
-                           : tsr_view_copy(view, part->ranges, part->count, data, tensor.size, err);
+    tsr_status status = fill_copy(view, request, data, tensor.size, err);
     if (status == TSR_OK)
-        status = tsr_view_wrap(&tensor, tsr_view_name(view), free, data, out, err);
+        status = tsr_view_wrap(&tensor, tsr_view_name(view), free, memory, out, err);
     if (status != TSR_OK)
-        free(data);
+        free(memory);
     return status;
 }
 
-static PyObject *view_copy(PyObject *self, PyObject *args) {
-    tsr_binding_selection part;
-    tsr_dtype to = TSR_DTYPE_LIMIT;
-    if (!PyArg_ParseTuple(args, "O&|O&", tsr_binding_read_selection, &part, tsr_binding_read_dtype, &to))
-        return NULL;
+static PyObject *copy_new(PyObject *self, const copy_request *request) {
     tsr_view *copy = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(status = copy_out(view_of(self), &part, to == TSR_DTYPE_LIMIT ? NULL : &to, &copy, &err));
+    TSR_BINDING_UNLOCKED(status = copy_out(view_of(self), request, &copy, &err));
     return tsr_binding_ok(status, &err) ? tsr_binding_view_new(copy, true) : NULL;
+}
+
+static PyObject *view_copy(PyObject *self, PyObject *args) {
+    copy_request request = {.to = TSR_DTYPE_LIMIT};
+    if (!PyArg_ParseTuple(args, "O&|O&", tsr_binding_read_selection, &request.part, tsr_binding_read_dtype,
+                          &request.to))
+        return NULL;
+    return copy_new(self, &request);
+}
+
+static PyObject *view_take(PyObject *self, PyObject *args) {
+    copy_request request = {.to = TSR_DTYPE_LIMIT};
+    if (!PyArg_ParseTuple(args, "O&O&|O&", tsr_binding_read_selection, &request.part, tsr_binding_read_indices,
+                          &request.rows, tsr_binding_read_dtype, &request.to))
+        return NULL;
+    return copy_new(self, &request);
 }
 
 static PyObject *view_with_scales(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -285,6 +337,7 @@ static PyMethodDef methods[] = {
     {"same_values", view_same_values, METH_VARARGS, NULL},
     {"slice", view_slice, METH_O, NULL},
     {"slice_shape", view_slice_shape, METH_O, NULL},
+    {"take", view_take, METH_VARARGS, NULL},
     {"with_scales", view_with_scales, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

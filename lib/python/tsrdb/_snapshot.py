@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from tsrdb import _core, _live, _metadata
@@ -49,7 +49,7 @@ class Snapshot(Mapping[str, Any]):
         return self._header(name) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._native.names())
+        return iter(self._native.names(""))
 
     def __len__(self) -> int:
         return self._length
@@ -62,6 +62,23 @@ class Snapshot(Mapping[str, Any]):
         return (
             f"<tsrdb.Snapshot {self._path!r} {self._collection!r}, generation {self._generation}, {len(self)} tensors>"
         )
+
+    def get_many(self, names: Iterable[str]) -> list[Any]:
+        """`[snapshot[name] for name in names]`, but faster: the lookups overlap, and other threads run meanwhile."""
+        if isinstance(names, str | bytes):
+            raise TypeError(f"get_many takes several names, found the single {names!r}")
+        if self._is_numpy:
+            return self._native.get_many(tuple(names), True)
+        if self._framework.uploads:
+            views = [self._native.find(name) for name in names]
+            self._framework.prepare(views)
+        else:
+            views = self._native.get_many(tuple(names), False)
+        return list(map(self._framework.borrow, views))
+
+    def names(self, prefix: str = "") -> list[str]:
+        """The names that start with `prefix`, in byte order. No others are visited."""
+        return self._native.names(prefix)
 
     def view(self, name: str) -> View:
         """A tensor's header, from which to slice, dequantize or lend it. Reads no values."""

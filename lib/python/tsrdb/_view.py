@@ -5,12 +5,12 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tsrdb import _core, _metadata
 from tsrdb._device import Device, Ranges
 from tsrdb._dtypes import DTYPES, PACKED
-from tsrdb._frameworks import Framework, adapter_named, uploader_for
+from tsrdb._frameworks import Framework, adapter_named, is_torch, uploader_for
 from tsrdb._quantization import Quantization, quantization_of
 
 if TYPE_CHECKING:
@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 
 AxisIndex = SupportsIndex | slice | EllipsisType
 Index = AxisIndex | tuple[AxisIndex, ...]
+FloatName = Literal["f64", "f32", "f16", "bf16"]
 
 _OPEN = -(2**63)  # TSR_OPEN
 _DLPACK_CPU = (1, 0)
+_INT64 = np.dtype(np.int64)
 
 
 def _bounded(number: SupportsIndex) -> int:
@@ -46,6 +48,23 @@ def ranges_of(index: Index, rank: int) -> Ranges:
     if ellipses:
         indices[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (rank - len(indices) + 1)
     return tuple(map(_range, indices))
+
+
+def _row_indices(rows: Any) -> NDArray[Any]:
+    """As the extension takes them."""
+    if type(rows) is np.ndarray and rows.dtype is _INT64 and rows.flags.carray:
+        return rows
+    indices = np.asarray(rows.cpu() if is_torch(rows) else rows)
+    kind = indices.dtype.kind
+    # NumPy makes floats of an empty list, and objects of integers that are too big.
+    is_empty_list = indices.size == 0 and not hasattr(rows, "dtype")
+    if not (kind in "iu" or is_empty_list or (kind == "O" and all(type(index) is int for index in indices.flat))):
+        raise TypeError(f"rows must be integers, found {indices.dtype}; np.flatnonzero() turns a mask into rows")
+    if kind in "uO" and indices.size:
+        for index in (int(indices.min()), int(indices.max())):
+            if index != _bounded(index):
+                raise IndexError(f"index {index} is out of range")
+    return np.require(indices, _INT64, "CA")
 
 
 def _runs_backwards(view: _core.View) -> bool:
@@ -116,20 +135,37 @@ class View:
         tensor: Tensor = adapter_named("torch").adopter(device)(self._borrow().copy_on_write())
         return tensor
 
-    def dequantize(self, dtype: Literal["f64", "f32", "f16", "bf16"] = "f32") -> Any:
+    def dequantize(self, dtype: FloatName = "f32") -> Any:
         """A new tensor of floats, in the snapshot's framework. Works for any real dtype and any slice.
 
         Scales in other tensors, such as `weight_scale`, are applied. Packed fp4 codes give their weight, in its own
         shape, and so can be sliced only along the leading axes that the two share.
         """
+        base, ranges = self._weight()
+        if self._framework.uploader:
+            return self._framework.uploader.one(base, ranges, dtype)
+        return self._framework.adopt(base.copy(ranges, dtype))
+
+    def _weight(self) -> tuple[_core.View, Ranges]:
+        """What to dequantize."""
         base, ranges = self._base, self._ranges
         if base is self._whole and (weight := base.with_scales()).dtype != base.dtype:
             shared = len(weight.shape) - 1 if len(weight.shape) == len(base.shape) else min(1, len(weight.shape) - 1)
             if all(part == _range(slice(None)) for part in ranges[shared:]):
-                base, ranges = weight, ranges[:shared]
-        if self._framework.uploader:
-            return self._framework.uploader.one(base, ranges, dtype)
-        return self._framework.adopt(base.copy(ranges, dtype))
+                return weight, ranges[:shared]
+        return base, ranges
+
+    def take(self, rows: "ArrayLike | Tensor", dequantize: bool | FloatName = False) -> Any:
+        """A copy of the rows that integers of any shape pick, as NumPy's `array[rows]`, in the snapshot's framework.
+
+        Only the blocks that they touch are verified. The values are the stored ones, without scales, unless
+        `dequantize` is True, which gives f32 as dequantize() does, or names another dtype.
+        """
+        indices = _row_indices(rows)
+        if not dequantize:
+            return self._framework.adopt(self._base.take(self._ranges, indices))
+        base, ranges = self._weight()
+        return self._framework.adopt(base.take(ranges, indices, dequantize if isinstance(dequantize, str) else "f32"))
 
     def tobytes(self) -> bytes:
         """A copy of the stored values, packed row-major."""

@@ -22,4 +22,18 @@ typedef struct {
 tsr_bytes tsr_tensor_key(tsr_key *key, tsr_bytes name);
 tsr_bytes tsr_content_key(tsr_key *key, uint64_t size, uint64_t digest);
 
+/* tsr_bytes_compare, a word at a time. Keys are short, so a search would spend its time on calling memcmp. */
+static inline int tsr_key_compare(tsr_bytes a, tsr_bytes b) {
+    size_t common = tsr_min(a.size, b.size);
+    if (common < sizeof(uint64_t))
+        return tsr_bytes_compare(a, b);
+    for (size_t at = 0, last = common - sizeof(uint64_t);; at = tsr_min(at + sizeof(uint64_t), last)) {
+        uint64_t x = __builtin_bswap64(tsr_load_word(a.data + at)), y = __builtin_bswap64(tsr_load_word(b.data + at));
+        if (x != y)
+            return (x > y) - (x < y);
+        if (at == last)
+            return (a.size > b.size) - (a.size < b.size);
+    }
+}
+
 #endif

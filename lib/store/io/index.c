@@ -5,7 +5,9 @@
 
 #include "base/hash.h"
 #include "os/file.h"
+#include "os/mapping.h"
 #include "store/format/names.h"
+#include "store/io/index_search.h"
 #include "store/io/pack_check.h"
 
 enum { MIN_RANGE_RECORD = 10 };
@@ -319,6 +321,62 @@ static tsr_status open_cursor(tsr_index *index, tsr_bytes key, tsr_index_cursor 
         code = mdb_cursor_open(out->txn, index->dbi, &out->cursor);
     TSR_TRY(tsr_lmdb_status(code, "read", index->path, err));
     return move_cursor(out, tsr_lmdb_value(key), key.size ? MDB_SET_RANGE : MDB_FIRST, err);
+}
+
+typedef tsr_status (*segment_visitor)(tsr_index *index, size_t number, tsr_error *err);
+
+/* Visits, once each, the unverified segments of the sorted entries that have no value. */
+static tsr_status visit_unverified(tsr_index *index, const tsr_pair *entries, size_t count, segment_visitor visit,
+                                   tsr_error *err) {
+    size_t number = 0, visited = SIZE_MAX;
+    for (const tsr_pair *entry = entries; entry < entries + count; entry++) {
+        if (entry->value.data)
+            continue;
+        if (number + 1 < index->segment_count &&
+            tsr_bytes_compare(index->segments[number + 1].first_key, entry->key) <= 0)
+            number = segment_of(index, entry->key);
+        if (number != visited && !atomic_load_explicit(&index->segments[number].verified, memory_order_relaxed))
+            TSR_TRY(visit(index, visited = number, err));
+    }
+    return TSR_OK;
+}
+
+static tsr_status read_segment_ahead(tsr_index *index, size_t number, tsr_error *err) {
+    (void)err;
+    tsr_read_ahead(index->fd, index->segments[number].pages.offset, index->segments[number].pages.size);
+    return TSR_OK;
+}
+
+/* The first entry has no value, and the segments of all such have been checked. */
+static tsr_status search_tree(tsr_index *index, tsr_pair *entries, size_t count, tsr_error *err) {
+    MDB_stat facts;
+    TSR_TRY(tsr_lmdb_status(mdb_env_stat(index->env, &facts), "read", index->path, err));
+    if (facts.ms_psize > tsr_page_size()) { /* From another kind of machine. */
+        for (tsr_pair *entry = entries; entry < entries + count; entry++)
+            if (!entry->value.data)
+                TSR_TRY(tsr_index_get(index, entry->key, &entry->value, err));
+        return TSR_OK;
+    }
+    tsr_index_cursor cursor;
+    tsr_status status = open_cursor(index, index->segments[segment_of(index, entries->key)].first_key, &cursor, err);
+    if (cursor.entry.key.data) {
+        tsr_tree tree = tsr_tree_around(cursor.entry.key.data, facts.ms_psize, facts.ms_depth);
+        tsr_tree_search(&tree, entries, count);
+    }
+    tsr_index_cursor_close(&cursor);
+    return status;
+}
+
+tsr_status tsr_index_get_many(tsr_index *index, tsr_pair *entries, size_t count, tsr_error *err) {
+    if (index->pack)
+        return tsr_pack_get_many(index->pack, entries, count, err);
+    for (; count > 0 && entries->value.data; count--)
+        entries++;
+    if (atomic_load_explicit(&index->unverified, memory_order_relaxed) > 0) {
+        TSR_TRY(visit_unverified(index, entries, count, read_segment_ahead, err));
+        TSR_TRY(visit_unverified(index, entries, count, check_segment, err));
+    }
+    return count > 0 ? search_tree(index, entries, count, err) : TSR_OK;
 }
 
 tsr_status tsr_index_seek(tsr_index *index, tsr_bytes prefix, tsr_index_cursor *out, tsr_error *err) {

@@ -33,6 +33,9 @@ tsr_status tsr_index_verify(tsr_index *index, tsr_error *err);
 /* An absent key gives TSR_OK and a value with NULL data. */
 tsr_status tsr_index_get(tsr_index *index, tsr_bytes key, tsr_bytes *value, tsr_error *err);
 
+/* The same for entries in order of their keys. Those that have a value already keep it. */
+tsr_status tsr_index_get_many(tsr_index *index, tsr_pair *entries, size_t count, tsr_error *err);
+
 typedef struct {
     tsr_index *index;
     MDB_txn *txn;

@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "os/file.h"
+#include "store/format/keys.h"
 
 struct tsr_pack {
     atomic_size_t references;
@@ -247,5 +248,68 @@ tsr_status tsr_pack_get(tsr_pack *pack, tsr_bytes key, tsr_bytes *value, tsr_err
     TSR_TRY(tsr_pack_entry_at(pack, &place, &entry, err));
     if (tsr_bytes_compare(entry.key, key) == 0)
         *value = entry.value;
+    return TSR_OK;
+}
+
+enum { SEARCHES_IN_STEP = 32 };
+
+/* A binary search of a segment, which stands on the last entry that is known not to be above its key. */
+typedef struct {
+    const tsr_pair *low;
+    size_t left;
+} search;
+
+/* Each round starts the cache misses of all the searches before it waits for any. */
+static void search_in_step(search *searches, tsr_pair *entries, size_t count) {
+    for (bool going = true; going;) {
+        going = false;
+        for (size_t i = 0; i < count; i++)
+            __builtin_prefetch(searches[i].low[searches[i].left / 2].key.data);
+        for (size_t i = 0; i < count; i++) {
+            search *it = &searches[i];
+            size_t half = it->left / 2;
+            it->low += tsr_key_compare(it->low[half].key, entries[i].key) <= 0 ? half : 0;
+            it->left -= half;
+            going |= it->left > 1;
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        if (tsr_bytes_compare(searches[i].low->key, entries[i].key) == 0)
+            entries[i].value = searches[i].low->value;
+}
+
+/* Moves on from `segment` to the one that would hold a key, which is not below it. */
+static size_t later_segment_of(const tsr_pack_root *root, size_t segment, tsr_bytes key) {
+    while (segment + 1 < root->segment_count && tsr_bytes_compare(root->segments[segment + 1].first_key, key) <= 0)
+        segment++;
+    return segment;
+}
+
+static void read_segments_ahead(tsr_pack *pack, const tsr_pair *entries, size_t count) {
+    for (size_t i = 0, segment = 0; i < count; i++) {
+        size_t before = segment;
+        segment = later_segment_of(&pack->root, segment, entries[i].key);
+        const tsr_pack_segment *it = &pack->root.segments[segment];
+        if ((i == 0 || segment != before) && !atomic_load(&pack->entries[segment]))
+            tsr_read_ahead(tsr_pack_descriptor(pack), it->offset, it->size);
+    }
+}
+
+tsr_status tsr_pack_get_many(tsr_pack *pack, tsr_pair *entries, size_t count, tsr_error *err) {
+    if (pack->root.segment_count == 0)
+        return TSR_OK;
+    bool asked = false;
+    for (size_t done = 0, segment = 0; done < count; done += SEARCHES_IN_STEP) {
+        search searches[SEARCHES_IN_STEP];
+        size_t size = tsr_min(count - done, SEARCHES_IN_STEP);
+        for (size_t i = 0; i < size; i++) {
+            segment = later_segment_of(&pack->root, segment, entries[done + i].key);
+            if (!asked && (asked = !atomic_load(&pack->entries[segment])))
+                read_segments_ahead(pack, entries + done + i, count - done - i);
+            searches[i].left = pack->root.segments[segment].entries;
+            TSR_TRY(tsr_pack_entries(pack, segment, &searches[i].low, err));
+        }
+        search_in_step(searches, entries + done, size);
+    }
     return TSR_OK;
 }

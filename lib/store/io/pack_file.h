@@ -53,4 +53,7 @@ tsr_status tsr_pack_entry_at(tsr_pack *pack, tsr_pack_place *place, tsr_pair *ou
 /* An absent key gives TSR_OK and a value with NULL data. */
 tsr_status tsr_pack_get(tsr_pack *pack, tsr_bytes key, tsr_bytes *value, tsr_error *err);
 
+/* The same for entries in order of their keys. */
+tsr_status tsr_pack_get_many(tsr_pack *pack, tsr_pair *entries, size_t count, tsr_error *err);
+
 #endif

@@ -50,7 +50,7 @@ tsr_status tsr_iter_next(tsr_iter *iter, tsr_view **out, tsr_error *err) {
     if (!entry.key.data)
         return TSR_OK;
     tsr_name name = tsr_name_of(entry.key);
-    return tsr_stored_view_open(iter->snap, (tsr_pair){tsr_string_bytes(name.text), entry.value}, out, err);
+    return tsr_stored_view_open(iter->snap, (tsr_pair){tsr_string_bytes(name.text), entry.value}, false, out, err);
 }
 
 void tsr_iter_close(tsr_iter *iter) {

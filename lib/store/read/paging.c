@@ -2,7 +2,6 @@
 #include "os/file.h"
 #include "store/read/stored_view.h"
 
-#define PREFETCH_STEP TSR_MIB      /* The kernel silently caps each request. */
 enum { MAX_OWN_MAPPINGS = 16384 }; /* A process may have about 65,000 in all. */
 
 static atomic_int own_mappings;
@@ -11,10 +10,8 @@ void tsr_view_prefetch(const tsr_view *view) {
     tsr_snapshot_file *holder;
     tsr_extent_range span;
     uint64_t size;
-    if (!tsr_stored_span(view, &holder, &span, &size))
-        return;
-    for (uint64_t done = 0; done < size; done += PREFETCH_STEP)
-        tsr_advise(span.data + done, tsr_min(PREFETCH_STEP, size - done), TSR_ADVISE_WILL_NEED);
+    if (tsr_stored_span(view, &holder, &span, &size))
+        tsr_start_reading(span.data, size);
 }
 
 void tsr_view_evict(const tsr_view *view) {

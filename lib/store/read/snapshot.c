@@ -225,13 +225,20 @@ uint64_t tsr_snapshot_store_id(const tsr_snapshot *snap) {
     return snap->store_id;
 }
 
+static tsr_status damaged_index(const tsr_snapshot *snap, tsr_error *err) {
+    return TSR_FAIL(err, TSR_ERR_CORRUPT, "an index of collection '%s' is damaged", snap->manifest.name);
+}
+
 tsr_status tsr_snapshot_lookup(tsr_snapshot *snap, tsr_bytes key, tsr_bytes *value, tsr_error *err) {
     *value = (tsr_bytes){0};
-    for (size_t i = 0; i < snap->manifest.layer_count && !value->data; i++) {
-        if (!snap->layers[i])
-            return TSR_FAIL(err, TSR_ERR_CORRUPT, "an index of collection '%s' is damaged", snap->manifest.name);
-        TSR_TRY(tsr_index_get(snap->layers[i], key, value, err));
-    }
+    for (size_t i = 0; i < snap->manifest.layer_count && !value->data; i++)
+        TSR_TRY(snap->layers[i] ? tsr_index_get(snap->layers[i], key, value, err) : damaged_index(snap, err));
+    return TSR_OK;
+}
+
+tsr_status tsr_snapshot_lookup_many(tsr_snapshot *snap, tsr_pair *entries, size_t count, tsr_error *err) {
+    for (size_t i = 0; i < snap->manifest.layer_count; i++)
+        TSR_TRY(snap->layers[i] ? tsr_index_get_many(snap->layers[i], entries, count, err) : damaged_index(snap, err));
     return TSR_OK;
 }
 

@@ -52,6 +52,9 @@ tsr_snapshot *tsr_snapshot_retain(tsr_snapshot *snap);
 /* The newest value of a key in any layer. An absent key or a tombstone gives an empty value. */
 tsr_status tsr_snapshot_lookup(tsr_snapshot *snap, tsr_bytes key, tsr_bytes *value, tsr_error *err);
 
+/* The same for entries that have no values yet, in order of their keys. */
+tsr_status tsr_snapshot_lookup_many(tsr_snapshot *snap, tsr_pair *entries, size_t count, tsr_error *err);
+
 /* A tensor's encoded header, which is empty if there is no such tensor. */
 tsr_status tsr_snapshot_header(tsr_snapshot *snap, tsr_bytes name, tsr_bytes *header, tsr_error *err);
 

@@ -1,6 +1,8 @@
 #include "store/read/stored_view.h"
 
 #include "store/format/side_file.h"
+#include "store/io/block_set.h"
+#include "tensor/tensor.h"
 
 static const _Alignas(TSR_ALIGNMENT) uint8_t no_values[1];
 
@@ -8,73 +10,84 @@ static bool must_verify(const tsr_snapshot_file *holder) {
     return !atomic_load_explicit(&holder->trusted, memory_order_relaxed);
 }
 
-/* Gives the address of a whole part, having verified bytes [begin, end) of it. */
-static tsr_status borrow_part(tsr_snapshot_file *holder, const tsr_extent *part, uint64_t begin, uint64_t end,
-                              const void **out, tsr_error *err) {
-    tsr_extent_range whole;
-    TSR_TRY(tsr_extent_resolve(holder->file, part, 0, part->size, TSR_ADDRESS_ONLY, &whole, err));
-    if (begin < end && must_verify(holder))
-        TSR_TRY(tsr_extent_read(holder->file, part, begin, end, NULL, err));
+/* Gives the address of a part, and verifies all of it unless `lazily`. An empty part has no file. */
+static tsr_status borrow_part(tsr_snapshot_file *holder, const tsr_extent *part, bool lazily, const void **out,
+                              tsr_error *err) {
+    tsr_extent_range whole = {.data = no_values};
+    if (part->size > 0)
+        TSR_TRY(tsr_extent_resolve(holder->file, part, 0, part->size, TSR_ADDRESS_ONLY, &whole, err));
+    if (part->size > 0 && !lazily && must_verify(holder))
+        TSR_TRY(tsr_extent_read(holder->file, part, 0, part->size, NULL, err));
     *out = whole.data;
     return TSR_OK;
 }
 
-static tsr_status borrow_payload(const tsr_stored_view *stored, uint64_t begin, uint64_t end, const void **out,
-                                 tsr_error *err) {
-    if (stored->payload.size > 0)
-        return borrow_part(stored->files[0], &stored->payload, begin, end, out, err);
-    *out = no_values;
-    return TSR_OK;
+/* Whether it is worth going through a selection to find its blocks. Picks may outnumber the blocks by far. */
+static bool may_add_blocks(const tsr_selection *selection, const tsr_block_set *blocks) {
+    return selection->picks.count < tsr_extent_blocks(blocks->extent) || !tsr_block_set_is_needless(blocks);
 }
+
+/* Verifies what `part` touches of the payload, or all of it if that is NULL. */
+static tsr_status borrow_payload(const tsr_stored_view *stored, const tsr_selection *part, const void **out,
+                                 tsr_error *err) {
+    const tsr_extent *payload = &stored->payload;
+    tsr_snapshot_file *holder = payload->size > 0 ? stored->files[0] : NULL;
+    TSR_TRY(borrow_part(holder, payload, part != NULL, out, err));
+    if (!part || !holder || !must_verify(holder) || tsr_selection_count(part) == 0)
+        return TSR_OK;
+    tsr_block_set blocks = {.file = holder->file, .extent = payload, .item_size = 1};
+    if (may_add_blocks(part, &blocks))
+        tsr_selection_spans(part, (uint64_t)1 << payload->block_shift, tsr_block_set_add, &blocks);
+    return tsr_block_set_verify(&blocks, err);
+}
+
+/* Which of a tensor's scales and zero points to verify. */
+typedef struct {
+    const tsr_selection *part; /* NULL if the whole tensor is being read. */
+    bool all;
+} scale_choice;
 
 static tsr_status borrow_array(const tsr_stored_view *stored, const tsr_header *header, tsr_role role, tsr_dtype dtype,
-                               uint64_t begin, uint64_t end, const void **out, tsr_error *err) {
-    const tsr_extent *part = tsr_header_part(header, role);
-    uint64_t width = tsr_dtype_describe(dtype)->unit_bytes;
-    if (part)
-        return borrow_part(stored->files[part - header->parts], part, begin * width, end * width, out, err);
-    *out = no_values;
-    return TSR_OK;
+                               scale_choice choice, const void **out, tsr_error *err) {
+    const tsr_extent *array = tsr_header_part(header, role);
+    if (!array)
+        return borrow_part(NULL, &(tsr_extent){0}, true, out, err);
+    tsr_snapshot_file *holder = stored->files[array - header->parts];
+    TSR_TRY(borrow_part(holder, array, choice.part != NULL, out, err));
+    if (!choice.part || !must_verify(holder))
+        return TSR_OK;
+    tsr_block_set blocks = {.file = holder->file, .extent = array, .item_size = tsr_dtype_describe(dtype)->unit_bytes};
+    if (choice.all)
+        tsr_block_set_add(&blocks, 0, stored->quant.count);
+    else if (may_add_blocks(choice.part, &blocks))
+        tsr_selection_scales(choice.part, tsr_block_set_add, &blocks);
+    return tsr_block_set_verify(&blocks, err);
 }
 
-/* Points `quant` at the stored arrays, and verifies entries [begin, end) of them. */
-static tsr_status borrow_parameters(const tsr_stored_view *stored, uint64_t begin, uint64_t end, tsr_quant *quant,
+/* Points `quant` at the stored arrays. */
+static tsr_status borrow_parameters(const tsr_stored_view *stored, scale_choice choice, tsr_quant *quant,
                                     tsr_error *err) {
     if (quant->count == 1)
         return TSR_OK;
     tsr_header header;
     tsr_stored_header(stored, &header);
-    TSR_TRY(borrow_array(stored, &header, TSR_ROLE_SCALES, quant->scale_dtype, begin, end, &quant->scales, err));
+    TSR_TRY(borrow_array(stored, &header, TSR_ROLE_SCALES, quant->scale_dtype, choice, &quant->scales, err));
     if (quant->scheme != TSR_SCHEME_AFFINE)
         return TSR_OK;
-    return borrow_array(stored, &header, TSR_ROLE_ZERO_POINTS, quant->zero_dtype, begin, end, &quant->zero_points, err);
+    return borrow_array(stored, &header, TSR_ROLE_ZERO_POINTS, quant->zero_dtype, choice, &quant->zero_points, err);
 }
 
-typedef struct {
-    const tsr_stored_view *stored;
-    tsr_error *err;
-} span_check;
-
-static tsr_status verify_span(void *context, uint64_t begin, uint64_t end) {
-    const span_check *check = context;
-    const void *data;
-    return borrow_payload(check->stored, begin, end, &data, check->err);
-}
-
+/* A whole tensor is left to the kernel's read-ahead, since its neighbours are likely to be next. */
 static tsr_status load_selection(const tsr_stored_view *stored, tsr_selection *selection, bool all_scales,
                                  tsr_error *err) {
     if (stored->view.tensor.data)
         return TSR_OK; /* Borrowed whole already. */
-    TSR_TRY(borrow_payload(stored, 0, 0, &selection->whole.data, err));
-    if (stored->payload.size > 0 && must_verify(stored->files[0]))
-        TSR_TRY(tsr_selection_spans(selection, (uint64_t)1 << stored->payload.block_shift, verify_span,
-                                    &(span_check){stored, err}));
-    if (!selection->whole.quant)
-        return TSR_OK;
-    uint64_t begin = 0, end = selection->quant.count;
-    if (stored->payload.size > 0 && !all_scales)
-        tsr_selection_scales(selection, &begin, &end);
-    return borrow_parameters(stored, begin, end, &selection->quant, err);
+    const tsr_tensor *whole = &selection->whole;
+    bool partial =
+        selection->picks.indices || tsr_selection_count(selection) < tsr_value_count(whole->rank, whole->shape);
+    const tsr_selection *part = partial ? selection : NULL;
+    TSR_TRY(borrow_payload(stored, part, &selection->whole.data, err));
+    return whole->quant ? borrow_parameters(stored, (scale_choice){part, all_scales}, &selection->quant, err) : TSR_OK;
 }
 
 tsr_status tsr_stored_blame(const tsr_stored_view *stored, tsr_status status, tsr_error *err) {
@@ -181,7 +194,7 @@ static tsr_status new_view(tsr_pair entry, const tsr_header *header, tsr_snapsho
     return TSR_OK;
 }
 
-static tsr_status view_header(tsr_snapshot *snap, tsr_pair entry, bool values_next, tsr_view **out, tsr_error *err) {
+tsr_status tsr_stored_view_open(tsr_snapshot *snap, tsr_pair entry, bool values_next, tsr_view **out, tsr_error *err) {
     const char *name = (const char *)entry.key.data;
     tsr_header header;
     tsr_snapshot_file *files[TSR_MAX_PARTS];
@@ -195,15 +208,11 @@ static tsr_status view_header(tsr_snapshot *snap, tsr_pair entry, bool values_ne
     }
     /* The cache miss on a small tensor's bytes is much of its lookup, so it is started before the view is built. */
     const void *data;
-    if (values_next && header.part_count > 0 && borrow_part(files[0], header.parts, 0, 0, &data, NULL) == TSR_OK)
+    if (values_next && header.part_count > 0 && borrow_part(files[0], header.parts, true, &data, NULL) == TSR_OK)
         __builtin_prefetch(data);
     TSR_TRY(new_view(entry, &header, files, out, err));
     ((tsr_stored_view *)*out)->snap = tsr_snapshot_retain(snap);
     return TSR_OK;
-}
-
-tsr_status tsr_stored_view_open(tsr_snapshot *snap, tsr_pair entry, tsr_view **out, tsr_error *err) {
-    return view_header(snap, entry, false, out, err);
 }
 
 static tsr_status find(tsr_snapshot *snap, const char *name, bool values_next, tsr_view **out, tsr_error *err) {
@@ -211,7 +220,7 @@ static tsr_status find(tsr_snapshot *snap, const char *name, bool values_next, t
     TSR_NEED(snap && name, err);
     tsr_pair entry = {.key = tsr_string_bytes(name)};
     TSR_TRY(tsr_snapshot_header(snap, entry.key, &entry.value, err));
-    return entry.value.size && !tsr_entry_is_side_file(entry) ? view_header(snap, entry, values_next, out, err)
+    return entry.value.size && !tsr_entry_is_side_file(entry) ? tsr_stored_view_open(snap, entry, values_next, out, err)
                                                               : tsr_no_tensor(snap->manifest.name, name, err);
 }
 
@@ -219,15 +228,19 @@ tsr_status tsr_snapshot_find(tsr_snapshot *snap, const char *name, tsr_view **ou
     return find(snap, name, false, out, err);
 }
 
-/* Turns a new view of a header into one of the values, or releases it. */
+tsr_status tsr_stored_view_borrow(tsr_view *view, tsr_error *err) {
+    tsr_stored_view *stored = (tsr_stored_view *)view;
+    tsr_status status = borrow_payload(stored, NULL, &view->tensor.data, err);
+    if (status == TSR_OK && view->tensor.quant)
+        status = borrow_parameters(stored, (scale_choice){0}, &stored->quant, err);
+    return status == TSR_OK ? TSR_OK : tsr_stored_blame(stored, status, err);
+}
+
+/* Borrows, or releases the view. */
 static tsr_status borrow_whole(tsr_view **out, tsr_error *err) {
-    tsr_stored_view *stored = (tsr_stored_view *)*out;
-    tsr_status status = borrow_payload(stored, 0, stored->payload.size, &stored->view.tensor.data, err);
-    if (status == TSR_OK && stored->view.tensor.quant)
-        status = borrow_parameters(stored, 0, stored->quant.count, &stored->quant, err);
+    tsr_status status = tsr_stored_view_borrow(*out, err);
     if (status == TSR_OK)
         return TSR_OK;
-    status = tsr_stored_blame(stored, status, err);
     tsr_view_release(*out);
     *out = NULL;
     return status;
@@ -248,7 +261,7 @@ tsr_status tsr_snapshot_get_file(tsr_snapshot *snap, const char *path, tsr_view 
     TSR_TRY(tsr_snapshot_header(snap, entry.key, &entry.value, err));
     if (!tsr_entry_is_side_file(entry))
         return tsr_no_side_file(snap->manifest.name, path, err);
-    TSR_TRY(view_header(snap, entry, true, out, err));
+    TSR_TRY(tsr_stored_view_open(snap, entry, true, out, err));
     return borrow_whole(out, err);
 }
 

@@ -20,7 +20,10 @@ typedef struct {
 } tsr_stored_view;
 
 /* A header-only view of one of the snapshot's entries, whose name is followed by a NUL. */
-tsr_status tsr_stored_view_open(tsr_snapshot *snap, tsr_pair entry, tsr_view **out, tsr_error *err);
+tsr_status tsr_stored_view_open(tsr_snapshot *snap, tsr_pair entry, bool values_next, tsr_view **out, tsr_error *err);
+
+/* Turns such a view, before it is shared, into one of the verified values. After a failure it must be released. */
+tsr_status tsr_stored_view_borrow(tsr_view *view, tsr_error *err);
 
 /* The stored tensor behind a view or a slice, or NULL if it is wrapped memory. */
 const tsr_stored_view *tsr_stored(const tsr_view *view);
