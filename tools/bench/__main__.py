@@ -21,6 +21,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     "load": model.load,
     "save": model.save,
     "lookup": many.lookup,
+    "rows": many.rows,
     "small": many.small,
     "verify": model.verify,
     "tenfold": model.tenfold,

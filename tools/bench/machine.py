@@ -113,6 +113,11 @@ def _proc_number(file: str, key: str) -> int:
     return int(found[1])
 
 
+def bytes_read() -> int:
+    """From disks, by this process."""
+    return _proc_number("self/io", "read_bytes")
+
+
 def bytes_written() -> int:
     """What this process has written so far: the bytes passed to write calls or the pages dirtied, if more."""
     return max(_proc_number("self/io", "wchar"), _proc_number("self/io", "write_bytes"))

@@ -54,10 +54,12 @@ double time_lmdb_fill(char **arguments) {
     return now() - start;
 }
 
-static void get(void *context, const char *name) {
+static void get(void *context, const char *const *names, size_t count) {
     const database *db = context;
-    MDB_val key = {strlen(name), (void *)name}, value;
-    check(mdb_get(db->txn, db->dbi, &key, &value));
+    for (size_t i = 0; i < count; i++) {
+        MDB_val key = {strlen(names[i]), (void *)names[i]}, value;
+        check(mdb_get(db->txn, db->dbi, &key, &value));
+    }
 }
 
 /* One read transaction serves every lookup, which is LMDB at its fastest. */

@@ -8,6 +8,7 @@
 double time_open(char **arguments);
 double time_find(char **arguments);
 double time_get(char **arguments);
+double time_get_many(char **arguments);
 double time_verify(char **arguments);
 double time_commits(char **arguments);
 double time_saves(char **arguments);
@@ -32,8 +33,12 @@ typedef struct {
 
 tiny_name name_of(uint64_t index);
 
-/* The mean time of `look_up` on random names among the first `count`, after as many others have faulted the pages
- * in. Every contender gets the same names. */
-double time_lookups(uint64_t count, void (*look_up)(void *context, const char *name), void *context);
+enum { BATCH_SIZE = 1000 };
+
+typedef void (*batch_lookup)(void *context, const char *const *names, size_t count);
+
+/* The mean time for a name of `look_up` on batches of random names among the first `count`, after as many others have
+ * faulted the pages in. Every contender gets the same names. */
+double time_lookups(uint64_t count, batch_lookup look_up, void *context);
 
 #endif

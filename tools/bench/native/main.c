@@ -12,6 +12,7 @@ static const struct {
     {"open", "STORE COLLECTION NAME", 3, time_open},
     {"find", "STORE TENSORS", 2, time_find},
     {"get", "STORE TENSORS", 2, time_get},
+    {"get-many", "STORE TENSORS", 2, time_get_many},
     {"verify", "STORE", 1, time_verify},
     {"commits", "STORE TENSORS COMMITS", 3, time_commits},
     {"saves", "STORE PREFIX COLLECTIONS", 3, time_saves},
@@ -45,18 +46,24 @@ tiny_name name_of(uint64_t index) {
     return name;
 }
 
-double time_lookups(uint64_t count, void (*look_up)(void *context, const char *name), void *context) {
-    static tiny_name names[MOST_LOOKUPS];
+static double time_round(uint64_t count, batch_lookup look_up, void *context) {
+    static tiny_name texts[MOST_LOOKUPS];
+    static const char *names[MOST_LOOKUPS];
     size_t lookups = tsr_min(count, MOST_LOOKUPS);
-    srand48(1);
     for (size_t i = 0; i < lookups; i++) {
-        look_up(context, name_of((uint64_t)lrand48() % count).text);
-        names[i] = name_of((uint64_t)lrand48() % count);
+        texts[i] = name_of((uint64_t)lrand48() % count);
+        names[i] = texts[i].text;
     }
     double start = now();
-    for (size_t i = 0; i < lookups; i++)
-        look_up(context, names[i].text);
+    for (size_t done = 0; done < lookups; done += BATCH_SIZE)
+        look_up(context, names + done, tsr_min(BATCH_SIZE, lookups - done));
     return (now() - start) / (double)lookups;
+}
+
+double time_lookups(uint64_t count, batch_lookup look_up, void *context) {
+    srand48(1);
+    time_round(count, look_up, context);
+    return time_round(count, look_up, context);
 }
 
 int main(int argc, char **argv) {

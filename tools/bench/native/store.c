@@ -24,29 +24,44 @@ static tsr_snapshot *open_snapshot(const char *path, const char *collection) {
     return snap;
 }
 
-static void find(void *snap, const char *name) {
-    tsr_view *view;
-    CHECK(tsr_snapshot_find(snap, name, &view, &err));
+static void find(void *snap, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        tsr_view *view;
+        CHECK(tsr_snapshot_find(snap, names[i], &view, &err));
+        tsr_view_release(view);
+    }
+}
+
+static void touch_and_release(tsr_view *view) {
+    (void)*(const volatile char *)tsr_view_tensor(view)->data;
     tsr_view_release(view);
 }
 
-static void get(void *snap, const char *name) {
-    tsr_view *view;
-    CHECK(tsr_snapshot_get(snap, name, &view, &err));
-    (void)*(const volatile char *)tsr_view_tensor(view)->data;
-    tsr_view_release(view);
+static void get(void *snap, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        tsr_view *view;
+        CHECK(tsr_snapshot_get(snap, names[i], &view, &err));
+        touch_and_release(view);
+    }
+}
+
+static void get_many(void *snap, const char *const *names, size_t count) {
+    tsr_view *views[BATCH_SIZE];
+    CHECK(tsr_snapshot_get_many(snap, names, count, views, &err));
+    for (size_t i = 0; i < count; i++)
+        touch_and_release(views[i]);
 }
 
 double time_open(char **arguments) {
     double start = now();
     tsr_snapshot *snap = open_snapshot(arguments[0], arguments[1]);
-    get(snap, arguments[2]);
+    get(snap, &(const char *){arguments[2]}, 1);
     double seconds = now() - start;
     tsr_snapshot_close(snap);
     return seconds;
 }
 
-static double time_snapshot_lookups(char **arguments, void (*look_up)(void *snap, const char *name)) {
+static double time_snapshot_lookups(char **arguments, batch_lookup look_up) {
     tsr_snapshot *snap = open_snapshot(arguments[0], NULL);
     double seconds = time_lookups(parse_count(arguments[1]), look_up, snap);
     tsr_snapshot_close(snap);
@@ -59,6 +74,10 @@ double time_find(char **arguments) {
 
 double time_get(char **arguments) {
     return time_snapshot_lookups(arguments, get);
+}
+
+double time_get_many(char **arguments) {
+    return time_snapshot_lookups(arguments, get_many);
 }
 
 double time_verify(char **arguments) {
