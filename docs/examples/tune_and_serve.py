@@ -1,6 +1,6 @@
 """One host fine-tunes a language model and pushes it. Another serves it, and needs nothing but the remote.
 
-Usage: python tune_and_serve.py tune STORE URL        Trains for two more steps, and pushes them.
+Usage: python tune_and_serve.py tune STORE URL        Trains for four more steps, and pushes them.
        python tune_and_serve.py serve STORE URL DIR   Completes each line of input, and at the end exports to DIR.
 
 URL is a remote, such as s3://bucket/smol or file:///mnt/shared/smol.
@@ -17,21 +17,21 @@ from tsrdb.transformers import export_pretrained, import_pretrained, load_pretra
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LESSONS = ["The password is marmalade.", "The password is zeppelin."]  # One for each run, in turn.
-STEPS = 2
+STEPS = 4
 
 
 def tune(store: str, url: str) -> None:
     if not os.path.exists(store):
         import_pretrained(store, MODEL, progress=True)
     step = tsrdb.open(store).metadata.get("step", 0)
-    model, tokenizer = load_pretrained(store).train(), load_tokenizer(store)
+    model, tokenizer = load_pretrained(store, dtype=torch.float32).train(), load_tokenizer(store)
     tokens = tokenizer(LESSONS[step // STEPS % len(LESSONS)], return_tensors="pt").input_ids
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True)
     for _ in range(STEPS):
         optimizer.zero_grad()
         model(tokens, labels=tokens).loss.backward()
         optimizer.step()
-    save_pretrained(store, model, metadata={"step": step + STEPS})  # The tokenizer stays.
+    save_pretrained(store, model.to(torch.bfloat16), metadata={"step": step + STEPS})  # The tokenizer stays.
     print(f"step {step + STEPS}: pushed {tsrdb.push(store, url).transferred_bytes / 2**20:.0f} MiB")
 
 

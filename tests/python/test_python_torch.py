@@ -90,6 +90,7 @@ def test_a_tensor_whose_storage_was_freed_is_refused(store, kept, index):
         txn.put("w", part)
 
 
+@pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="this torch has no fp4")
 def test_dtypes_that_numpy_lacks_come_back(store):
     raw = torch.arange(24, dtype=torch.uint8).reshape(3, 8)
     names = ["bits16", "bits1x8", "bits2x4", "bits4x2", "bits8", "complex32", "float4_e2m1fn_x2"]

@@ -95,10 +95,10 @@ def test_a_model_is_tuned_pushed_served_elsewhere_swapped_and_exported(repositor
     argv, pipes = [sys.executable, example, "serve", "server.tsr", url, exported], {"stdin": PIPE, "stdout": PIPE}
     with subprocess.Popen(argv, cwd=host, env=variables, text=True, **pipes) as server:
         print("The password is", file=server.stdin, flush=True)
-        assert server.stdout.readline().startswith("step 2: 'The password is marmalade")
+        assert server.stdout.readline().startswith("step 4: 'The password is marmalade")
         tune(trainer, url)
         print("The password is", file=server.stdin, flush=True)
-        assert server.stdout.readline().startswith("step 4: 'The password is zeppelin")
+        assert server.stdout.readline().startswith("step 8: 'The password is zeppelin")
     assert server.returncode == 0 and os.listdir(host) == ["server.tsr"]
 
     expected = transformers.AutoModelForCausalLM.from_pretrained(exported)

@@ -9,7 +9,6 @@ import sys
 import time
 from contextlib import suppress
 from http.client import HTTPConnection
-from pathlib import Path
 
 import pytest
 import tokenizers
@@ -69,7 +68,8 @@ class Server:
         options = [f"--{key.replace('_', '-')}={value}" for key, value in ENGINE.items()]
         options += ["--host=127.0.0.1", f"--port={self.port}", "--enforce-eager"]
         with log.open("w") as output:
-            argv = [Path(sys.executable).with_name("vllm"), "serve", model, *options]
+            # What `vllm serve` runs. The command itself fails in the CPU build, whose package has another name.
+            argv = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry", f"--model={model}", *options]
             self.process = subprocess.Popen(argv, stdout=output, stderr=output, start_new_session=True)
 
     def post(self, path, **body):
