@@ -2,7 +2,9 @@
 
 import os
 import random
+import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +69,8 @@ def test_get_many_agrees_with_a_dict_across_layers_and_deep_trees(store, finish)
             (model[n].dtype, model[n].tolist()) for n in batch
         ]
         assert not any(array.flags.writeable for array in found)
+    alike = sorted(name for name in model if name.startswith("é" * 150))[::-1]
+    assert [array.tolist() for array in snapshot.get_many(alike)] == [model[name].tolist() for name in alike]
     for absent in (removed[0], "\x01", "aa", "z" * 509, "\U0010ffff"):
         with pytest.raises(KeyError, match=f"no tensor '{absent}'"):
             snapshot.get_many(["ab", absent, "0 is missing too"])
@@ -117,6 +121,24 @@ def test_threads_share_a_snapshot_for_batches(store):
     for thread in threads:
         thread.join()
     assert [np.concatenate(result).tolist() for result in results] == [list(range(3000))] * 4
+
+
+def test_get_many_lets_other_threads_run(store):
+    tsrdb.save(store, {str(index): np.array([index]) for index in range(1000)})
+    snapshot, gate, ran = tsrdb.open(store), threading.Event(), []
+    names = snapshot.names()
+    thread = threading.Thread(target=lambda: ran.append(gate.wait()))
+    interval, deadline = sys.getswitchinterval(), time.monotonic() + 20
+    sys.setswitchinterval(1000)  # So the other thread runs only if this one lets go of the GIL.
+    try:
+        thread.start()
+        gate.set()
+        while not ran and time.monotonic() < deadline:
+            snapshot.get_many(names)
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
 
 
 def test_names_gives_a_prefix_in_byte_order(store, finish):
@@ -263,10 +285,10 @@ def cold_reads(path, read):
         with file.open("rb") as stream:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with tsrdb.open(path) as snapshot:
-        view = snapshot.view("table")
+        assert "absent" not in snapshot
         before = bytes_read()
-        read(view)
-        return bytes_read() - before
+        read(snapshot)
+        return bytes_read() - before or pytest.skip("this file system keeps files in memory, or does not count reads")
 
 
 def test_cold_slices_and_rows_read_little_more_than_their_blocks(store, finish):
@@ -278,6 +300,11 @@ def test_cold_slices_and_rows_read_little_more_than_their_blocks(store, finish):
         (3, lambda view: view.take([100, 2, 50, 2])),
         (60, lambda view: view[11:71].torch()),
     ]:
-        if not (found := cold_reads(path, read)):
-            pytest.skip("this file system keeps its files in memory, or does not count reads")
-        assert found <= 1.1 * blocks * BLOCK
+        assert cold_reads(path, lambda snapshot, read=read: read(snapshot.view("table"))) <= 1.1 * blocks * BLOCK
+
+
+def test_a_cold_batch_asks_the_disk_for_its_own_tensors(store):
+    rows = np.arange(192 * BLOCK // 8).reshape(768, -1)
+    tsrdb.save(store, {f"{index:03}": row for index, row in enumerate(rows)})
+    names = [f"{index:03}" for index in range(0, len(rows), 16)]  # One in each MiB, so that faults would read them all.
+    assert cold_reads(store, lambda snapshot: snapshot.get_many(names)) < rows.nbytes / 2

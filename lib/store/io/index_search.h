@@ -18,8 +18,8 @@ typedef struct {
 /* Finds the tree from any key that liblmdb gave out. Its pages must be no bigger than the system's. */
 tsr_tree tsr_tree_around(const void *key, size_t page_size, unsigned depth);
 
-/* Sets each value that has NULL data to that of its key, if the tree has it. The pages on the way must have been
- * checked. */
+/* Sets each value that has NULL data to that of its key, if the tree has it. The keys are in order, and the pages on
+ * the way to them have been checked. */
 void tsr_tree_search(const tsr_tree *tree, tsr_pair *entries, size_t count);
 
 #endif

@@ -1,8 +1,11 @@
-/* Many lookups at once. Each stage is done for all names before the next, so that their waits overlap. */
+/* Many lookups at once. Each stage is done for a group of names before the next, so that their waits overlap. A
+ * group is small enough for its pages to stay in the TLB from one stage to the next. */
 #include "store/format/side_file.h"
+#include "store/read/key_sort.h"
 #include "store/read/stored_view.h"
 
 #define MIN_READ_AHEAD_BY_FAULTS TSR_HUGE_PAGE /* A payload this big keeps the disk busy by itself. */
+#define TINY (4 * TSR_KIB)                     /* No page or block is smaller. */
 enum { MOST_IN_GROUP = TSR_MOST_PROBES / 2 };
 
 /* ---- Headers ---- */
@@ -21,11 +24,7 @@ static tsr_pair without_key_kind(tsr_pair entry) {
     return (tsr_pair){tsr_bytes_of(entry.key.data + 1, entry.key.size - 1), entry.value};
 }
 
-static int by_key(const void *a, const void *b) {
-    return tsr_key_compare(((const tsr_pair *)a)->key, ((const tsr_pair *)b)->key);
-}
-
-static tsr_status sort_keys(batch *work, const char *const *names, tsr_error *err) {
+static tsr_status make_keys(batch *work, const char *const *names, tsr_error *err) {
     size_t size = 0;
     for (size_t i = 0; i < work->count; i++) {
         TSR_NEED(names[i], err);
@@ -41,91 +40,112 @@ static tsr_status sort_keys(batch *work, const char *const *names, tsr_error *er
         next = (uint8_t *)stpcpy((char *)key + 1, names[i]) + 1;
         work->entries[i].key = tsr_bytes_of(key, (size_t)(next - key) - 1);
     }
-    qsort(work->entries, work->count, sizeof *work->entries, by_key);
-    return TSR_OK;
+    return tsr_sort_keys(work->entries, work->count, err);
 }
 
-static tsr_status find_headers(tsr_snapshot *snap, batch *work, const char *const *names, tsr_error *err) {
-    TSR_TRY(tsr_snapshot_lookup_many(snap, work->entries, work->count, err));
+static tsr_status open_views(tsr_snapshot *snap, batch *work, const char *const *names, tsr_view **out,
+                             tsr_error *err) {
     size_t missing = work->count;
-    for (const tsr_pair *it = work->entries; it < work->entries + work->count; it++)
-        if (it->value.size == 0 || tsr_entry_is_side_file(without_key_kind(*it)))
-            missing = tsr_min(missing, place_of(it));
+    for (size_t done = 0; done < work->count; done += MOST_IN_GROUP) {
+        tsr_pair *group = work->entries + done;
+        size_t size = tsr_min(MOST_IN_GROUP, work->count - done);
+        TSR_TRY(tsr_snapshot_lookup_many(snap, group, size, err));
+        for (const tsr_pair *it = group; it < group + size; it++) {
+            tsr_pair entry = without_key_kind(*it);
+            if (entry.value.size == 0 || tsr_entry_is_side_file(entry))
+                missing = tsr_min(missing, place_of(it));
+            else
+                TSR_TRY(tsr_stored_view_open(snap, entry, false, &out[place_of(it)], err));
+        }
+    }
     return missing < work->count ? tsr_no_tensor(snap->manifest.name, names[missing], err) : TSR_OK;
 }
 
 /* ---- Payloads ---- */
 
-/* The bytes of a view's payload, unless it is known to need no reading. */
-static bool find_unverified(const tsr_view *view, tsr_data_file **file, tsr_extent_range *range) {
-    const tsr_stored_view *stored = (const tsr_stored_view *)view;
+/* The address of a payload that is to be verified, or NULL if there is none, or its file is too short. */
+static const uint8_t *address_to_verify(const tsr_stored_view *stored) {
     const tsr_extent *payload = &stored->payload;
-    if (payload->size == 0 || atomic_load_explicit(&stored->files[0]->trusted, memory_order_relaxed))
-        return false;
-    *file = stored->files[0]->file;
+    tsr_extent_range range;
+    if (payload->size == 0 || atomic_load_explicit(&stored->files[0]->trusted, memory_order_relaxed) ||
+        tsr_extent_resolve(stored->files[0]->file, payload, 0, payload->size, TSR_ADDRESS_ONLY, &range, NULL) != TSR_OK)
+        return NULL;
+    return range.data;
+}
+
+static bool starts_verified(const tsr_stored_view *stored) {
+    const tsr_extent *payload = &stored->payload;
     uint64_t first_block = tsr_min(payload->size, (uint64_t)1 << payload->block_shift);
-    return tsr_extent_resolve(*file, payload, 0, payload->size, TSR_ADDRESS_ONLY, range, NULL) == TSR_OK &&
-           !tsr_data_file_is_verified(*file, payload->offset, first_block);
+    return tsr_data_file_is_verified(stored->files[0]->file, payload->offset, first_block);
 }
 
-static const tsr_extent *payload_of(const tsr_view *view) {
-    return &((const tsr_stored_view *)view)->payload;
+/* Whether the tensor is one block that lies on at most two pages, with nothing else to verify. */
+static bool is_tiny(const tsr_stored_view *stored) {
+    return stored->payload.size <= TINY && stored->payload.hash == TSR_HASH_XXH3_64 && !stored->view.tensor.quant;
 }
 
-/* Verifies the tiny payloads of a group, with one system call for all in place of one each. Whatever fails here is left
- * to be found again. Returns whether any of the group was unverified. */
-static bool verify_tiny(tsr_view *const *views, size_t count) {
+/* Borrows the tiny tensors of a group, with one system call for all in place of one each. Whatever fails here is left
+ * without data, to be tried again. Returns whether any of the group is new to this process. */
+static bool borrow_tiny(tsr_stored_view *const *group, size_t count) {
+    const uint8_t *addresses[MOST_IN_GROUP];
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(addresses[i] = address_to_verify(group[i]));
+
     const void *probes[TSR_MOST_PROBES];
-    const tsr_stored_view *tiny[MOST_IN_GROUP];
-    size_t probe_count = 0, tiny_count = 0, page_size = tsr_page_size();
-    bool any = false;
+    size_t waiting[MOST_IN_GROUP], waiting_count = 0, probe_count = 0;
+    bool any_new = false;
     for (size_t i = 0; i < count; i++) {
-        tsr_data_file *file;
-        tsr_extent_range range;
-        const tsr_extent *payload = payload_of(views[i]);
-        if (!find_unverified(views[i], &file, &range))
+        bool is_new = addresses[i] && !starts_verified(group[i]);
+        any_new |= is_new;
+        if (!addresses[i] || !is_tiny(group[i]))
             continue;
-        any = true;
-        if (payload->size > page_size || tsr_extent_blocks(payload) > 1 || payload->hash != TSR_HASH_XXH3_64)
+        if (!is_new) {
+            group[i]->view.tensor.data = addresses[i];
             continue;
-        tiny[tiny_count++] = (const tsr_stored_view *)views[i];
-        probes[probe_count++] = range.data;
-        if (((uintptr_t)range.data & (page_size - 1)) + payload->size > page_size)
-            probes[probe_count++] = range.data + payload->size - 1;
+        }
+        waiting[waiting_count++] = i;
+        probes[probe_count++] = addresses[i];
+        if ((uintptr_t)addresses[i] % TINY + group[i]->payload.size > TINY)
+            probes[probe_count++] = addresses[i] + group[i]->payload.size - 1;
     }
     if (!tsr_are_readable(probes, probe_count))
-        return any;
-    for (size_t i = 0; i < tiny_count; i++) {
-        const tsr_extent *payload = &tiny[i]->payload;
-        tsr_data_file_hash(tiny[i]->files[0]->file, payload->offset, payload->size, payload->digest, NULL);
+        return any_new;
+    for (size_t i = 0; i < waiting_count; i++) {
+        tsr_stored_view *stored = group[waiting[i]];
+        const tsr_extent *payload = &stored->payload;
+        if (tsr_data_file_hash(stored->files[0]->file, payload->offset, payload->size, payload->digest, NULL) == TSR_OK)
+            stored->view.tensor.data = addresses[waiting[i]];
     }
-    return any;
+    return any_new;
+}
+
+static tsr_stored_view *view_at(const batch *work, size_t index, tsr_view *const *out) {
+    return (tsr_stored_view *)out[place_of(&work->entries[index])];
 }
 
 static void start_reading(const batch *work, size_t first, tsr_view *const *out) {
     for (size_t i = first; i < work->count; i++) {
-        tsr_data_file *file;
-        tsr_extent_range range;
-        const tsr_view *view = out[place_of(&work->entries[i])];
-        const tsr_extent *payload = payload_of(view);
-        if (payload->size < MIN_READ_AHEAD_BY_FAULTS && find_unverified(view, &file, &range))
-            tsr_start_reading(range.data, tsr_extent_end(payload) - payload->offset);
+        const tsr_stored_view *stored = view_at(work, i, out);
+        const uint8_t *address = address_to_verify(stored);
+        if (address && stored->payload.size < MIN_READ_AHEAD_BY_FAULTS && !starts_verified(stored))
+            tsr_start_reading(address, tsr_extent_end(&stored->payload) - stored->payload.offset);
     }
 }
 
-/* Asking for pages that are in memory would double the time. So the groups start small, and the disk is asked for all
- * the rest once one of them has had to wait for it. */
+/* Asking for pages that are in memory wastes a system call each. So the groups start small, and the disk is asked for
+ * all the rest once one of them has had to wait for it. */
 static tsr_status borrow_all(const batch *work, tsr_view **out, tsr_error *err) {
     long waits = tsr_count_disk_waits();
     bool reading = false;
     for (size_t done = 0, size = 1; done < work->count; done += size, size = tsr_min(4 * size, MOST_IN_GROUP)) {
-        tsr_view *group[MOST_IN_GROUP];
+        tsr_stored_view *group[MOST_IN_GROUP];
         size = tsr_min(size, work->count - done);
         for (size_t i = 0; i < size; i++)
-            group[i] = out[place_of(&work->entries[done + i])];
-        bool touched = verify_tiny(group, size);
+            group[i] = view_at(work, done + i, out);
+        bool touched = borrow_tiny(group, size);
         for (size_t i = 0; i < size; i++)
-            TSR_TRY(tsr_stored_view_borrow(group[i], err));
+            if (!group[i]->view.tensor.data)
+                TSR_TRY(tsr_stored_view_borrow(&group[i]->view, err));
         if (touched && !reading && (reading = tsr_count_disk_waits() > waits))
             start_reading(work, done + size, out);
     }
@@ -133,10 +153,8 @@ static tsr_status borrow_all(const batch *work, tsr_view **out, tsr_error *err) 
 }
 
 static tsr_status get_batch(tsr_snapshot *snap, batch *work, const char *const *names, tsr_view **out, tsr_error *err) {
-    TSR_TRY(sort_keys(work, names, err));
-    TSR_TRY(find_headers(snap, work, names, err));
-    for (const tsr_pair *it = work->entries; it < work->entries + work->count; it++)
-        TSR_TRY(tsr_stored_view_open(snap, without_key_kind(*it), true, &out[place_of(it)], err));
+    TSR_TRY(make_keys(work, names, err));
+    TSR_TRY(open_views(snap, work, names, out, err));
     return borrow_all(work, out, err);
 }
 
