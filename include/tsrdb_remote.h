@@ -59,8 +59,8 @@ typedef struct tsr_push_options {
     const char *to;        /* The remote's collection to replace. The default is the snapshot's own name. */
     tsr_progress progress; /* Counts the bytes that the remote lacks, before coding. */
     bool keep_no_base;     /* Do not keep this version in its store, for the next push to make deltas from. */
-    bool keep_order;       /* A collection that is replaced keeps its place in TSR_ORDER_SAVED, as after an edit. */
-    bool resend;           /* Rely on nothing that the remote has, which heals a collection that is damaged there. */
+    bool keep_order; /* As after an edit: it keeps its place in TSR_ORDER_SAVED, or is the oldest if it had none. */
+    bool resend;     /* Rely on nothing that the remote has, which heals a collection that is damaged there. */
 } tsr_push_options;
 
 /** Replaces one of the remote's collections with a snapshot, all or nothing, and creates the remote if need be. Sends

@@ -68,6 +68,12 @@ static void collections_are_listed_in_each_order(void **state) {
     assert_string_equal(shipped(f, TSR_ORDER_CHANGED), "step-11 step-9 step-10");
     assert_string_equal(shipped(f, TSR_ORDER_SAVED), "step-10 step-11 step-9");
     assert_string_equal(shipped(f, TSR_ORDER_NAME), "step-9 step-10 step-11");
+
+    save_step(f->store, step_name(2), small, 2);
+    save_step(f->store, step_name(1), small, 1);
+    mark(f, 2, "loss", 1);
+    mark(f, 1, "loss", 1);
+    assert_string_equal(shipped(f, TSR_ORDER_SAVED), "step-2 step-1 step-10 step-11 step-9");
 }
 
 static bool check_header(void *count, tsr_view *view, uint64_t tie_group) {

@@ -94,8 +94,8 @@ class Pusher:
         for name in scheduled.difference(ours):
             del self._due[name]
         remote = open_remote(self.url)
-        if not self._caught_up:  # An earlier run may have been killed before it had pushed.
-            for name in set(ours) - set(self.remote_collections()):
+        if not self._caught_up:
+            for name in self._left_unpushed(ours):
                 self._mark(name, True)
             self._caught_up = True
         damage = None
@@ -106,6 +106,11 @@ class Pusher:
                 damage = error
         if damage:
             raise damage
+
+    def _left_unpushed(self, ours: list[str]) -> list[str]:
+        """What an earlier run saved after the remote's last. Older steps would displace later ones there."""
+        last = ["", *self.remote_collections()][-1]
+        return ours[ours.index(last) + 1 :] if last in ours else [name for name in ours if name > last]
 
     def _push(self, remote: _core.Remote, collection: str) -> None:
         saved = self._due.pop(collection)

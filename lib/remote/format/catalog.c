@@ -175,7 +175,9 @@ tsr_lease *tsr_catalog_lease(const tsr_catalog *catalog, uint64_t folder) {
 tsr_status tsr_catalog_publish(tsr_catalog *catalog, const tsr_shipped *collection, bool keep_order, tsr_error *err) {
     TSR_TRY(tsr_reserve(&catalog->collections, &catalog->capacity, catalog->count + 1, sizeof *collection, err));
     tsr_shipped *old = tsr_catalog_find(catalog, collection->info.name);
-    uint64_t generation = ++catalog->generation, saved = old && keep_order ? old->saved : generation;
+    uint64_t generation = ++catalog->generation, saved = generation;
+    if (keep_order)
+        saved = old ? old->saved : 0;
     if (old)
         tsr_catalog_drop(catalog, old);
     tsr_shipped *added = &catalog->collections[catalog->count++];

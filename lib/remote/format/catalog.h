@@ -57,7 +57,7 @@ tsr_shipped *tsr_catalog_find(const tsr_catalog *catalog, const char *collection
 tsr_lease *tsr_catalog_lease(const tsr_catalog *catalog, uint64_t folder);
 
 /* Lists a collection as the newest, in place of any of its name, which must outlast the catalog. With `keep_order` it
- * counts as saved when that one was. */
+ * counts as saved when that one was, or else before all others. */
 tsr_status tsr_catalog_publish(tsr_catalog *catalog, const tsr_shipped *collection, bool keep_order, tsr_error *err);
 void tsr_catalog_drop(tsr_catalog *catalog, tsr_shipped *collection);
 

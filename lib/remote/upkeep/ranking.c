@@ -8,7 +8,9 @@ static int by_name(const void *left, const void *right) {
 
 static int by_save(const void *left, const void *right) {
     const tsr_shipped *a = *(const tsr_shipped *const *)left, *b = *(const tsr_shipped *const *)right;
-    return (a->saved > b->saved) - (a->saved < b->saved);
+    if (a->saved != b->saved)
+        return a->saved < b->saved ? -1 : 1;
+    return (a > b) - (a < b);
 }
 
 tsr_status tsr_rank_shipped(const tsr_catalog *catalog, const char *pattern, tsr_order order, tsr_ranking *out,
