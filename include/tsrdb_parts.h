@@ -14,10 +14,13 @@ extern "C" {
 
 #define TSR_ENTRY_PARTS 8
 #define TSR_PART_BLOCK 262144 /* The bytes under one checksum. */
+#define TSR_PACK_START 64
 
-/** Folders of a store in which transfers keep what spares them work. Either may be deleted while none is running. */
+/** Folders of a store in which transfers keep what spares them work. Either may be deleted while none is running. A
+ *  running pull has byte 0 of the file TSR_INCOMING_LOCK locked, in its own folder beneath the second. */
 #define TSR_PUSHED_FOLDER "tsrdb-pushed"
 #define TSR_INCOMING_FOLDER "tsrdb-incoming"
+#define TSR_INCOMING_LOCK "lock"
 
 typedef struct tsr_part {
     uint64_t size;   /* Never 0. */
@@ -66,6 +69,10 @@ TSR_API tsr_status tsr_entry_header(const tsr_entry *entry, tsr_view **out, tsr_
 /** Opens the bytes of a metadata part, which are 8-byte aligned and may come from anywhere, and borrows them. No bytes
  *  are no keys. Returns TSR_ERR_CORRUPT. */
 TSR_API tsr_status tsr_meta_of_part(const void *bytes, size_t size, tsr_meta *out, tsr_error *err);
+
+/** The size that a pack must have, from its first TSR_PACK_START bytes, which tell it from any other. `name` is for a
+ *  message. Returns TSR_ERR_CORRUPT, also for fewer bytes, or TSR_ERR_UNSUPPORTED. */
+TSR_API tsr_status tsr_size_of_pack(const void *start, size_t size, const char *name, uint64_t *out, tsr_error *err);
 
 /** Gives the next of a part's bytes, at least one. They must last until the next call. */
 typedef struct tsr_part_source {

@@ -1,6 +1,7 @@
 #include "remote/handle.h"
 
 #include <semaphore.h>
+#include <strings.h>
 
 #include "base/threads.h"
 #include "os/directory.h"
@@ -75,7 +76,7 @@ const char *tsr_remote_url(const tsr_remote *remote) {
 
 bool tsr_remote_is_pack(const tsr_remote *remote) {
     const char *suffix = strrchr(tsr_remote_url(remote), '.');
-    return suffix && strcmp(suffix, ".tsrpack") == 0;
+    return suffix && strcasecmp(suffix, ".tsrpack") == 0;
 }
 
 typedef struct {

@@ -9,6 +9,8 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
@@ -84,6 +86,32 @@ def test_failures_have_their_classes_and_no_credentials(tmp_path, url, monkeypat
             assert "hunter2" not in repr(caught.value)
 
 
+@pytest.mark.parametrize("is_pack", [True, False])
+def test_a_reply_without_end_is_taken_only_as_far_as_its_pack_goes(tmp_path, monkeypatch, is_pack):
+    monkeypatch.setenv("no_proxy", "*")
+    tsrdb.save(tmp_path / "a", state_of(1))
+    tsrdb.export_file(tmp_path / "a", tmp_path / "a.tsrpack")
+    sent_all = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + (tmp_path / "a.tsrpack").read_bytes() * is_pack)
+                for _ in range(200):
+                    self.wfile.write(bytes(2**20))
+                sent_all.append(True)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, ThreadPoolExecutor() as pool:
+        pool.submit(server.serve_forever, 0.01)
+        try:
+            with nullcontext() if is_pack else pytest.raises(tsrdb.CorruptionError, match="does not start as a pack"):
+                tsrdb.pull(tmp_path / "b", f"http://127.0.0.1:{server.server_port}/a.tsrpack")
+                assert tsrdb.load(tmp_path / "b")["step"] == 1
+        finally:
+            server.shutdown()
+    assert not sent_all
+
+
 @pytest.mark.parametrize("call", [tsrdb.pull, lambda _, url: tsrdb.collections(url)])
 def test_other_threads_run_during_a_transfer_and_ctrl_c_ends_it(tmp_path, monkeypatch, call):
     monkeypatch.setenv("no_proxy", "*")
@@ -140,6 +168,23 @@ def test_an_empty_machine_goes_on_from_the_remote_which_keeps_what_a_manager_kee
     assert_restores(manager_on("second"), 1, 1)
     assert_restores(manager_on("second"), 5)
     assert_restores(manager_on("first"), 5)  # Its own store is behind.
+
+
+def test_the_old_steps_of_a_machine_that_is_behind_displace_no_later_ones(tmp_path, url):
+    def run(machine, steps):
+        with tsrdb.CheckpointManager(tmp_path / machine, 3, remote=url) as manager:
+            manager.restore()
+            for step in steps:
+                manager.save(step, state_of(step))
+                manager.wait()
+
+    run("first", [1, 2, 3])
+    run("second", [4, 5, 6])
+    with tsrdb.CheckpointManager(tmp_path / "first", 3, remote=url) as manager:
+        manager.pin(1)
+    assert remote_steps(url) == [1, 4, 5, 6]
+    run("first", [7])
+    assert remote_steps(url) == [1, 5, 6, 7]
 
 
 def test_a_slow_push_delays_no_save_and_outlasts_the_pruning_of_its_step(tmp_path, url, monkeypatch):

@@ -104,6 +104,10 @@ static tsr_status drop_the_base_and_end_the_lease(fixture *f) {
     return drop_all(f, true);
 }
 
+static tsr_status collect_on_the_server(fixture *f) {
+    return tsr_store_gc(f->other, &TSR_SIZED(tsr_gc_options, .thorough = true), NULL, NULL);
+}
+
 static tsr_status push_rival(fixture *f) {
     return try_push(f, "rival", (tsr_push_options){0}, NULL);
 }
@@ -177,6 +181,22 @@ static bool pull_while_overtaken(fixture *f, int request) {
     return intruded;
 }
 
+static bool pull_while_collected(fixture *f, int request) {
+    prepare_delta(f);
+    push(f, NULL);
+    pull(f, "server", "old");
+    OK(tsr_store_open(scratch(f, "server"), NULL, &f->other, &err));
+    arm(f, collect_on_the_server, request);
+    pull(f, "server", NULL);
+    assert_step(scratch(f, "server"), NULL, small, 1);
+    return disarm();
+}
+
+static void a_thorough_gc_of_the_store_spares_a_running_pull(void **state) {
+    (void)state;
+    at_each_request(pull_while_collected, 4);
+}
+
 static void a_prune_spares_a_push_in_progress(void **state) {
     (void)state;
     at_each_request(push_while_pruned, 8);
@@ -208,6 +228,42 @@ static void a_commit_whose_reply_is_lost_counts_once(void **state) {
     OK(status);
     assert_int_equal(result.generation, 1);
     assert_remote_has(f, "main", 1);
+}
+
+static tsr_status append(void *file, const void *data, size_t size, tsr_error *error) {
+    (void)error;
+    return fwrite(data, 1, size, file) == size ? TSR_OK : TSR_ERR_IO;
+}
+
+static void publish_pack(fixture *f, uint64_t seed) {
+    put_noise(f->store, NULL, "t", seed, 100 * KIB);
+    FILE *file = fopen(scratch(f, "model.tsrpack"), "wb");
+    tsr_snapshot *snap = snapshot(f->store, NULL);
+    OK(tsr_snapshot_pack(snap, NULL, (tsr_sink){append, file}, &err));
+    tsr_snapshot_close(snap);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void a_download_that_was_left_does_not_pass_for_a_later_pack(void **state) {
+    fixture *f = *state;
+    char url[400], path[400];
+    (void)snprintf(url, sizeof url, "file://%s", scratch(f, "model.tsrpack"));
+    (void)snprintf(path, sizeof path, "%s", scratch(f, "server"));
+    tsr_remote *remote;
+    OK(tsr_remote_open(url, NULL, &remote, &err));
+    publish_pack(f, 1);
+    arm(f, fall_silent, 1);
+    FAILS(tsr_pull(path, remote, NULL, NULL, NULL, &err), TSR_ERR_UNREACHABLE, NULL);
+    disarm();
+    /* As if it had been killed after the whole download. */
+    assert_int_equal(rename(url + strlen("file://"), files_beneath(f, "server/tsrdb-incoming").largest), 0);
+
+    publish_pack(f, 2);
+    OK(tsr_pull(path, remote, NULL, NULL, NULL, &err));
+    tsr_remote_close(remote);
+
+    OK(tsr_store_open(path, NULL, &f->other, &err));
+    assert_stored(f->other, NULL, "t", 2, 100 * KIB);
 }
 
 /* Two objects, one at a time. A try that fails at any request and the next one send each about once between them. */
@@ -255,9 +311,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_prune_spares_a_push_in_progress),
         cmocka_unit_test(a_push_whose_lease_was_ended_starts_over),
+        cmocka_unit_test(a_thorough_gc_of_the_store_spares_a_running_pull),
         cmocka_unit_test(racing_pushes_both_take_effect),
         cmocka_unit_test(an_overtaken_pull_starts_over),
         STORE_TEST(a_commit_whose_reply_is_lost_counts_once),
+        STORE_TEST(a_download_that_was_left_does_not_pass_for_a_later_pack),
         cmocka_unit_test(a_second_try_moves_no_finished_object_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

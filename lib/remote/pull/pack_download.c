@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "os/file.h"
 #include "remote/queue.h"
+#include "tsrdb_parts.h"
 
 #define CHUNK (8 * TSR_MIB)
 
@@ -53,7 +54,6 @@ static tsr_status fetch_chunk(void *context, size_t slot, tsr_error *err) {
 }
 
 static tsr_status fetch_chunks(download *work, uint64_t begin, uint64_t size, tsr_error *err) {
-    atomic_store(&work->remote->total, size);
     while (begin < size || !tsr_queue_is_empty(&work->queue)) {
         size_t slot = tsr_queue_next_slot(&work->queue);
         if (begin < size && !tsr_queue_is_full(&work->queue)) {
@@ -71,24 +71,41 @@ static tsr_status fetch_chunks(download *work, uint64_t begin, uint64_t size, ts
     return TSR_OK;
 }
 
-/* The first reply tells the size, and whether the server heeds ranges. If not, it brings all. */
+/* Gives the pack's size, beyond which nothing is taken, and how much of it the file has. What an earlier try left is
+ * kept only if it starts alike: the URL may have another pack by now, of the very same size. */
+static tsr_status fetch_start(download *work, uint64_t *present, uint64_t *size, tsr_error *err) {
+    uint8_t theirs[TSR_PACK_START], ours[TSR_PACK_START];
+    chunk_job job = {{.end = sizeof theirs, .useful_end = sizeof theirs}, theirs};
+    TSR_TRY(
+        tsr_transport_get_range(work->remote->transport, "", &job.range, (tsr_object_sink){write_to_chunk, &job}, err));
+    TSR_TRY(tsr_size_of_pack(theirs, tsr_min(job.range.got_end, sizeof theirs), "its download", size, err));
+    uint64_t stated = job.range.object_size;
+    if (stated > sizeof theirs && stated != UINT64_MAX && stated != *size)
+        return TSR_FAIL(err, TSR_ERR_CORRUPT, "it has %" PRIu64 " bytes, expected %" PRIu64, stated, *size);
+    if (tsr_read_at(work->fd, ours, sizeof ours, 0, work->path.text, NULL) == TSR_OK &&
+        memcmp(ours, theirs, sizeof ours) == 0)
+        return tsr_size_of_file(work->path.text, present, err);
+    if (ftruncate(work->fd, 0) != 0)
+        return tsr_fail_system(err, errno, "truncate", work->path.text);
+    *present = sizeof theirs;
+    return write_to_file(work, 0, TSR_BYTES_OF(theirs), err);
+}
+
+/* A server that ignores ranges sends all in reply to the first chunk. */
 static tsr_status fetch_rest(download *work, tsr_error *err) {
-    uint64_t present = 0;
-    TSR_TRY(tsr_size_of_file(work->path.text, &present, err));
-    tsr_object_sink sink = {write_to_file, work};
-    tsr_object_range range = {.begin = present, .end = present + CHUNK, .useful_end = UINT64_MAX};
-    TSR_TRY(tsr_transport_get_range(work->remote->transport, "", &range, sink, err));
-    if (range.from_start || range.got_end < range.end)
+    uint64_t present = 0, size = 0;
+    TSR_TRY(fetch_start(work, &present, &size, err));
+    atomic_store(&work->remote->total, size);
+    if (present >= size)
         return TSR_OK;
-    if (range.object_size != UINT64_MAX)
-        return fetch_chunks(work, range.got_end, range.object_size, err);
-    range = (tsr_object_range){.begin = range.got_end, .end = UINT64_MAX, .useful_end = UINT64_MAX};
-    return tsr_transport_get_range(work->remote->transport, "", &range, sink, err);
+    tsr_object_range range = {.begin = present, .end = tsr_min(present + CHUNK, size), .useful_end = size};
+    TSR_TRY(tsr_transport_get_range(work->remote->transport, "", &range, (tsr_object_sink){write_to_file, work}, err));
+    return range.from_start || range.got_end < range.end ? TSR_OK : fetch_chunks(work, range.got_end, size, err);
 }
 
 static tsr_status fetch_file(download *work, tsr_error *err) {
     tsr_remote *remote = work->remote;
-    if ((work->fd = open(work->path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) < 0)
+    if ((work->fd = open(work->path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) < 0)
         return tsr_fail_system(err, errno, "create", work->path.text);
     tsr_queue_open(&work->queue, remote->connections, remote->connections, fetch_chunk, work);
     tsr_status status = fetch_rest(work, err);
@@ -103,8 +120,6 @@ static tsr_status fetch_file(download *work, tsr_error *err) {
 
 static tsr_status open_verified(download *work, tsr_store **out, tsr_error *err) {
     tsr_status status = tsr_store_open(work->path.text, NULL, out, err);
-    if (status == TSR_ERR_NOT_A_STORE)
-        return TSR_FAIL(err, TSR_ERR_CORRUPT, "it does not start as a pack does");
     if (status == TSR_OK)
         status =
             tsr_store_verify(*out, NULL, &TSR_SIZED(tsr_observer, .progress = tsr_until_stopped(work->remote)), err);

@@ -7,8 +7,6 @@
 #include "os/file.h"
 #include "tsrdb_parts.h"
 
-#define LOCK_FILE "lock"
-
 enum { RETRY_MS = 20 };
 
 /* Whoever has the lock may delete it with the folder, so it counts only while it still has its name. */
@@ -18,7 +16,7 @@ static tsr_status try_lock(tsr_spool_folder *folder, tsr_error *err) {
     unsigned made = 0;
     if (tsr_make_directories(folder->path.text, &made, &failure) != TSR_OK)
         return failure.system_error == ENOENT ? TSR_OK : tsr_pass(err, &failure);
-    int code = tsr_byte_locks_open(&folder->lock, tsr_join(&lock, folder->path.text, LOCK_FILE), false);
+    int code = tsr_byte_locks_open(&folder->lock, tsr_join(&lock, folder->path.text, TSR_INCOMING_LOCK), false);
     if (code == ENOENT && lock.text[0])
         return TSR_OK;
     if (code == 0)
@@ -62,7 +60,7 @@ static tsr_status delete_unless_kept(void *context, const char *name, tsr_error 
     (void)err;
     clearing *work = context;
     tsr_path path;
-    if (strcmp(name, LOCK_FILE) == 0)
+    if (strcmp(name, TSR_INCOMING_LOCK) == 0)
         return TSR_OK;
     if (!work->kept || tsr_table_get(work->kept, tsr_string_bytes(name), NULL))
         work->count++;
@@ -81,7 +79,7 @@ void tsr_spool_folder_close(tsr_spool_folder *folder, bool keep) {
     tsr_path lock;
     bool empty = folder->open && tsr_spool_folder_clear(folder, keep ? NULL : &(tsr_table){0}) == 0;
     if (empty)
-        unlink(tsr_join(&lock, folder->path.text, LOCK_FILE));
+        unlink(tsr_join(&lock, folder->path.text, TSR_INCOMING_LOCK));
     tsr_byte_locks_close(&folder->lock);
     if (empty)
         tsr_remove_directories(folder->path.text, folder->in_store ? 2 : 1);

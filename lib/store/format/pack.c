@@ -3,9 +3,13 @@
 #include "base/hash.h"
 #include "store/format/keys.h"
 #include "store/format/side_file.h"
+#include "tsrdb_parts.h"
+
+_Static_assert(TSR_PACK_START == TSR_PACK_PREAMBLE, "as the public header says");
 
 /* The magic, the checksum, what it covers and the version stay as they are in every version of the format. */
 enum { CHECKSUM_AT = 8, COVERED_FROM = 16 };
+enum { FILE_SIZE_AT = 40 };
 enum { MIN_SEGMENT_RECORD = 12, MIN_ENTRY = 3 };
 #define MAX_SEGMENT TSR_MIB
 static const char magic[8] = {'\x89', 'T', 'S', 'R', 'P', 'K', '\r', '\n'};
@@ -70,6 +74,13 @@ tsr_status tsr_pack_preamble_decode(tsr_bytes start, uint64_t file_size, const c
         file_size - out->root_offset > TSR_PACK_MAX_ROOT)
         return damaged(path, "its root is out of bounds", err);
     return TSR_OK;
+}
+
+tsr_status tsr_size_of_pack(const void *start, size_t size, const char *name, uint64_t *out, tsr_error *err) {
+    TSR_NEED(start && name && out, err);
+    tsr_pack_preamble preamble;
+    *out = size >= TSR_PACK_PREAMBLE ? tsr_load_word((const uint8_t *)start + FILE_SIZE_AT) : 0;
+    return tsr_pack_preamble_decode(tsr_bytes_of(start, size), *out, name, &preamble, err);
 }
 
 void tsr_pack_count(tsr_pack_totals *totals, tsr_bytes name, const tsr_header *header) {

@@ -1,6 +1,7 @@
 #include "store/upkeep/transfer_folders.h"
 
 #include "base/series.h"
+#include "os/byte_locks.h"
 #include "tsrdb_parts.h"
 
 typedef struct {
@@ -32,13 +33,26 @@ static tsr_status delete_if_orphaned(void *context, const char *name, tsr_error 
     return TSR_OK;
 }
 
+static tsr_status delete_if_idle(void *incoming, const char *name, tsr_error *err) {
+    (void)err;
+    tsr_path folder, path;
+    tsr_byte_locks lock = {0};
+    tsr_join(&path, tsr_join(&folder, incoming, name), TSR_INCOMING_LOCK);
+    if (tsr_byte_locks_open(&lock, path.text, false) != 0 ||
+        tsr_byte_lock(&lock, 0, TSR_LOCK_EXCLUSIVE, false) != EAGAIN)
+        tsr_remove_tree(folder.text);
+    tsr_byte_locks_close(&lock);
+    return TSR_OK;
+}
+
 void tsr_tidy_transfer_folders(const tsr_store *store, bool all) {
     pushed_versions versions = {.store = store};
     const char *pushed = tsr_join(&versions.folder, store->path, TSR_PUSHED_FOLDER);
     if (all) {
         tsr_path incoming;
         tsr_remove_tree(pushed);
-        tsr_remove_tree(tsr_join(&incoming, store->path, TSR_INCOMING_FOLDER));
+        tsr_list_directory(tsr_join(&incoming, store->path, TSR_INCOMING_FOLDER), delete_if_idle, incoming.text, NULL);
+        tsr_remove_directories(incoming.text, 1);
     } else if (tsr_list_directory(pushed, delete_if_orphaned, &versions, NULL) == TSR_OK) {
         tsr_remove_directories(pushed, 1);
     }

@@ -5,7 +5,7 @@
 #include "store/io/store.h"
 
 /* Deletes each pushed version of which the store has no successor: no collection of its series. With `all`, deletes
- * every one, and unfinished downloads. What cannot be deleted stays. */
+ * every one, and the downloads of pulls that are not running. What cannot be deleted stays. */
 void tsr_tidy_transfer_folders(const tsr_store *store, bool all);
 
 #endif
