@@ -1,6 +1,8 @@
 /* Push and pull: what arrives, and how few bytes that takes. */
 #include <unistd.h>
 
+#include "remote/format/contents.h"
+/* After it, since this declares a global `err`. */
 #include "fleet.h"
 
 static const model small = {100000, 2};
@@ -111,6 +113,24 @@ static void equal_contents_change_nothing(void **state) {
     assert_in_range(pushed.transferred_bytes + pulled.transferred_bytes, 1, 2 * KIB);
 }
 
+static void a_name_that_has_lost_its_tie_is_as_one_that_had_none(void **state) {
+    fixture *f = *state;
+    for (int tied = 0; tied <= 1; tied++) {
+        tsr_txn *txn = begin(f->store);
+        stage_noise(txn, NULL, "a", 1, 100);
+        stage_noise(txn, NULL, "b", 2, 100);
+        OK(tsr_txn_tie(txn, NULL, "c", "b", &err));
+        if (tied) {
+            OK(tsr_txn_tie(txn, NULL, "gone", "a", &err));
+            OK(tsr_txn_remove(txn, NULL, "gone", &err));
+        }
+        commit(txn);
+        tsr_transfer_result pushed;
+        OK(try_push(f, NULL, (tsr_push_options){0}, &pushed));
+        assert_int_equal(pushed.changed, !tied);
+    }
+}
+
 static void overwriting_main_sends_deltas(void **state) {
     fixture *f = *state;
     save_step(f->store, NULL, large, 0);
@@ -165,6 +185,22 @@ static void a_base_goes_with_the_last_of_its_series(void **state) {
 
     OK(try_push(f, NULL, (tsr_push_options){.keep_no_base = true}, NULL));
     assert_int_equal(files_beneath(f, "store.tsr/tsrdb-pushed").count, 0);
+}
+
+static void a_remote_for_each_step_does_not_keep_every_step_here(void **state) {
+    fixture *f = *state;
+    for (unsigned step = 0; step < 6; step++) {
+        char url[400];
+        (void)snprintf(url, sizeof url, "file://%s-%u", scratch(f, "archive"), step);
+        put_noise(f->store, NULL, "t", step, MIB);
+        tsr_remote *remote;
+        tsr_snapshot *snap = snapshot(f->store, NULL);
+        OK(tsr_remote_open(url, NULL, &remote, &err));
+        OK(tsr_push(snap, remote, NULL, NULL, &err));
+        tsr_remote_close(remote);
+        tsr_snapshot_close(snap);
+    }
+    assert_in_range(files_beneath(f, "store.tsr").bytes, 2 * MIB, 3 * MIB - 1);
 }
 
 static void a_renamed_tensor_is_not_sent_again(void **state) {
@@ -386,15 +422,36 @@ static void a_pack_is_pulled_by_its_url(void **state) {
     tsr_remote_close(remote);
 }
 
+static tsr_status accept_entry(void *context, const tsr_entry *entry, tsr_error *error) {
+    (void)context, (void)entry, (void)error;
+    return TSR_OK;
+}
+
+static void metadata_is_bounded_for_writers_and_readers(void **state) {
+    (void)state;
+    tsr_contents_writer writer = {0};
+    tsr_entry meta = {.part_count = 1, .parts = {{.size = 1024 * MIB, .role = 3}}};
+    OK(tsr_contents_add(&writer, &meta, &err));
+    OK(tsr_contents_walk(tsr_encoded(&writer.encoded), accept_entry, NULL, &err));
+    writer.encoded.data[3]++; /* The size's lowest byte. */
+    FAILS(tsr_contents_walk(tsr_encoded(&writer.encoded), accept_entry, NULL, &err), TSR_ERR_CORRUPT, "malformed");
+    meta.parts->size++;
+    FAILS(tsr_contents_add(&writer, &meta, &err), TSR_ERR_LIMIT, "metadata");
+    tsr_contents_writer_free(&writer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_collection_arrives_whole),
         STORE_TEST(an_empty_collection_arrives),
         STORE_TEST(equal_contents_change_nothing),
+        STORE_TEST(a_name_that_has_lost_its_tie_is_as_one_that_had_none),
+        cmocka_unit_test(metadata_is_bounded_for_writers_and_readers),
         STORE_TEST(overwriting_main_sends_deltas),
         STORE_TEST(numbered_steps_send_deltas_though_pruned),
         STORE_TEST(two_models_keep_a_base_each),
         STORE_TEST(a_base_goes_with_the_last_of_its_series),
+        STORE_TEST(a_remote_for_each_step_does_not_keep_every_step_here),
         STORE_TEST(a_renamed_tensor_is_not_sent_again),
         STORE_TEST(a_new_host_never_pulls_much_more_than_the_model),
         STORE_TEST(histories_of_tiny_changes_are_bounded_too),

@@ -2,7 +2,6 @@
 
 #include <fnmatch.h>
 
-#include "base/hash.h"
 #include "remote/pull/install.h"
 #include "remote/pull/pack_download.h"
 #include "remote/records.h"
@@ -45,8 +44,9 @@ static bool is_up_to_date(attempt *self, uint64_t checksum) {
     tsr_pull_request *request = self->pull->request;
     tsr_snapshot *snap = tsr_hold_collection(&self->holdings, self->pull->store, request->options.to);
     tsr_contents_writer ours = {0};
+    uint64_t found = 0;
     bool equal = snap && tsr_snapshot_entries(snap, tsr_contents_add, &ours, NULL) == TSR_OK &&
-                 tsr_hash(ours.encoded.data, ours.encoded.size) == checksum;
+                 tsr_contents_finish(&ours, &found, NULL) == TSR_OK && found == checksum;
     tsr_contents_writer_free(&ours);
     tsr_observer observer = TSR_SIZED(tsr_observer, .progress = tsr_until_stopped(request->remote));
     if (!equal || tsr_snapshot_verify(snap, &observer, NULL) != TSR_OK)
@@ -64,8 +64,9 @@ static tsr_status install_wanted(attempt *self, tsr_error *err) {
     if (request->options.glob && self->tensors == 0)
         return TSR_FAIL(err, TSR_ERR_NOT_FOUND, "no tensor in collection '%s' of %s matches '%s'", request->from,
                         tsr_remote_url(request->remote), request->options.glob);
-    tsr_bytes contents = tsr_encoded(&self->wanted.encoded);
-    if ((request->options.glob || self->pack) && is_up_to_date(self, tsr_hash(contents.data, contents.size)))
+    uint64_t checksum;
+    TSR_TRY(tsr_contents_finish(&self->wanted, &checksum, err));
+    if ((request->options.glob || self->pack) && is_up_to_date(self, checksum))
         return TSR_OK;
     tsr_hold_collection(&self->holdings, pull->store, request->options.to);
     tsr_hold_latest(&self->holdings, pull->store, request->options.to);
@@ -74,7 +75,7 @@ static tsr_status install_wanted(attempt *self, tsr_error *err) {
                             .store = pull->store,
                             .from = request->from,
                             .to = request->options.to,
-                            .contents = contents,
+                            .contents = tsr_encoded(&self->wanted.encoded),
                             .inventory = self->pack ? NULL : &self->inventory,
                             .holdings = &self->holdings};
     TSR_TRY(tsr_install(&job, &request->result.generation, err));

@@ -53,7 +53,9 @@ void tsr_bases_keep(tsr_bases *bases, tsr_snapshot *snap) {
 typedef struct {
     const tsr_bases *bases;
     tsr_holdings *holdings;
-    bool whole_series;
+    tsr_novelty novelty;
+    double latest_time; /* Of the other versions of our series. */
+    uint64_t latest_contents;
 } base_walk;
 
 static tsr_status hold_if_related(void *context, const char *name, tsr_error *err) {
@@ -83,20 +85,51 @@ void tsr_bases_take_back(const tsr_bases *bases) {
     tsr_remove_directories(bases->folder.text, 1);
 }
 
+static bool is_other_version(const tsr_base_label *label, const tsr_base_label *ours) {
+    return label->series == ours->series && label->contents != ours->contents;
+}
+
+static tsr_status note_latest(void *context, const char *name, tsr_error *err) {
+    (void)err;
+    base_walk *walk = context;
+    tsr_base_label label;
+    tsr_path path;
+    struct stat facts;
+    if (!parse_name(name, &label) || !is_other_version(&label, &walk->bases->ours) ||
+        stat(locate(walk->bases, &label, &path), &facts) != 0)
+        return TSR_OK;
+    double made = (double)facts.st_mtim.tv_sec + (double)facts.st_mtim.tv_nsec / 1e9;
+    if (made >= walk->latest_time) {
+        walk->latest_time = made;
+        walk->latest_contents = label.contents;
+    }
+    return TSR_OK;
+}
+
+static bool is_superseded(const base_walk *walk, const tsr_base_label *label) {
+    const tsr_base_label *ours = &walk->bases->ours;
+    if (label->url != ours->url)
+        return walk->novelty == TSR_NEW_REMOTE && is_other_version(label, ours) &&
+               label->contents != walk->latest_contents;
+    return memcmp(label, ours, sizeof *label) != 0 &&
+           (label->destination == ours->destination ||
+            (walk->novelty != TSR_OLD_DESTINATION && label->series == ours->series));
+}
+
 static tsr_status delete_if_superseded(void *context, const char *name, tsr_error *err) {
     (void)err;
     const base_walk *walk = context;
-    const tsr_base_label *ours = &walk->bases->ours;
     tsr_base_label label;
     tsr_path path;
-    if (parse_name(name, &label) && label.url == ours->url && memcmp(&label, ours, sizeof label) != 0 &&
-        (label.destination == ours->destination || (walk->whole_series && label.series == ours->series)))
+    if (parse_name(name, &label) && is_superseded(walk, &label))
         tsr_remove_tree(locate(walk->bases, &label, &path));
     return TSR_OK;
 }
 
-void tsr_bases_supersede(const tsr_bases *bases, bool new_destination) {
-    tsr_list_directory(bases->folder.text, delete_if_superseded,
-                       &(base_walk){.bases = bases, .whole_series = new_destination}, NULL);
+void tsr_bases_supersede(const tsr_bases *bases, tsr_novelty novelty) {
+    base_walk walk = {.bases = bases, .novelty = novelty};
+    if (novelty == TSR_NEW_REMOTE)
+        tsr_list_directory(bases->folder.text, note_latest, &walk, NULL);
+    tsr_list_directory(bases->folder.text, delete_if_superseded, &walk, NULL);
     tsr_remove_directories(bases->folder.text, 1);
 }

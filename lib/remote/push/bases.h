@@ -29,8 +29,11 @@ void tsr_bases_hold(const tsr_bases *bases, tsr_holdings *holdings);
 /* After a failed push. */
 void tsr_bases_take_back(const tsr_bases *bases);
 
+typedef enum { TSR_OLD_DESTINATION, TSR_NEW_DESTINATION, TSR_NEW_REMOTE } tsr_novelty;
+
 /* After a successful one, deletes the earlier base of its destination. A new destination is taken for the next of
- * numbered steps, and so supersedes the bases of its whole series. */
-void tsr_bases_supersede(const tsr_bases *bases, bool new_destination);
+ * numbered steps, and so supersedes the bases of its whole series. A new remote may be one for each step, so of that
+ * series' other versions, kept for other remotes, it leaves only the latest. */
+void tsr_bases_supersede(const tsr_bases *bases, tsr_novelty novelty);
 
 #endif

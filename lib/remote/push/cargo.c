@@ -1,7 +1,5 @@
 #include "remote/push/cargo.h"
 
-#include "base/hash.h"
-
 #define SMALL_PART (64 * TSR_KIB)
 
 typedef struct {
@@ -34,8 +32,7 @@ tsr_status tsr_cargo_list(tsr_cargo *cargo, tsr_snapshot *snap, tsr_error *err) 
     cargo_walk walk = {.cargo = cargo};
     tsr_status status = tsr_snapshot_entries(snap, add_entry, &walk, err);
     tsr_table_clear(&walk.seen);
-    cargo->checksum = tsr_hash(cargo->contents.encoded.data, cargo->contents.encoded.size);
-    return status;
+    return status == TSR_OK ? tsr_contents_finish(&cargo->contents, &cargo->checksum, err) : status;
 }
 
 void tsr_cargo_free(tsr_cargo *cargo) {

@@ -11,6 +11,7 @@ typedef struct {
     tsr_push_options options;
     tsr_cargo cargo;
     tsr_bases bases;
+    tsr_novelty novelty;
     tsr_holdings holdings;
     tsr_inventory inventory; /* The destination's, once that has our contents. */
     tsr_transfer_result result;
@@ -108,11 +109,12 @@ static void hold_likely_bases(pusher *push, const tsr_catalog *catalog) {
 }
 
 /* Sets result.changed unless the destination is equal already. */
-static tsr_status survey(pusher *push, tsr_catalog *catalog, bool *is_new, tsr_error *err) {
+static tsr_status survey(pusher *push, tsr_catalog *catalog, tsr_error *err) {
     tsr_status status = tsr_fetch_catalog(push->remote, catalog, err);
     TSR_TRY(status == TSR_ERR_NOT_FOUND ? TSR_OK : status);
     const tsr_shipped *current = tsr_catalog_find(catalog, push->options.to);
-    *is_new = !current;
+    if (!current)
+        push->novelty = catalog->count > 0 ? TSR_NEW_DESTINATION : TSR_NEW_REMOTE;
     if (current && current->contents == push->cargo.checksum && !push->options.resend) {
         push->result.generation = current->info.generation;
         if ((status = tsr_fetch_shipped(push->remote, current, &push->inventory, err)) != TSR_ERR_CORRUPT)
@@ -123,9 +125,9 @@ static tsr_status survey(pusher *push, tsr_catalog *catalog, bool *is_new, tsr_e
     return TSR_OK;
 }
 
-static tsr_status publish(pusher *push, bool *is_new, tsr_error *err) {
+static tsr_status publish(pusher *push, tsr_error *err) {
     tsr_catalog catalog = {0};
-    tsr_status status = survey(push, &catalog, is_new, err);
+    tsr_status status = survey(push, &catalog, err);
     tsr_catalog_free(&catalog);
     if (status != TSR_OK || !push->result.changed)
         return status;
@@ -142,14 +144,13 @@ static tsr_status push_all(void *context, tsr_error *err) {
     tsr_bases_open(&push->bases, push->snap, tsr_remote_url(push->remote), push->options.to, push->cargo.checksum);
     if (!push->options.keep_no_base)
         tsr_bases_keep(&push->bases, push->snap);
-    bool is_new = false;
-    tsr_status status = publish(push, &is_new, err);
+    tsr_status status = publish(push, err);
     tsr_holdings_close(&push->holdings);
     if (status != TSR_OK) {
         tsr_bases_take_back(&push->bases);
         return status;
     }
-    tsr_bases_supersede(&push->bases, is_new);
+    tsr_bases_supersede(&push->bases, push->novelty);
     if (tsr_inventory_needs_anchors(&push->inventory))
         run_round(push, TSR_PUSH_ANCHORS, err); /* The push stands even if this fails, and the next one tries again. */
     return TSR_OK;
