@@ -126,6 +126,7 @@ def test_a_hub_cache_gives_the_files_behind_its_links(cli, new_store, folder, ex
 
 
 MODULES = json.dumps([{"path": "0_Transformer"}, {"path": "1_Dense"}]).encode()
+OTHERS = {"other.weight": ("F32", [1], f32(7)), "codebook": ("F32", [2], f32(8, 9))}
 LAYOUTS = {
     "adapter": {"adapter_config.json": b"{}", "adapter_model.safetensors": WEIGHTS},
     "base and adapters": {
@@ -140,6 +141,15 @@ LAYOUTS = {
     "one subfolder": {"README.md": b"", "final/config.json": b"{}", "final/model.safetensors": WEIGHTS},
     "open_clip": {"open_clip_config.json": b"{}", "open_clip_model.safetensors": WEIGHTS},
     "small head": {"model.safetensors": {"w": ("U8", [4096], bytes(4096))}, "value_head.safetensors": WEIGHTS},
+    "large head": {"model.safetensors": WEIGHTS, "head.safetensors": OTHERS, "vocoder/model.safetensors": OTHERS},
+    "further model in shards": {
+        "model.safetensors": WEIGHTS,
+        "codec/config.json": b"{}",
+        "codec/model.safetensors.index.json": json.dumps(
+            {"weight_map": dict.fromkeys(OTHERS, "model-00001-of-00001.safetensors")}
+        ).encode(),
+        "codec/model-00001-of-00001.safetensors": OTHERS,
+    },
 }
 
 
@@ -147,6 +157,26 @@ LAYOUTS = {
 def test_weights_go_back_where_they_were(cli, new_store, export, tmp_path, layout):
     assert "left out" not in cli("import", new_store, fill(tmp_path / "in", LAYOUTS[layout])).stderr
     assert export(new_store) == LAYOUTS[layout]
+
+
+def test_weights_that_have_the_models_tensors_are_copies_under_any_name(cli, new_store, folder):
+    nested = {f"ema.{name}": tensor for name, tensor in WEIGHTS.items()}
+    fill(folder, {"ema.safetensors": nested, "best/config.json": b"{}", "best/model.safetensors": WEIGHTS})
+    fill(folder, {"original/config.json": b"{}", "original/model.safetensors": OTHERS})
+    assert "left out ema.safetensors, best, original" in cli("import", new_store, folder, "--prefix", "a.").stderr
+    assert [path for path in paths(cli, new_store) if path.endswith(".safetensors")] == []
+
+
+def test_each_graph_of_an_onnx_model_is_kept_but_not_its_variants(cli, store, export, tmp_path):
+    folder = tmp_path / "graphs"
+    folder.mkdir()
+    for name in ("decoder_model", "decoder_model_int8", "encoder_model", "encoder_model_int8"):
+        cli("export", store, folder / f"{name}.onnx")
+    fill(folder, {"encoder_model.onnx_data": b"x", "encoder_model_int8.onnx_data": b"x"})
+    assert "took decoder_model.onnx;" in cli("import", store, folder, "--replace").stderr
+    written = export(store)
+    assert sorted(name for name in written if "_model" in name) == ["encoder_model.onnx", "encoder_model.onnx_data"]
+    assert written["encoder_model.onnx"] == (folder / "encoder_model.onnx").read_bytes()
 
 
 def test_an_adapter_that_is_imported_over_its_base_gets_its_own_file(cli, store, folder, export, tmp_path):

@@ -13,6 +13,15 @@ static bool has_config(const tsr_export_job *job, const char *folder) {
            tsr_export_find_file(job, folder, OPEN_CLIP_CONFIG_FILE);
 }
 
+static bool has_weights_as_side_files(const tsr_export_job *job, const char *folder) {
+    const size_t size = strlen(folder);
+    for (const tsr_export_file *file = job->files; file < job->files + job->file_count; file++)
+        if (strncmp(file->path, folder, size) == 0 &&
+            TSR_MATCHES(file->path + size, "model*.safetensors", "*pytorch_model*"))
+            return true;
+    return false;
+}
+
 static tsr_text without_slash(const char *folder) {
     return (tsr_text){folder, strlen(folder) - 1};
 }
@@ -69,7 +78,8 @@ tsr_status tsr_model_layout_plan(tsr_exporter *self, tsr_model_layout *out, tsr_
             out->components[0].folder = folder;
         } else if (!is_one_model && has_tensors_under(self, folder)) {
             TSR_TRY(add_component(out, (tsr_component){folder, strlen(folder)}, err));
-        } else if (has_config(job, folder) && !(vacant && strcmp(vacant, folder) == 0)) {
+        } else if (has_config(job, folder) && !has_weights_as_side_files(job, folder) &&
+                   !(vacant && strcmp(vacant, folder) == 0)) {
             vacant = folder;
             vacancies++;
         }

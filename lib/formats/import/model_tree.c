@@ -1,10 +1,12 @@
 #include "formats/import/model_tree.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "formats/import/builder.h"
 #include "formats/import/detect.h"
+#include "formats/import/likeness.h"
 #include "formats/import/side_files.h"
 #include "formats/import/source_files.h"
 #include "formats/import/source_state.h"
@@ -34,7 +36,8 @@ typedef struct node {
     const char *path;
     struct stat facts;
     const struct node *parent;
-    bool in_module; /* In the folder of one of a SentenceTransformer's modules. */
+    bool in_module;      /* In the folder of one of a SentenceTransformer's modules. */
+    const char *weights; /* For a folder with a further model: a pattern for the files of that. */
     struct node *next;
 } node;
 
@@ -43,6 +46,7 @@ typedef struct {
     const char *root;
     tsr_arena arena;
     tsr_bytes modules;
+    bool is_pipeline;           /* Its list of components says which weights it needs. */
     node *folder, *last_folder; /* A queue: what is nearest the top is the last to be left out. */
     node **files;               /* Of `folder`. */
     size_t file_count, file_capacity;
@@ -82,18 +86,82 @@ static bool was_read(const walk *self, const node *file) {
     return mapping != NULL;
 }
 
+/* A file that was read from the folder, or from one within it. NULL if there is none. */
+static const tsr_input *input_under(const walk *self, const char *folder) {
+    size_t size = strlen(folder) - tsr_has_suffix(folder, "/");
+    for (size_t i = 0; i < self->source->info.file_count; i++) {
+        const char *path = self->source->inputs[i].file->path;
+        if (strncmp(path, folder, size) == 0 && path[size] == '/')
+            return &self->source->inputs[i];
+    }
+    return NULL;
+}
+
+/* "original" is where the Hub has a copy under the tensor names of the model's first release. */
+static bool is_distinct(const walk *self, const char *path) {
+    return !self->is_pipeline && !TSR_MATCHES(relative(self, path), "original/*") &&
+           tsr_source_is_distinct_from(self->source, path);
+}
+
+/* The pattern for the weights of a model such as speech_tokenizer/, or NULL if the folder has none, or only a copy. */
+static const char *further_weights(const walk *self, const char *folder) {
+    static const struct {
+        const char *first, *all;
+    } forms[] = {{"model.safetensors", "model.safetensors"},
+                 {"model.safetensors.index.json", "model[-.]*safetensors*"},
+                 {"diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.safetensors"},
+                 {"pytorch_model.bin", "pytorch_model.bin"},
+                 {"pytorch_model.bin.index.json", "pytorch_model[-.]*bin*"}};
+    tsr_path path;
+    if (!exists_in(folder, TSR_CONFIG_FILE) || input_under(self, folder))
+        return NULL;
+    for (size_t i = 0; i < TSR_COUNT_OF(forms); i++)
+        if (exists_in(folder, forms[i].first))
+            return is_distinct(self, tsr_join(&path, folder, forms[i].first)) ? forms[i].all : NULL;
+    return NULL;
+}
+
+static bool is_named_as_a_model(const char *name) {
+    return TSR_MATCHES(name, "*model.*", "*model[-_]*", "consolidated*", "weight.*", "weights.*", "*-of-[0-9]*");
+}
+
+/* As encoder_fp16.onnx is of encoder.onnx. */
+static bool is_variant_of_a_graph(const char *folder, const char *name) {
+    char plain[NAME_MAX + sizeof ".onnx"];
+    for (const char *end = name; (end = strpbrk(end, "_-.")) && !TSR_MATCHES(end, ".onnx"); end++) {
+        (void)snprintf(plain, sizeof plain, "%.*s.onnx", (int)(end - name), name);
+        if (exists_in(folder, plain))
+            return true;
+    }
+    return false;
+}
+
+/* An encoder's and a decoder's graphs make one model, though their tensors' names overlap. Takes external data too. */
+static bool is_further_graph(const walk *self, const node *file) {
+    const char *name = tsr_base_name(file->path), *folder = file->parent->path;
+    const tsr_input *model = TSR_MATCHES(name, "*.onnx", "*.onnx?data*") ? input_under(self, folder) : NULL;
+    if (!model || self->is_pipeline)
+        return false;
+    tsr_path path;
+    (void)snprintf(path.text, sizeof path.text, "%.*s", (int)(strcasestr(name, ".onnx") + strlen(".onnx") - file->path),
+                   file->path);
+    if (tsr_source_has_read(self->source, path.text) || is_variant_of_a_graph(folder, tsr_base_name(path.text)))
+        return false;
+    if (TSR_MATCHES(model->format->info.name, "onnx"))
+        return access(path.text, F_OK) == 0;
+    return !is_named_as_a_model(name) && is_distinct(self, path.text);
+}
+
 /* An adapter, or a module such as 2_Dense, is a further model that loaders look for. One form of it is enough. */
 static bool is_further_model(const node *file) {
     const char *name = tsr_base_name(file->path), *folder = file->parent->path;
+    if (file->parent->weights && TSR_MATCHES(name, file->parent->weights))
+        return true;
     if (exists_in(folder, TSR_ADAPTER_CONFIG_FILE) && TSR_MATCHES(name, "adapter_model.*"))
         return TSR_MATCHES(name, "*.safetensors") ||
                (TSR_MATCHES(name, "*.bin") && !exists_in(folder, "adapter_model.safetensors"));
     return file->in_module && (TSR_MATCHES(name, "model.safetensors") ||
                                (TSR_MATCHES(name, "pytorch_model.bin") && !exists_in(folder, "model.safetensors")));
-}
-
-static bool is_named_as_a_model(const char *name) {
-    return TSR_MATCHES(name, "*model.*", "*model[-_]*", "consolidated*", "weight.*", "weights.*", "*-of-[0-9]*");
 }
 
 /* Weights in a form that tsrdb does not read, and what is useless without some weights: indexes and backups. */
@@ -105,13 +173,18 @@ static bool is_opaque_weights(const char *name) {
                        "*.gguf.*", "*.distcp");
 }
 
-/* What is too small to be a copy of the model is some head or table that goes with it. */
+/* What is too small to be a copy of the model, or has none of its tensors, is some head or table that goes with it. */
 static bool is_likely_a_copy(const walk *self, const node *file, const tsr_format *format) {
-    if (is_named_as_a_model(tsr_base_name(file->path)) ||
-        !TSR_MATCHES(format->info.name, "npy", "npz", "pytorch", "safetensors"))
+    const char *name = tsr_base_name(file->path);
+    if (TSR_MATCHES(format->info.name, "npy", "npz"))
+        return is_named_as_a_model(name);
+    if (!TSR_MATCHES(format->info.name, "pytorch", "safetensors") ||
+        TSR_MATCHES(name, "consolidated*", "*-of-[0-9]*") ||
+        (TSR_MATCHES(name, "model.*", "*pytorch_model.*", "adapter_model.*", "open_clip_*") &&
+         input_under(self, file->parent->path)))
         return true;
-    return !TSR_MATCHES(format->info.name, "npy", "npz") &&
-           (uint64_t)file->facts.st_size >= self->weight_bytes / SMALLEST_COPY;
+    const bool is_small = (uint64_t)file->facts.st_size < self->weight_bytes / SMALLEST_COPY;
+    return (is_named_as_a_model(name) || !is_small) && !is_distinct(self, file->path);
 }
 
 /* Anything may be called .bin, .pb or .msgpack. */
@@ -139,7 +212,8 @@ static tsr_status consider_file(walk *self, const node *file, tsr_error *err) {
     const char *name = tsr_base_name(file->path);
     if (was_read(self, file))
         return TSR_OK;
-    const bool is_needed = is_further_model(file), is_judged = !is_needed && !tsr_is_training_state(name);
+    const bool is_needed = is_further_model(file) || is_further_graph(self, file);
+    const bool is_judged = !is_needed && !tsr_is_training_state(name);
     const tsr_format *format = format_by_name(name);
     const uint64_t size = is_needed ? 0 : (uint64_t)file->facts.st_size;
     if (is_judged && format && is_likely_a_copy(self, file, format))
@@ -185,16 +259,6 @@ static bool leads_into_model(const walk *self, const char *link, bool is_folder)
     return belongs;
 }
 
-static bool holds_what_was_read(const walk *self, const char *folder) {
-    size_t size = strlen(folder);
-    for (size_t i = 0; i < self->source->info.file_count; i++) {
-        const char *path = self->source->inputs[i].file->path;
-        if (strncmp(path, folder, size) == 0 && path[size] == '/')
-            return true;
-    }
-    return false;
-}
-
 static tsr_status add_folder(walk *self, node *folder) {
     const char *name = tsr_base_name(folder->path);
     for (const node *above = folder->parent; above; above = above->parent)
@@ -202,9 +266,10 @@ static tsr_status add_folder(walk *self, node *folder) {
             return leave_out(self, folder->path, FOREIGN);
     if (TSR_MATCHES(name, "__pycache__") || (exists_in(folder->path, "HEAD") && exists_in(folder->path, "lock")))
         return leave_out(self, folder->path, FOREIGN);
-    if (TSR_MATCHES(name, "checkpoint-[0-9]*", "*.mlpackage", "*.mlmodelc") && !holds_what_was_read(self, folder->path))
+    if (TSR_MATCHES(name, "checkpoint-[0-9]*", "*.mlpackage", "*.mlmodelc") && !input_under(self, folder->path))
         return leave_out(self, folder->path, OTHER_WEIGHTS);
     folder->in_module |= tsr_module_number(self->modules, tsr_string_bytes(relative(self, folder->path))) > 0;
+    folder->weights = folder->in_module ? NULL : further_weights(self, folder->path);
     self->last_folder = self->last_folder->next = folder;
     return TSR_OK;
 }
@@ -268,6 +333,7 @@ tsr_status tsr_source_read_tree(tsr_source *source, const char *root, tsr_error 
     for (const tsr_mapping *it = source->mappings; it; it = it->next)
         self.weight_bytes += it->was_read ? it->file.size : 0;
     self.modules = tsr_source_map_modules(source, root);
+    self.is_pipeline = exists_in(root, TSR_PIPELINE_FILE);
 
     tsr_status status = TSR_OK;
     for (; status == TSR_OK && self.folder; self.folder = self.folder->next)
