@@ -1,11 +1,10 @@
-"""Runs training in a child process, so that it can really be killed. A fork spares the child the imports."""
+"""Runs training in a child process, so that it can really be killed."""
 
-import multiprocessing
 import os
 import signal
 
 import torch
-import torch._dynamo  # Or each child's first optimizer would import it.
+from child_processes import Process
 
 
 def die(*_):
@@ -18,7 +17,7 @@ def child_main(work, args):
 
 
 def run(work, *args, killed=False):
-    process = multiprocessing.get_context("fork").Process(target=child_main, args=(work, args), daemon=True)
+    process = Process(target=child_main, args=(work, args), daemon=True)
     process.start()
     process.join(300)
     assert process.exitcode == (-signal.SIGKILL if killed else 0)

@@ -1,11 +1,13 @@
 """Runs a function on several gloo processes, on loopback."""
 
 import datetime
-import multiprocessing
 import os
 
 import torch
 import torch.distributed as dist
+from child_processes import Process, preload
+
+preload("tsrdb.distributed", "torch.distributed.tensor")
 
 
 def rank_main(rank, size, rendezvous, work, args):
@@ -19,9 +21,7 @@ def rank_main(rank, size, rendezvous, work, args):
 
 def run_ranks(rendezvous, size, work, *args):
     """Returns the exit codes. `rendezvous` is a path that does not exist yet."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "tsrdb.distributed", "torch.distributed.tensor", "torch._dynamo"])
-    processes = [context.Process(target=rank_main, args=(rank, size, rendezvous, work, args)) for rank in range(size)]
+    processes = [Process(target=rank_main, args=(rank, size, rendezvous, work, args)) for rank in range(size)]
     for process in processes:
         process.start()
     for process in processes:

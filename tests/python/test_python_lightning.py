@@ -1,5 +1,6 @@
 """Lightning, with its checkpoints in a store."""
 
+import argparse
 import enum
 import os
 import pathlib
@@ -8,14 +9,17 @@ import shutil
 import lightning
 import pytest
 import torch
+from child_processes import preload
 from exact_comparison import assert_same
 from killed_runs import die, run
 from lightning.pytorch.callbacks import ModelCheckpoint
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 import tsrdb
 from tsrdb.lightning import CheckpointIO, load_from_checkpoint, locate
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore:os.fork")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
+preload("lightning", "omegaconf")
 
 SCORES = [5.0, 2.0, 4.0, 1.0, 3.0]  # One for each epoch.
 
@@ -72,6 +76,12 @@ def checkpoints_in(directory):
     return sorted(file.name for file in directory.glob("*.ckpt"))
 
 
+def assert_no_orphans(directory):
+    pointed_to = {locate(directory / name)[1] for name in checkpoints_in(directory)}
+    assert {collection.name for collection in tsrdb.collections(directory / "checkpoints.tsr")} == pointed_to
+    assert not list(directory.glob(".*"))
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     """A run with Lightning's own files."""
@@ -87,8 +97,7 @@ def test_a_killed_run_resumes_from_last_and_keeps_the_same_top_k(tmp_path, unbro
 
     assert_same(torch.load(tmp_path / "final.pt"), torch.load(unbroken / "final.pt"))
     assert checkpoints_in(tmp_path) == checkpoints_in(unbroken) == ["epoch=1.ckpt", "epoch=3.ckpt", "last.ckpt"]
-    pointed_to = {locate(tmp_path / name)[1] for name in checkpoints_in(tmp_path)}
-    assert {collection.name for collection in tsrdb.collections(tmp_path / "checkpoints.tsr")} == pointed_to
+    assert_no_orphans(tmp_path)
 
     like = {"hyper_parameters": {"loss": Loss}}
     for name in checkpoints_in(unbroken):
@@ -101,6 +110,77 @@ def test_a_run_that_is_killed_while_it_saves_resumes_too(tmp_path, unbroken):
     run(fit_until_a_pointer_is_written, tmp_path, 3, killed=True)
     run(fit, tmp_path, CheckpointIO(), True, None, 1)
     assert_same(torch.load(tmp_path / "final.pt"), torch.load(unbroken / "final.pt"))
+    assert_no_orphans(tmp_path)
+
+
+def change_until(directory, change, fatal):
+    setattr(*{"drop": (tsrdb._pointers, "drop"), "replace": (os, "replace")}[fatal], lambda *_, **__: die())
+    arguments = [{"step": 2}] if change == "save_checkpoint" else []
+    getattr(CheckpointIO(), change)(*arguments, directory / "a.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("change", "fatal", "step"),
+    [("save_checkpoint", "replace", 1), ("save_checkpoint", "drop", 2), ("remove_checkpoint", "drop", None)],
+)
+def test_the_next_save_drops_what_a_kill_left_and_nothing_else(tmp_path, change, fatal, step):
+    plugin = CheckpointIO()
+    plugin.save_checkpoint({"step": 1}, tmp_path / "a.ckpt")
+    run(change_until, tmp_path, change, fatal, killed=True)
+    if step:
+        (tmp_path / "a.ckpt").rename(tmp_path / "renamed.ckpt")
+    plugin.save_checkpoint({}, tmp_path / "b.ckpt")
+    assert_no_orphans(tmp_path)
+    assert not step or plugin.load_checkpoint(tmp_path / "renamed.ckpt") == {"step": step}
+
+
+def test_a_save_within_another_leaves_its_collection_alone(tmp_path, monkeypatch):
+    def interrupted(*paths):
+        monkeypatch.undo()
+        CheckpointIO().save_checkpoint({"step": 2}, tmp_path / "signalled.ckpt")
+        os.replace(*paths)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    CheckpointIO().save_checkpoint({"step": 1}, tmp_path / "a.ckpt")
+    assert checkpoints_in(tmp_path) == ["a.ckpt", "signalled.ckpt"]
+    assert_no_orphans(tmp_path)
+
+
+class Configured(lightning.LightningModule):
+    def __init__(self, config):
+        super().__init__()
+        self.save_hyperparameters(config)
+        self.layer = torch.nn.Linear(1, config.width)
+
+
+class Composed(lightning.LightningModule):
+    def __init__(self, config, sizes, activation=torch.nn.ReLU):
+        super().__init__()
+        self.save_hyperparameters()
+        self.layer = torch.nn.Linear(1, config.width)
+
+
+def saved(model, directory):
+    trainer = lightning.Trainer(accelerator="cpu", plugins=CheckpointIO(), logger=False)
+    trainer.strategy.connect(model)
+    trainer.save_checkpoint(directory / "a.ckpt")
+    return directory / "a.ckpt"
+
+
+def test_a_configuration_comes_back_as_what_it_was(tmp_path):
+    config = OmegaConf.create({"size": 2, "model": {"width": "${size}", "deep": {"sizes": [1, 2], "data": "???"}}})
+    found = load_from_checkpoint(Configured, saved(Configured(config.model), tmp_path)).hparams
+    assert type(found) is DictConfig and found == {"width": 2, "deep": {"sizes": [1, 2], "data": "???"}}
+
+
+def test_a_hyperparameter_that_is_code_must_be_given_again(tmp_path):
+    config, sizes = argparse.Namespace(width=2), OmegaConf.create([1, 2])
+    with pytest.warns(UserWarning, match="activation"):
+        file = saved(Composed(config, sizes, torch.nn.Tanh), tmp_path)
+    with pytest.raises(TypeError, match="activation"):
+        load_from_checkpoint(Composed, file)
+    found = load_from_checkpoint(Composed, file, activation=torch.nn.Tanh).hparams
+    assert found == {"config": config, "sizes": sizes, "activation": torch.nn.Tanh} and type(found.sizes) is ListConfig
 
 
 def test_an_ordinary_checkpoint_still_loads_and_is_replaced(tmp_path):
@@ -117,7 +197,8 @@ def test_a_pointer_can_be_renamed_or_moved_and_a_stale_copy_never_loads_another_
     plugin.save_checkpoint({"step": 1}, folder / "last.ckpt")
     (folder / "last.ckpt").rename(folder / "renamed.ckpt")
     plugin.save_checkpoint({"step": 2}, folder / "last.ckpt")
-    for name in ("copy.ckpt", "stale.ckpt"):
+    (folder.parent / "other").mkdir()
+    for name in ("copy.ckpt", "../other/stale.ckpt"):
         shutil.copy(folder / "last.ckpt", folder / name)
     for name in ("copy.ckpt", "absent.ckpt"):
         plugin.remove_checkpoint(folder / name)
@@ -127,16 +208,15 @@ def test_a_pointer_can_be_renamed_or_moved_and_a_stale_copy_never_loads_another_
     folder = (tmp_path / "run").rename(tmp_path / "moved") / "deep"
     assert [plugin.load_checkpoint(folder / name)["step"] for name in ("renamed.ckpt", "last.ckpt")] == [1, 3]
     with pytest.raises(FileNotFoundError, match="stale.ckpt only points"):
-        plugin.load_checkpoint(folder / "stale.ckpt")
+        plugin.load_checkpoint(folder / "../other/stale.ckpt")
 
 
 def test_what_cannot_be_saved_leaves_the_last_checkpoint(tmp_path):
     plugin, file = CheckpointIO(), tmp_path / "last.ckpt"
     scores = {"best_k_models": {"/long" * 120: torch.ones(1), "/long" * 121: torch.zeros(1)}}
     plugin.save_checkpoint(scores, file)
-    with pytest.raises(TypeError, match="activation") as failure:
-        plugin.save_checkpoint({"hyper_parameters": {"activation": torch.relu}}, file)
-    assert "ignore=" in failure.value.__notes__[0]
+    with pytest.raises(TypeError, match="activation"):
+        plugin.save_checkpoint({"callbacks": {"activation": torch.relu}}, file)
     with pytest.raises(ValueError, match="URL"):
         plugin.save_checkpoint({}, "s3://bucket/last.ckpt")
     assert_same(plugin.load_checkpoint(file), scores)

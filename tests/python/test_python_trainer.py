@@ -8,6 +8,7 @@ import peft
 import pytest
 import safetensors.torch
 import torch
+from child_processes import preload
 from data_files import damage
 from exact_comparison import assert_same
 from killed_runs import die, run
@@ -17,7 +18,7 @@ import tsrdb
 from tsrdb.trainer import CheckpointCallback
 from tsrdb.transformers import export_pretrained, load_pretrained
 
-pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
+preload("peft", "transformers.trainer", "transformers.models.llama.modeling_llama", "tsrdb.transformers")
 
 SCORES = {2: 0.9, 4: 0.1, 6: 0.5, 8: 0.3}  # Highest is best.
 
@@ -127,6 +128,15 @@ def test_the_last_sound_checkpoint_comes_back_byte_for_byte_over_a_broken_direct
     with pytest.warns(UserWarning, match="skipped"):
         assert callback.restore(args) == str(tmp_path / "out/checkpoint-1")
     assert bytes_in(tmp_path / "out/checkpoint-1") == expected
+
+
+def test_damage_to_the_best_step_does_not_stop_a_run_from_resuming(tmp_path, store):
+    args, callback = arguments(tmp_path / "out"), CheckpointCallback(store)
+    best, _ = write_checkpoint(args, 1, callback)
+    write_checkpoint(args, 2, callback, best_model_checkpoint=f"{args.output_dir}/checkpoint-1")
+    damage(store, best.lm_head.weight.detach().numpy())
+    with pytest.warns(UserWarning, match="best step, 1"):
+        assert callback.restore(args) == str(tmp_path / "out/checkpoint-2")
 
 
 def test_a_step_is_a_model_under_its_prefix(tmp_path, store):

@@ -6,10 +6,7 @@ whole checkpoint, and one that was renamed is never overwritten.
 """
 
 import io
-import json
-import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,72 +19,23 @@ except ImportError:
     from lightning_fabric.plugins import CheckpointIO as _Interface  # type: ignore[assignment]
     from lightning_fabric.plugins import TorchCheckpointIO  # type: ignore[assignment]
 
-from tsrdb import _paths
-from tsrdb._errors import FormatError, NotFoundError
+from tsrdb import _hyperparameters, _paths, _pointers
+from tsrdb._errors import NotFoundError
+from tsrdb._pointers import locate
 from tsrdb._snapshot import StrPath
 from tsrdb._state import load, take_apart
-from tsrdb._store import drop
 
 __all__ = ["CheckpointIO", "load_from_checkpoint", "locate"]
 
 _DEFAULT_STORE = "checkpoints.tsr"
-_OPENING = b'{"tsrdb": '
 
 Module = TypeVar("Module")
-
-# ---- Pointers ----
-
-
-def locate(path: StrPath) -> tuple[str, str] | None:
-    """The store and the collection of the checkpoint at `path`. None if that is an ordinary checkpoint file."""
-    file = Path(_paths.local(path)).resolve()
-    with file.open("rb") as stream:
-        if stream.read(len(_OPENING)) != _OPENING:
-            return None
-    try:
-        pointer = json.loads(file.read_bytes())
-        return os.path.normpath(file.parent / pointer["tsrdb"]), pointer["collection"]
-    except (ValueError, LookupError, TypeError) as error:
-        raise FormatError(f"{path} should name a store and a collection, but is damaged: {error!r}") from None
-
-
-def _write_pointer(file: Path, store: Path, collection: str) -> None:
-    """The store's path is relative, so that the two can be moved together."""
-    draft = file.with_name(f".tsrdb-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("x") as stream:
-            print(json.dumps({"tsrdb": os.path.relpath(store, file.parent), "collection": collection}), file=stream)
-            stream.flush()
-            os.fsync(stream)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _sync_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _owned_by(file: Path) -> tuple[str, str] | None:
-    """What goes when the file does. A link or a copy owns nothing."""
-    with suppress(FileNotFoundError, IsADirectoryError, FormatError):
-        place = None if file.is_symlink() else locate(file)
-        if place and place[1].rpartition("@")[0] == file.name:
-            return place
-    return None
 
 
 def _real_folder(path: StrPath) -> Path:
     """The same file, with the links among its folders resolved, so that ".." leads where it seems to."""
     file = Path(_paths.absolute(path))
     return file.parent.resolve() / file.name
-
-
-# ---- The plug-in ----
 
 
 class CheckpointIO(_Interface):
@@ -108,18 +56,13 @@ class CheckpointIO(_Interface):
         if storage_options is not None:
             raise TypeError("tsrdb's CheckpointIO takes no storage_options")
         file = _real_folder(path)
-        try:
-            contents = take_apart(checkpoint, None)
-        except TypeError as error:
-            if "hyper_parameters" in str(error):
-                error.add_note("save_hyperparameters(ignore=...) leaves an argument out of the checkpoint")
-            raise
-        store, collection = self._store or file.with_name(_DEFAULT_STORE), f"{file.name}@{os.urandom(4).hex()}"
-        replaced = _owned_by(file)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        contents.commit(store, collection, None, self._collect_on_network)
-        _write_pointer(file, store, collection)
-        self._release(file, replaced)
+        store = self._store or file.with_name(_DEFAULT_STORE)
+        contents = take_apart(_hyperparameters.for_saving(checkpoint), None)
+
+        def commit(collection: str) -> None:
+            contents.commit(store, collection, None, self._collect_on_network)
+
+        _pointers.replace(file, store, commit, self._collect_on_network)
 
     def load_checkpoint(
         self, path: StrPath, map_location: Any = None, weights_only: bool | None = None
@@ -136,27 +79,22 @@ class CheckpointIO(_Interface):
             checkpoint: dict[str, Any] = load(*place, "torch", like=self._like, device=map_location)
         except NotFoundError as error:
             raise NotFoundError(f"{path} only points to its checkpoint, which is gone: {error}") from None
+        _hyperparameters.revive(checkpoint)
         return checkpoint
 
     def remove_checkpoint(self, path: StrPath) -> None:
-        file = _real_folder(path)
-        removed = _owned_by(file)
-        file.unlink(missing_ok=True)
-        self._release(file, removed)
-
-    def _release(self, file: Path, place: tuple[str, str] | None) -> None:
-        """Drops a collection, once a power loss can no longer bring its pointer back."""
-        with suppress(NotFoundError, FileNotFoundError):
-            _sync_directory(file.parent)
-            if place:
-                drop(*place, collect_on_network=self._collect_on_network)
+        _pointers.remove(_real_folder(path), self._collect_on_network)
 
 
 def load_from_checkpoint(cls: type[Module], path: StrPath, *, like: Any = None, **options: Any) -> Module:
-    """In place of cls.load_from_checkpoint(path, **options), which never asks a plug-in."""
+    """In place of cls.load_from_checkpoint(path, **options), which never asks a plug-in.
+
+    The options must include any hyperparameter that could not be saved, such as a function.
+    """
     source: Any = path
     if locate(path) is not None:
         checkpoint = CheckpointIO(like=like).load_checkpoint(path)
+        _hyperparameters.require_unsaved(checkpoint, cls, options)
         checkpoint.pop("optimizer_states", None)
         source = io.BytesIO()
         torch.save(checkpoint, source)

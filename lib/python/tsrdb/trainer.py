@@ -7,6 +7,7 @@ directory, which the callback writes again.
 import json
 import pickle
 import tempfile
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from tsrdb import _paths, _snapshot
 from tsrdb._checkpoints import CheckpointManager
-from tsrdb._errors import NotFoundError, UnsupportedError
+from tsrdb._errors import CorruptionError, NotFoundError, UnsupportedError
 from tsrdb._snapshot import StrPath
 from tsrdb._state import take_apart
 
@@ -186,8 +187,10 @@ class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
         if with_best and (best := progress.get("best_model_checkpoint")):
             best_step = int(best.rpartition("-")[2])
             if best_step != step:
-                with suppress(NotFoundError):  # It may be held here, or only by the manager's remote, or be gone.
+                try:
                     self._bring_back(args, best_step, with_best=False)
+                except (NotFoundError, CorruptionError) as error:  # The run can go on without it.
+                    warnings.warn(f"cannot bring back the best step, {best_step}: {error}", stacklevel=3)
             if best != (moved := str(_directory_of(args, best_step))):
                 text = json.dumps(progress | {"best_model_checkpoint": moved}, indent=2, sort_keys=True)
                 files[_STATE] = memoryview(f"{text}\n".encode())
