@@ -275,3 +275,15 @@ def test_all_that_an_import_loads_can_be_saved_and_a_template_gives_its_classes(
         tsrdb.save(store, loaded, "again")
         assert_same(tsrdb.load(store, "again", framework), loaded)
     assert_same(tsrdb.load(store, framework="torch", like={"own": own})["own"], own)
+
+
+class Tagged(list):
+    __slots__ = ("tag",)
+
+
+def test_slots_are_attributes_too(store):
+    items = Tagged([1])
+    items.tag = "saved"
+    tsrdb.save(store, items)
+    found = tsrdb.load(store, like=Tagged())
+    assert (type(found), found, found.tag) == (Tagged, [1], "saved")

@@ -81,12 +81,17 @@ def goes_by_fields(value: Any, children: Mapping[Any, Any] | None) -> bool:
     return dataclasses.is_dataclass(type(value)) and (children is None or children.keys() <= fields_of(value).keys())
 
 
+def _slots_of(value: Any) -> dict[str, Any]:
+    state = None if isinstance(value, pathlib.PurePath | type) else object.__getstate__(value)  # A path's are caches.
+    return state[1] if isinstance(state, tuple) else {}
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
     """What an object holds beside its fields or items."""
     if isinstance(value, (enum.Enum, *NAMESPACES)):
         return {}
     fields = fields_of(value) if dataclasses.is_dataclass(value) else {}
-    attributes = getattr(value, "__dict__", {})
+    attributes = {**getattr(value, "__dict__", {}), **_slots_of(value)}
     return {name: item for name, item in attributes.items() if name not in fields and not name.startswith("__")}
 
 
