@@ -100,7 +100,8 @@ class Server:
     def assert_serves(self, model):
         """Through the chat template, which supplies the first token."""
         messages = [{"role": "user", "content": " ".join(WORDS[token] for token in PROMPT[1:])}]
-        request = {"model": self.model, "messages": messages, "max_tokens": 1, "logprobs": True, "top_logprobs": 5}
+        request = {"model": self.model, "messages": messages, "max_tokens": 1, "temperature": 0}
+        request |= {"logprobs": True, "top_logprobs": 5}
         status, reply = self.post("/v1/chat/completions", **request)
         assert status == 200, reply
         likeliest = json.loads(reply)["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
