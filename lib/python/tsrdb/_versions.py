@@ -4,7 +4,7 @@ import re
 from types import ModuleType
 
 OLDEST = {
-    "torch": (2, 6),  # Before it, async_save() does not copy CPU tensors, and saves what training does to them next.
+    "torch": (2, 6),
     "transformers": (4, 56),  # Before it, from_pretrained() takes no `dtype`.
 }
 
