@@ -528,13 +528,17 @@ TSR_API tsr_status tsr_store_describe(tsr_store *store, tsr_store_info *out, tsr
 
 /* ---- Snapshots ----------------------------------------------------------------------------------------------- */
 
-/** One collection at one generation. It never changes, takes no lock and writes nothing. */
+/** One collection at one generation. It never changes, takes no lock and writes nothing to the store. */
 typedef struct tsr_snapshot tsr_snapshot;
 typedef struct tsr_iter tsr_iter;
 
 typedef struct tsr_snapshot_options {
     size_t struct_size;
-    bool skip_verify; /* Hand out payloads unchecked. Names, headers and metadata are always checked. */
+    bool skip_verify;  /* Hand out payloads unchecked. Names, headers and metadata are always checked. */
+    uint8_t unused[7]; /* Padding in release 0.1, and ignored. */
+    bool verify_once;  /* Rely on a recent check of the same files by any process of this user on this host, and record
+                        * this one's, in a receipt outside the store. Where there can be none, verify as usual. Copying
+                        * to another store, packing and pushing still hash all that they read. */
 } tsr_snapshot_options;
 
 /** Opens the latest generation of a collection. Returns TSR_ERR_NOT_FOUND. */
@@ -802,7 +806,8 @@ typedef struct tsr_observer {
 } tsr_observer;
 
 /** Verifies all of a snapshot on all cores, even one opened with skip_verify, so that later borrows cost no hashing.
- *  Reports every damaged tensor, then returns TSR_ERR_CORRUPT with the first. */
+ *  One opened with verify_once relies on receipts, as its borrows do; tsr_store_verify never does. Reports every
+ *  damaged tensor, then returns TSR_ERR_CORRUPT with the first. */
 TSR_API tsr_status tsr_snapshot_verify(tsr_snapshot *snap, const tsr_observer *observer, tsr_error *err);
 
 /** Verifies both copies of HEAD and the collection named, or every collection if `collection` is NULL. Reports all
@@ -819,6 +824,11 @@ TSR_API tsr_status tsr_snapshot_open_newest(tsr_store *store, const char *patter
 /** The same, in an order of the caller's choice. */
 TSR_API tsr_status tsr_snapshot_open_newest_by(tsr_store *store, const char *pattern, tsr_order order,
                                                const tsr_observer *observer, tsr_snapshot **out, tsr_error *err);
+
+/** The same, with options. With skip_verify, it skips only collections that lack files or are otherwise incomplete. */
+TSR_API tsr_status tsr_snapshot_open_newest_with(tsr_store *store, const char *pattern, tsr_order order,
+                                                 const tsr_snapshot_options *options, const tsr_observer *observer,
+                                                 tsr_snapshot **out, tsr_error *err);
 
 typedef struct tsr_gc_options {
     size_t struct_size;

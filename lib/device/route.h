@@ -12,6 +12,8 @@ typedef struct {
     uint64_t block_size;
     const uint8_t *checksums; /* A word for each block. */
     bool skips_verify;
+    /* Unless NULL, the store's own way to verify bytes [begin, end) on the host, which may spare hashing them. */
+    tsr_status (*verify_once)(const tsr_view *view, uint64_t begin, uint64_t end, tsr_error *err);
 } tsr_payload;
 
 /* The store's part, which lies above this layer. `out` is zeroed for a view that is not stored. Only `with_checksums`

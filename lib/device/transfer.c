@@ -183,6 +183,8 @@ static tsr_status deliver_from_store(delivery *self, tsr_error *err) {
     const tsr_route *route = self->route;
     bool needs_checksums = !route->skips_verify || self->pass->purpose == COMPARE;
     TSR_TRY(self->pass->find(route->request.view, needs_checksums, &self->payload, err));
+    if (self->pass->purpose == VERIFY_ON_HOST && self->payload.verify_once)
+        return self->payload.verify_once(route->request.view, self->piece.begin, self->piece.end, err);
     tsr_status status;
     if (tsr_guard_try(self->payload.mapped, read_map, self, &status, err))
         return status;

@@ -1,5 +1,6 @@
 #include "os/file_system.h"
 
+#include <linux/magic.h>
 #include <sys/vfs.h>
 
 /* coreutils also calls overlayfs and aufs remote, for their lack of inotify. They hold a container's own files. */
@@ -42,4 +43,13 @@ bool tsr_is_on_network(const char *directory) {
     struct statfs facts;
     return statfs(directory, &facts) != 0 ||
            tsr_is_network_type((uint32_t)facts.f_type); /* In doubt, delete nothing. */
+}
+
+/* File systems in memory let a shared mapping write without a fault, and those on a network cache times. */
+bool tsr_dates_every_write(const char *path) {
+    struct statfs facts;
+    if (statfs(path, &facts) != 0)
+        return false;
+    uint32_t type = (uint32_t)facts.f_type;
+    return type != TMPFS_MAGIC && type != RAMFS_MAGIC && type != HUGETLBFS_MAGIC && !tsr_is_network_type(type);
 }

@@ -8,3 +8,4 @@ set_target_properties(swap_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_
 target_link_libraries(swap_server PRIVATE tsrdb)
 
 target_link_libraries(test_store_lmdb_version PRIVATE LMDB::LMDB ${CMAKE_DL_LIBS})
+target_link_options(test_store_receipts PRIVATE -Wl,--wrap=XXH3_64bits,--wrap=XXH3_64bits_dispatch)

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
 
-from . import chart, gpu, history, importing, machine, many, model, quant, report, shipping
+from . import chart, gpu, history, importing, machine, many, model, quant, report, shipping, workers
 from .measure import Run, run_alone
 from .programs import BIN, cli
 from .workloads import Scale
@@ -24,6 +24,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     "rows": many.rows,
     "small": many.small,
     "verify": model.verify,
+    "once": workers.verify_once,
     "tenfold": model.tenfold,
     "import": importing.import_file,
     "space": history.space,

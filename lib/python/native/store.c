@@ -60,12 +60,23 @@ static PyObject *store_frees_space(PyObject *self, PyObject *Py_UNUSED(unused)) 
     return PyBool_FromLong(tsr_store_frees_space(store_of(self)));
 }
 
+/* An "O&" converter from a reader's `verify` to tsr_snapshot_options. */
+static int read_verify(PyObject *verify, void *out) {
+    bool once = PyUnicode_Check(verify);
+    if (once && PyUnicode_CompareWithASCIIString(verify, "once") != 0) {
+        PyErr_Format(PyExc_ValueError, "verify must be True, False or 'once', found %R", verify);
+        return 0;
+    }
+    int truth = PyObject_IsTrue(verify);
+    *(tsr_snapshot_options *)out = TSR_SIZED(tsr_snapshot_options, .skip_verify = !truth, .verify_once = once);
+    return truth >= 0;
+}
+
 static PyObject *store_snapshot(PyObject *self, PyObject *args) {
     const char *collection = NULL;
-    int verify = 0;
-    if (!PyArg_ParseTuple(args, "sp", &collection, &verify))
+    tsr_snapshot_options options;
+    if (!PyArg_ParseTuple(args, "sO&", &collection, read_verify, &options))
         return NULL;
-    tsr_snapshot_options options = TSR_SIZED(tsr_snapshot_options, .skip_verify = !verify);
     tsr_snapshot *snap = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
@@ -77,14 +88,16 @@ static PyObject *store_newest(PyObject *self, PyObject *args) {
     const char *pattern = NULL;
     int order = 0;
     tsr_binding_watch watch = {0};
-    if (!PyArg_ParseTuple(args, "ziOO!", &pattern, &order, &watch.progress, &PyList_Type, &watch.notes))
+    tsr_snapshot_options options;
+    if (!PyArg_ParseTuple(args, "ziO&OO!", &pattern, &order, read_verify, &options, &watch.progress, &PyList_Type,
+                          &watch.notes))
         return NULL;
     tsr_observer observer = tsr_binding_observer(&watch);
     tsr_snapshot *snap = NULL;
     tsr_error err;
     tsr_status status = TSR_OK;
-    TSR_BINDING_UNLOCKED(
-        status = tsr_snapshot_open_newest_by(store_of(self), pattern, (tsr_order)order, &observer, &snap, &err));
+    TSR_BINDING_UNLOCKED(status = tsr_snapshot_open_newest_with(store_of(self), pattern, (tsr_order)order, &options,
+                                                                &observer, &snap, &err));
     return tsr_binding_snapshot_new(status, snap, &err);
 }
 

@@ -25,6 +25,7 @@ from tsrdb._side_files import Files
 from tsrdb._snapshot import StrPath
 from tsrdb._staging import Staging
 from tsrdb._state import Contents, load_with, rebuild, take_apart
+from tsrdb._verification import Verify
 
 # With a fixed width, a glob can match one manager's collections and no others.
 _DIGITS = 12
@@ -321,26 +322,28 @@ class CheckpointManager:
         *,
         like: Any = None,
         device: Device = None,
+        verify: Verify = True,
         progress: Progress = False,
     ) -> tuple[int, Any] | None:
         """Loads one step, or else the last saved that verifies, warning of those it skips. Returns (step, state).
 
-        Returns None if nothing has been saved. If all that was saved is damaged, raises CorruptionError. `like` is as
-        for tsrdb.load(). A step is pulled from the remote if the store lacks it, has it damaged, or is behind.
+        Returns None if nothing has been saved. If all that was saved is damaged, raises CorruptionError. `like` and
+        `verify` are as for tsrdb.load(). A step is pulled from the remote if the store lacks it, has it damaged, or is
+        behind.
         """
         self._wait_for_save()
         borrower = Framework(framework, device)
         if step is not None:
             name = self.collection(step)
             try:
-                return step, load_with(borrower, self._path, name, True, progress, like=like)
+                return step, load_with(borrower, self._path, name, verify, progress, like=like)
             except (NotFoundError, CorruptionError):
                 if not self._pusher or name not in self._pusher.remote_collections():
                     raise
             self._pull_in_order(self._pusher.url, name, progress)
-            return step, load_with(borrower, self._path, name, True, progress, like=like)
+            return step, load_with(borrower, self._path, name, verify, progress, like=like)
         skipped: dict[str | None, str] = {}
-        found = self._open_last(skipped, progress)
+        found = self._open_last(skipped, verify, progress)
         for message in skipped.values():
             warnings.warn(message, stacklevel=2)
         return None if found is None else (_step_of(found.info()[0]), rebuild(found, borrower, like=like))
@@ -363,14 +366,14 @@ class CheckpointManager:
         _transfer.pull(self._path, url, name, to=to, progress=progress)
         return _core.Store(os.fsencode(self._path)).snapshot(to, True)
 
-    def _open_last(self, skipped: dict[str | None, str], progress: Progress) -> _core.Snapshot | None:
+    def _open_last(self, skipped: dict[str | None, str], verify: Verify, progress: Progress) -> _core.Snapshot | None:
         """Fills `skipped` with a message for each collection that it passes over."""
         found, damage = None, None
         findings: _store.Findings = []
         try:
             with suppress(NotFoundError), reporting(progress, "verifying") as report:
                 store = _core.Store(os.fsencode(self._path))
-                found = store.newest(self._glob, _store.order_number("saved"), report, findings)
+                found = store.newest(self._glob, _store.order_number("saved"), verify, report, findings)
         except CorruptionError as error:
             damage = error
         skipped.update((name, message) for _, name, message in findings)

@@ -11,6 +11,7 @@ from tsrdb._files import open_source
 from tsrdb._frameworks import Framework, is_torch
 from tsrdb._snapshot import StrPath
 from tsrdb._state import save
+from tsrdb._verification import Verify
 from tsrdb._view import ranges_of
 
 _FRAMEWORKS = {"pt": "torch", "pytorch": "torch", "np": "numpy", "flax": "jax"}
@@ -57,15 +58,18 @@ class safe_open:
     So that old files go on working, it opens those too, in any format that tsrdb imports, and copies their tensors.
     """
 
-    def __init__(self, filename: StrPath, framework: str, device: Device = "cpu", *, backend: str = "mmap") -> None:
+    def __init__(
+        self, filename: StrPath, framework: str, device: Device = "cpu", *, backend: str = "mmap", verify: Verify = True
+    ) -> None:
         name = _FRAMEWORKS.get(framework, framework)
         default = name == "jax" and device == "cpu"  # Safetensors leaves the choice to JAX.
         self._framework = Framework(name, None if default else device, writable=True)
+        self._verify = verify
         self._opened: _core.Snapshot | _core.Source | None
         if os.path.isfile(filename) and not _paths.is_pack(filename):
             self._opened = open_source(filename)
         else:
-            self._opened = _core.Store(os.fsencode(filename)).snapshot("main", True)
+            self._opened = _core.Store(os.fsencode(filename)).snapshot("main", verify)
             _metadata.refuse_if_incomplete(self._opened, _metadata.reserved(self._opened))
 
     @property
@@ -103,7 +107,7 @@ class safe_open:
         source = self._source
         if isinstance(source, _core.Source):
             return dict(source.guard(lambda: self._copies(source.names())))
-        if not self._framework.uploads:
+        if self._verify and not self._framework.uploads:
             source.verify(None)
         return self._framework.borrow_all(source.headers())
 

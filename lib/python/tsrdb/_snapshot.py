@@ -10,6 +10,7 @@ from tsrdb._device import Device
 from tsrdb._errors import ConflictError, Error, NotFoundError
 from tsrdb._frameworks import Framework, FrameworkName
 from tsrdb._side_files import SideFiles
+from tsrdb._verification import Verify
 from tsrdb._view import View
 
 StrPath = str | os.PathLike[str]
@@ -32,7 +33,7 @@ class Snapshot(Mapping[str, Any]):
     spawned one. Tensors and views stay valid after it closes.
     """
 
-    def __init__(self, native: _core.Snapshot, path: str, framework: Framework, verify: bool) -> None:
+    def __init__(self, native: _core.Snapshot, path: str, framework: Framework, verify: Verify) -> None:
         self._native = native
         self._path = path
         self._framework = framework
@@ -182,7 +183,7 @@ def open(
     path: StrPath,
     collection: str = "main",
     framework: FrameworkName = "numpy",
-    verify: bool = True,
+    verify: Verify = True,
     *,
     device: Device = None,
 ) -> Snapshot:

@@ -22,6 +22,7 @@ from tsrdb._snapshot import StrPath
 from tsrdb._staging import Staging
 from tsrdb._structure import HostArray, array_names
 from tsrdb._templates import Finisher
+from tsrdb._verification import Verify
 
 # Above this many bytes, a collection is too much for a kept loss or step count to hold on to.
 _WORTH_UNPINNING = 256 << 10
@@ -198,7 +199,7 @@ def rebuild(
     return framework.borrow_all(headers(), progress)
 
 
-def open_verified(path: StrPath, collection: str, verify: bool = True, progress: Progress = False) -> _core.Snapshot:
+def open_verified(path: StrPath, collection: str, verify: Verify = True, progress: Progress = False) -> _core.Snapshot:
     """Verifies the whole collection at once, which uses all cores; small tensors one by one would not."""
     snapshot = _core.Store(os.fsencode(path)).snapshot(collection, verify)
     if verify:
@@ -208,7 +209,7 @@ def open_verified(path: StrPath, collection: str, verify: bool = True, progress:
 
 
 def load_with(
-    framework: Framework, path: StrPath, collection: str, verify: bool, progress: Progress, **options: Any
+    framework: Framework, path: StrPath, collection: str, verify: Verify, progress: Progress, **options: Any
 ) -> Any:
     """Verifies on the host, unless the tensors will be verified on a GPU. The options are those of rebuild()."""
     if not framework.uploads:
@@ -222,7 +223,7 @@ def load(
     path: StrPath,
     collection: str = "main",
     framework: FrameworkName = "numpy",
-    verify: bool = True,
+    verify: Verify = True,
     *,
     like: Any = None,
     device: Device = None,
@@ -236,6 +237,7 @@ def load(
     NumPy arrays are read-only. Torch tensors may be written to, which changes neither the store nor any tensor that was
     not saved as tied. `dequantize` turns quantized tensors into float32, and uses up any tensors that hold their
     scales. Damage raises CorruptionError, and so does a collection that lost tensors in a repair, unless `partial`.
+    With verify="once", the workers on a host share one check.
 
     A program's own classes are never imported: their objects come back as plain values, or as those of the template
     `like`, which also shards JAX arrays as its own are. A template that does not fit raises ValueError.

@@ -17,6 +17,7 @@ from tsrdb._quantization import with_scales_joined
 from tsrdb._side_files import SideFiles
 from tsrdb._snapshot import StrPath
 from tsrdb._state import join_shards
+from tsrdb._verification import Verify
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
@@ -56,7 +57,7 @@ def _files_in_metadata(snapshot: _core.Snapshot) -> dict[str, bytes]:
 class StoredModel:
     """Nothing is read, and so nothing is verified, until it is asked for."""
 
-    def __init__(self, path: StrPath, collection: str, prefix: str | None = None, verify: bool = True) -> None:
+    def __init__(self, path: StrPath, collection: str, prefix: str | None = None, verify: Verify = True) -> None:
         self.path = os.fsdecode(path)
         self.collection = collection
         self.prefix = subtree(prefix)

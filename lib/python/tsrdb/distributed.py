@@ -43,6 +43,7 @@ from tsrdb._snapshot import StrPath
 from tsrdb._state import Contents, contents_of, join_shards
 from tsrdb._structure import Node, Path, map_items
 from tsrdb._uploads import Filler
+from tsrdb._verification import Verify
 
 _versions.require(torch)
 
@@ -226,7 +227,7 @@ class StorageReader(_Location, storage.StorageReader):
     The collection may also have been written by tsrdb.save(), or imported.
     """
 
-    def __init__(self, path: StrPath, collection: str = "main", *, verify: bool = True) -> None:
+    def __init__(self, path: StrPath, collection: str = "main", *, verify: Verify = True) -> None:
         super().__init__(path, collection)
         self._verify = verify
         self._generation = 0

@@ -7,13 +7,14 @@ from jax import Array
 from tsrdb import _safetensors, _safetensors_bytes
 from tsrdb._safetensors import safe_open
 from tsrdb._snapshot import StrPath
+from tsrdb._verification import Verify
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
 
-def load_file(filename: StrPath, *, backend: str = "mmap") -> dict[str, Array]:
+def load_file(filename: StrPath, *, backend: str = "mmap", verify: Verify = True) -> dict[str, Array]:
     """Every tensor, verified."""
-    return safe_open(filename, "flax", backend=backend).get_tensors()
+    return safe_open(filename, "flax", backend=backend, verify=verify).get_tensors()
 
 
 def save_file(tensors: Mapping[str, Array], filename: StrPath, metadata: Mapping[str, str] | None = None) -> None:

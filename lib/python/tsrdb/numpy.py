@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from tsrdb import _safetensors, _safetensors_bytes
 from tsrdb._safetensors import safe_open
 from tsrdb._snapshot import StrPath
+from tsrdb._verification import Verify
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
 
-def load_file(filename: StrPath, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
+def load_file(filename: StrPath, *, backend: str = "mmap", verify: Verify = True) -> dict[str, NDArray[Any]]:
     """Every tensor, verified. Unlike those of tsrdb.load(), the arrays may be written to."""
-    return safe_open(filename, "numpy", backend=backend).get_tensors()
+    return safe_open(filename, "numpy", backend=backend, verify=verify).get_tensors()
 
 
 def save_file(

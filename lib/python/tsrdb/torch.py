@@ -9,13 +9,16 @@ from tsrdb import _module_loading, _safetensors, _safetensors_bytes, _swap
 from tsrdb._device import Device
 from tsrdb._safetensors import safe_open
 from tsrdb._snapshot import Snapshot, StrPath
+from tsrdb._verification import Verify
 
 __all__ = ["load", "load_file", "load_model", "safe_open", "save", "save_file", "save_model", "swap_weights"]
 
 
-def load_file(filename: StrPath, device: Device = "cpu", *, backend: str = "mmap") -> dict[str, Tensor]:
+def load_file(
+    filename: StrPath, device: Device = "cpu", *, backend: str = "mmap", verify: Verify = True
+) -> dict[str, Tensor]:
     """Every tensor, verified."""
-    return safe_open(filename, "torch", device, backend=backend).get_tensors()
+    return safe_open(filename, "torch", device, backend=backend, verify=verify).get_tensors()
 
 
 def save_file(tensors: Mapping[str, Tensor], filename: StrPath, metadata: Mapping[str, str] | None = None) -> None:
@@ -34,14 +37,20 @@ def save(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = Non
 
 
 def load_model(
-    model: Module, filename: StrPath, strict: bool = True, device: Device = "cpu", *, backend: str = "mmap"
+    model: Module,
+    filename: StrPath,
+    strict: bool = True,
+    device: Device = "cpu",
+    *,
+    backend: str = "mmap",
+    verify: Verify = True,
 ) -> tuple[set[str], list[str]]:
     """Copies a store or a file into the model. Returns the missing and the unexpected names, or if `strict`, raises
     RuntimeError for them.
 
     A name is not missing if the model ties it to one that is there. One is unexpected if a tie overwrites its values.
     """
-    return _module_loading.load(model, load_file(filename, device, backend=backend), strict)
+    return _module_loading.load(model, load_file(filename, device, backend=backend, verify=verify), strict)
 
 
 def save_model(

@@ -26,6 +26,7 @@ from tsrdb._snapshot import StrPath
 from tsrdb._state import save
 from tsrdb._store import collections
 from tsrdb._stored_model import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, StoredModel
+from tsrdb._verification import Verify
 
 _versions.require(torch)
 _versions.require(transformers)
@@ -275,7 +276,7 @@ def _attach(model: Any, adapter: StoredModel | str, name: str | None) -> None:
         raise ValueError(f"the adapter, {adapter}, does not fit the model: it lacks {min(report.missing_keys)!r}")
 
 
-def _find_adapter(stored: StoredModel, adapter: StrPath | bool, verify: bool) -> StoredModel | str | None:
+def _find_adapter(stored: StoredModel, adapter: StrPath | bool, verify: Verify) -> StoredModel | str | None:
     """A collection, or a directory as PEFT saves one."""
     if isinstance(adapter, bool):
         return stored if adapter and ADAPTER_CONFIG in stored.file_names() else None
@@ -296,7 +297,7 @@ def load_pretrained(
     adapter: StrPath | bool = True,
     config: Any = None,
     model_class: Any = None,
-    verify: bool = True,
+    verify: Verify = True,
     **options: Any,
 ) -> Any:
     """Builds a model whose weights are the store's own pages, shared with every other process that does the same.

@@ -24,8 +24,7 @@ static tsr_status map_file(tsr_data_file *file, int fd, tsr_error *err) {
     struct stat facts;
     if (fstat(fd, &facts) != 0)
         return tsr_fail_system(err, errno, "examine", file->path);
-    file->device = facts.st_dev;
-    file->inode = facts.st_ino;
+    file->version = tsr_file_version_of(&facts);
     if (file->size == 0)
         return TSR_OK;
     file->verified = calloc(file->size / VERIFIED_GRAIN / 64 + 1, sizeof *file->verified);
@@ -118,6 +117,8 @@ void tsr_data_file_release(tsr_data_file *file) {
         free(atomic_load_explicit(&file->verified_small[i], memory_order_relaxed));
     free(file->verified_small);
     free(file->verified);
+    free(file->vouched);
+    tsr_receipt_close(atomic_load(&file->receipt));
     free(file);
 }
 
@@ -137,11 +138,16 @@ tsr_status tsr_data_file_fault_in(tsr_data_file *file, uint64_t offset, uint64_t
                     offset + size, file->path);
 }
 
-bool tsr_data_file_is_verified(const tsr_data_file *file, uint64_t offset, uint64_t size) {
+bool tsr_data_file_is_hashed(const tsr_data_file *file, uint64_t offset, uint64_t size) {
     if (size >= VERIFIED_GRAIN)
         return has_bit(file->verified, offset / VERIFIED_GRAIN);
     const atomic_uint_least64_t *bits = atomic_load(&file->verified_small[offset / SMALL_CHUNK]);
     return bits && offset % TSR_ALIGNMENT == 0 && has_bit(bits, offset % SMALL_CHUNK / TSR_ALIGNMENT);
+}
+
+bool tsr_data_file_is_verified(const tsr_data_file *file, uint64_t offset, uint64_t size) {
+    return tsr_data_file_is_hashed(file, offset, size) ||
+           (file->vouched && size >= TSR_RECEIPT_GRAIN && has_bit(file->vouched, offset / TSR_RECEIPT_GRAIN));
 }
 
 /* A block that is not remembered, for lack of memory or of a bit of its own, is simply checked again. */
@@ -172,4 +178,45 @@ tsr_status tsr_data_file_hash(tsr_data_file *file, uint64_t offset, uint64_t siz
     else
         remember_small(file, offset);
     return TSR_OK;
+}
+
+tsr_status tsr_data_file_allow_receipt(tsr_data_file *file, tsr_error *err) {
+    if (file->vouched || file->size != file->version.size)
+        return TSR_OK;
+    file->vouched = calloc(file->size / TSR_RECEIPT_GRAIN / 64 + 1, sizeof *file->vouched);
+    return file->vouched ? TSR_OK : tsr_out_of_memory(err);
+}
+
+static tsr_receipt *receipt_of(tsr_data_file *file) {
+    tsr_receipt *known = atomic_load(&file->receipt);
+    if (known || !file->vouched || atomic_load(&file->lacks_receipt))
+        return known;
+    tsr_receipt *opened = tsr_receipt_open(file->path, &file->version);
+    if (!opened)
+        atomic_store(&file->lacks_receipt, true);
+    if (atomic_compare_exchange_strong(&file->receipt, &known, opened))
+        return opened;
+    tsr_receipt_close(opened);
+    return known;
+}
+
+tsr_receipt_use tsr_data_file_receipt(tsr_data_file *file) {
+    return tsr_receipt_consult(receipt_of(file), file->path);
+}
+
+tsr_status tsr_data_file_hash_once(tsr_data_file *file, tsr_receipt_use receipt, bool wait, uint64_t offset,
+                                   uint64_t size, uint64_t expected, tsr_error *err) {
+    if (!receipt.receipt || size < TSR_RECEIPT_GRAIN)
+        return tsr_data_file_hash(file, offset, size, expected, err);
+    tsr_receipt_entry entry = tsr_receipt_find(receipt, offset, size, expected);
+    tsr_block_state state = tsr_receipt_claim(entry, wait);
+    if (state == TSR_BLOCK_BUSY)
+        return TSR_ERR_CONFLICT;
+    if (state == TSR_BLOCK_PASSED) {
+        set_bit(file->vouched, offset / TSR_RECEIPT_GRAIN);
+        return TSR_OK;
+    }
+    tsr_status status = tsr_data_file_hash(file, offset, size, expected, err);
+    tsr_receipt_record(entry, status == TSR_OK);
+    return status;
 }

@@ -51,13 +51,34 @@ typedef struct {
     tsr_extent_range range;
     const uint8_t *other;    /* Unless NULL, what the range must equal. */
     tsr_safe_window *window; /* Or NULL. */
+    bool relies;             /* What was accepted on a receipt counts as verified. */
+    tsr_receipt_use receipt;
     atomic_bool failed;
+    atomic_bool put_off; /* Some piece was left to another reader. */
 } range_check;
 
 static tsr_status start_check(range_check *check, tsr_data_file *file, const tsr_extent *extent, uint64_t begin,
                               uint64_t end, tsr_error *err) {
     *check = (range_check){.file = file, .extent = extent, .begin = begin, .end = end};
     return tsr_extent_resolve(file, extent, begin, end, TSR_WITH_CHECKSUMS, &check->range, err);
+}
+
+static bool is_done(const range_check *check, uint64_t offset, uint64_t size) {
+    return (check->relies ? tsr_data_file_is_verified : tsr_data_file_is_hashed)(check->file, offset, size);
+}
+
+/* Consulting a receipt takes system calls, so it is done only for a block that could be on it. */
+static void rely_on_receipt(range_check *check) {
+    const tsr_extent *extent = check->extent;
+    const uint64_t block_size = check->range.block_size;
+    check->relies = check->file->vouched != NULL;
+    for (uint64_t at = check->range.first_block * block_size; check->relies && at < check->end; at += block_size) {
+        uint64_t size = tsr_min(block_size, extent->size - at);
+        if (size >= TSR_RECEIPT_GRAIN && !is_done(check, extent->offset + at, size)) {
+            check->receipt = tsr_data_file_receipt(check->file);
+            return;
+        }
+    }
 }
 
 static tsr_status make_safe(const range_check *check, uint64_t offset, uint64_t size, tsr_error *err) {
@@ -76,13 +97,13 @@ static tsr_status make_safe(const range_check *check, uint64_t offset, uint64_t 
 
 /* Does bytes [begin, end) of the extent, which are among those of the check. A block is compared before it is hashed:
  * that fetches both sides at once, and leaves the block in the cache. */
-static tsr_status verify_blocks(const range_check *check, uint64_t begin, uint64_t end, tsr_error *err) {
+static tsr_status verify_blocks(const range_check *check, uint64_t begin, uint64_t end, bool wait, tsr_error *err) {
     const tsr_extent *extent = check->extent;
     const tsr_extent_range *range = &check->range;
     uint64_t block_size = range->block_size, safe_until = 0;
     for (uint64_t block = begin >> extent->block_shift, at = block * block_size; at < end; block++, at += block_size) {
         uint64_t offset = extent->offset + at, size = tsr_min(block_size, extent->size - at);
-        bool verified = tsr_data_file_is_verified(check->file, offset, size);
+        bool verified = is_done(check, offset, size);
         if ((!verified || check->other) && at >= safe_until) {
             safe_until = tsr_min(tsr_align_up(tsr_min(at + FAULT_STEP, end), block_size), extent->size);
             TSR_TRY(make_safe(check, offset, safe_until - at, err));
@@ -93,7 +114,7 @@ static tsr_status verify_blocks(const range_check *check, uint64_t begin, uint64
         if (verified)
             continue;
         uint64_t expected = tsr_load_word(range->checksums + (block - range->first_block) * sizeof(uint64_t));
-        TSR_TRY(tsr_data_file_hash(check->file, offset, size, expected, err));
+        TSR_TRY(tsr_data_file_hash_once(check->file, check->receipt, wait, offset, size, expected, err));
     }
     return TSR_OK;
 }
@@ -102,8 +123,9 @@ static void check_piece(void *context, size_t index) {
     range_check *check = context;
     uint64_t at = (check->begin / TASK_SIZE + index) * TASK_SIZE;
     uint64_t begin = tsr_max(at, check->begin), end = tsr_min(at + TASK_SIZE, check->end);
-    if (!atomic_load(&check->failed) && verify_blocks(check, begin, end, NULL) != TSR_OK)
-        atomic_store(&check->failed, true);
+    tsr_status status = atomic_load(&check->failed) ? TSR_OK : verify_blocks(check, begin, end, false, NULL);
+    if (status != TSR_OK)
+        atomic_store(status == TSR_ERR_CONFLICT && check->relies ? &check->put_off : &check->failed, true);
 }
 
 static size_t count_pieces(const range_check *check) {
@@ -116,7 +138,7 @@ static bool worth_threads(const range_check *check) {
         return false;
     for (uint64_t at = check->range.first_block * block_size; at < check->end && unverified < MIN_PARALLEL;
          at += block_size)
-        unverified += tsr_data_file_is_verified(check->file, check->extent->offset + at, block_size) ? 0 : block_size;
+        unverified += is_done(check, check->extent->offset + at, block_size) ? 0 : block_size;
     return unverified >= MIN_PARALLEL;
 }
 
@@ -125,18 +147,33 @@ tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent,
     range_check check;
     TSR_TRY(start_check(&check, file, extent, begin, end, err));
     check.window = window;
-    return verify_blocks(&check, begin, end, err);
+    rely_on_receipt(&check);
+    return verify_blocks(&check, begin, end, !window, err);
+}
+
+/* Going over it again finds the first fault, for the message, and waits for what was left to other readers. */
+static tsr_status verify_range(range_check *check, tsr_error *err) {
+    if (worth_threads(check)) {
+        tsr_parallel_for(count_pieces(check), check_piece, check);
+        if (!atomic_load(&check->failed) && !atomic_load(&check->put_off))
+            return TSR_OK;
+    }
+    return verify_blocks(check, check->begin, check->end, true, err);
+}
+
+tsr_status tsr_extent_borrow(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
+                             tsr_error *err) {
+    range_check check;
+    TSR_TRY(start_check(&check, file, extent, begin, end, err));
+    rely_on_receipt(&check);
+    return verify_range(&check, err);
 }
 
 tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                            const uint8_t **out, tsr_error *err) {
     range_check check;
     TSR_TRY(start_check(&check, file, extent, begin, end, err));
-    bool parallel = worth_threads(&check);
-    if (parallel)
-        tsr_parallel_for(count_pieces(&check), check_piece, &check);
-    if (!parallel || atomic_load(&check.failed)) /* Going over it again finds the first fault, for the message. */
-        TSR_TRY(verify_blocks(&check, begin, end, err));
+    TSR_TRY(verify_range(&check, err));
     if (out)
         *out = check.range.data;
     return TSR_OK;
@@ -149,7 +186,7 @@ bool tsr_extent_matches(tsr_data_file *file, const tsr_extent *extent, uint64_t 
         return false;
     check.other = other.data;
     if (other.size <= TASK_SIZE)
-        return verify_blocks(&check, check.begin, check.end, NULL) == TSR_OK;
+        return verify_blocks(&check, check.begin, check.end, true, NULL) == TSR_OK;
     tsr_workers_run(workers, count_pieces(&check), check_piece, &check);
     return !atomic_load(&check.failed);
 }

@@ -27,6 +27,11 @@ tsr_status tsr_extent_resolve(tsr_data_file *file, const tsr_extent *extent, uin
 tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                            const uint8_t **out, tsr_error *err);
 
+/* The same, but it relies on the file's receipt if that is allowed. For handing bytes to the application, never for
+ * writing or sending them anywhere. */
+tsr_status tsr_extent_borrow(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
+                             tsr_error *err);
+
 /* Bytes that were found readable a moment ago. It spares a run of small extents a system call each, and must not
  * outlast that run, since the file may be cut at any time. Starts zeroed. */
 typedef struct {
@@ -34,7 +39,8 @@ typedef struct {
     uint64_t begin, end;
 } tsr_safe_window;
 
-/* Verifies a range on this thread alone. `window` may be NULL. */
+/* tsr_extent_borrow on this thread alone. `window` may be NULL. A caller that gives one has other ranges to get on
+ * with, so a block that another reader is hashing gives TSR_ERR_CONFLICT, and no message, in place of a wait. */
 tsr_status tsr_extent_verify_here(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                                   tsr_safe_window *window, tsr_error *err);
 

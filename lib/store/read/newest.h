@@ -5,8 +5,8 @@
 #include "store/read/snapshot.h"
 
 /* Opens a collection as tsr_snapshot_load_listed does. Returns TSR_ERR_CORRUPT if it lacks a file or a repair left it
- * incomplete, and with `verify` if any byte is damaged. */
-tsr_status tsr_open_if_whole(tsr_store *store, const tsr_head *head, const tsr_listing *listing, bool verify,
+ * incomplete, or if it verifies and any byte is damaged. */
+tsr_status tsr_open_if_whole(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_verify_mode verify,
                              const tsr_progress *progress, tsr_snapshot **out, tsr_error *err);
 
 #endif

@@ -11,7 +11,7 @@ static uint8_t *map_by_name(const tsr_data_file *file, uint64_t offset, uint64_t
         return NULL;
     struct stat facts;
     uint8_t *map = NULL;
-    if (fstat(fd, &facts) == 0 && facts.st_ino == file->inode && facts.st_dev == file->device)
+    if (fstat(fd, &facts) == 0 && facts.st_ino == file->version.inode && facts.st_dev == file->version.device)
         map = tsr_map_private(fd, offset, size);
     close(fd);
     return map;

@@ -19,6 +19,13 @@ static tsr_status open_layer(tsr_snapshot *snap, size_t depth, const tsr_load_mo
     return status == TSR_OK || (status == TSR_ERR_CORRUPT && mode->tolerate_damage) ? TSR_OK : tsr_pass(err, &failure);
 }
 
+/* Takes over the reference to `file`, even if it fails. */
+static tsr_status hold_file(tsr_snapshot *snap, size_t position, tsr_data_file *file, tsr_error *err) {
+    TSR_TRY(tsr_snapshot_file_new(file, snap->manifest.name, snap->verify == TSR_VERIFY_NEVER, &snap->files[position],
+                                  err));
+    return snap->verify == TSR_VERIFY_ONCE ? tsr_data_file_allow_receipt(file, err) : TSR_OK;
+}
+
 static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snapshot *previous, tsr_error *err) {
     const tsr_file_use *use = &snap->manifest.files[position];
     const tsr_file_use *known = previous ? tsr_manifest_file(&previous->manifest, use->id) : NULL;
@@ -27,7 +34,7 @@ static tsr_status open_file(tsr_snapshot *snap, size_t position, const tsr_snaps
         tsr_data_file_retain(file);
     else
         TSR_TRY(tsr_data_file_open(snap->store->path, use->id, use->size, &file, err));
-    return tsr_snapshot_file_new(file, snap->manifest.name, snap->skip_verify, &snap->files[position], err);
+    return hold_file(snap, position, file, err);
 }
 
 static tsr_status open_files(tsr_snapshot *snap, const tsr_load_mode *mode, tsr_error *err) {
@@ -46,7 +53,7 @@ static tsr_status use_pack(tsr_snapshot *snap, tsr_pack *pack, tsr_error *err) {
     tsr_data_file *file;
     TSR_TRY(tsr_index_of_pack(pack, &snap->layers[0], err));
     TSR_TRY(tsr_data_file_map(snap->store->path, use->id, tsr_pack_size(pack), tsr_pack_descriptor(pack), &file, err));
-    return tsr_snapshot_file_new(file, snap->manifest.name, snap->skip_verify, &snap->files[0], err);
+    return hold_file(snap, 0, file, err);
 }
 
 static tsr_status open_pack(tsr_snapshot *snap, const tsr_load_mode *mode, tsr_error *err) {
@@ -114,7 +121,7 @@ tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_l
     atomic_init(&snap->seen_head, head->checksum);
     snap->store = tsr_store_retain(store);
     snap->store_id = head->store_id;
-    snap->skip_verify = mode.skip_verify;
+    snap->verify = mode.verify;
     snap->manifest = manifest;
     status = (store->is_pack ? open_pack : open_files)(snap, &mode, err);
     if (status == TSR_OK)
@@ -173,14 +180,25 @@ tsr_status tsr_snapshot_load_listed(tsr_store *store, const tsr_head *head, cons
     return overtaken ? tsr_snapshot_load_latest(store, name.text, mode, out, err) : TSR_OK;
 }
 
+tsr_status tsr_load_mode_of(const tsr_snapshot_options *options, tsr_load_mode *out, tsr_error *err) {
+    tsr_snapshot_options chosen;
+    *out = (tsr_load_mode){.verify = TSR_VERIFY_ALWAYS};
+    TSR_TRY(TSR_READ_SIZED(tsr_snapshot_options, &chosen, options, err));
+    if (chosen.skip_verify && chosen.verify_once)
+        return TSR_FAIL(err, TSR_ERR_ARGUMENT, "skip_verify and verify_once exclude each other");
+    if (chosen.skip_verify || chosen.verify_once)
+        out->verify = chosen.skip_verify ? TSR_VERIFY_NEVER : TSR_VERIFY_ONCE;
+    return TSR_OK;
+}
+
 tsr_status tsr_snapshot_open(tsr_store *store, const char *collection, const tsr_snapshot_options *options,
                              tsr_snapshot **out, tsr_error *err) {
     TSR_NEED_OUT(out, err);
     TSR_NEED(store, err);
-    tsr_snapshot_options chosen;
-    TSR_TRY(TSR_READ_SIZED(tsr_snapshot_options, &chosen, options, err));
+    tsr_load_mode mode;
+    TSR_TRY(tsr_load_mode_of(options, &mode, err));
     TSR_TRY(tsr_check_collection(&collection, err));
-    return tsr_snapshot_load_latest(store, collection, (tsr_load_mode){.skip_verify = chosen.skip_verify}, out, err);
+    return tsr_snapshot_load_latest(store, collection, mode, out, err);
 }
 
 tsr_status tsr_snapshot_refresh(tsr_snapshot *snap, tsr_snapshot **out, tsr_error *err) {
@@ -188,7 +206,7 @@ tsr_status tsr_snapshot_refresh(tsr_snapshot *snap, tsr_snapshot **out, tsr_erro
     TSR_NEED(snap, err);
     tsr_store *store;
     TSR_TRY(tsr_store_follow_link(snap->store, &store, err));
-    tsr_load_mode mode = {.previous = store == snap->store ? snap : NULL, .skip_verify = snap->skip_verify};
+    tsr_load_mode mode = {.previous = store == snap->store ? snap : NULL, .verify = snap->verify};
     tsr_status status = tsr_snapshot_load_latest(store, snap->manifest.name, mode, out, err);
     tsr_store_close(store);
     return status;

@@ -6,12 +6,15 @@
 #include "store/io/store.h"
 #include "store/read/snapshot_file.h"
 
+/* Tokens hold these numbers. */
+typedef enum { TSR_VERIFY_ALWAYS = 0, TSR_VERIFY_NEVER = 1, TSR_VERIFY_ONCE = 2 } tsr_verify_mode;
+
 struct tsr_snapshot {
     atomic_size_t references;
     tsr_store *store;
     uint64_t store_id;
     atomic_uint_least64_t seen_head; /* The checksum of the latest HEAD known to hold this generation. */
-    bool skip_verify;
+    tsr_verify_mode verify;
     tsr_snapshot *successor; /* Or NULL. A later generation, with the bytes of files that were gone at the open. */
     uint8_t *sent_meta;      /* Or NULL. The collection's metadata, as a token brought it. */
     tsr_manifest manifest;
@@ -23,10 +26,13 @@ struct tsr_snapshot {
 typedef struct {
     tsr_snapshot *previous; /* Unless NULL, files that it has open are shared, not opened and verified again. */
     tsr_pack *pack;         /* Unless NULL, the store's pack, which its path may no longer lead to. */
-    bool skip_verify;
+    tsr_verify_mode verify;
     bool tolerate_damage;
     bool indexes_only;
 } tsr_load_mode;
+
+/* Reads a caller's options, which may be NULL. */
+tsr_status tsr_load_mode_of(const tsr_snapshot_options *options, tsr_load_mode *out, tsr_error *err);
 
 /* Opens a collection of a given HEAD. Its files may have been deleted since. */
 tsr_status tsr_snapshot_load(tsr_store *store, const tsr_head *head, const tsr_listing *listing, tsr_load_mode mode,

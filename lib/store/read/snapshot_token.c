@@ -29,7 +29,7 @@ static void encode(tsr_encoder *out, tsr_snapshot *snap, tsr_bytes manifest) {
     tsr_put_bytes(out, tsr_string_bytes(snap->store->link ? snap->store->link : snap->store->path));
     tsr_put_number(out, snap->store->is_pack);
     tsr_put_word(out, snap->store_id);
-    tsr_put_number(out, snap->skip_verify);
+    tsr_put_number(out, snap->verify);
     tsr_put_bytes(out, manifest);
     tsr_put_bytes(out, meta_to_send(snap));
     tsr_put_number(out, (uint64_t)getpid());
@@ -97,7 +97,7 @@ static tsr_status borrow_layers(tsr_snapshot *snap, tsr_decoder *in, tsr_error *
 /* Compaction may have moved the bytes of the data files that are gone. */
 static tsr_status open_successor(tsr_snapshot *snap, tsr_error *err) {
     tsr_error failure;
-    tsr_load_mode mode = {.previous = snap, .skip_verify = snap->skip_verify};
+    tsr_load_mode mode = {.previous = snap, .verify = snap->verify};
     tsr_status status = tsr_snapshot_load_latest(snap->store, snap->manifest.name, mode, &snap->successor, &failure);
     if (status == TSR_ERR_NOT_FOUND)
         return too_late(snap, err);
@@ -114,7 +114,7 @@ static tsr_status check_identity(const tsr_store *store, uint64_t store_id, tsr_
 
 static tsr_status reopen(tsr_store *store, tsr_decoder *in, tsr_snapshot **out, tsr_error *err) {
     tsr_head head = {.store_id = tsr_take_word(in)};
-    tsr_load_mode mode = {.skip_verify = tsr_take_number(in), .tolerate_damage = true};
+    tsr_load_mode mode = {.verify = (tsr_verify_mode)tsr_take_at_most(in, TSR_VERIFY_ONCE), .tolerate_damage = true};
     tsr_listing listing = {.encoded = tsr_take_bytes(in)};
     TSR_TRY(check_identity(store, head.store_id, err));
     TSR_TRY(tsr_snapshot_load(store, &head, &listing, mode, out, err));
@@ -136,7 +136,7 @@ static bool open_same_pack(const char *path, const tsr_store *store, uint64_t id
 /* A pack that has been replaced or deleted is still there behind the sender's descriptor. */
 static tsr_status reopen_pack(tsr_store *store, tsr_decoder *in, tsr_snapshot **out, tsr_error *err) {
     tsr_head head = {.store_id = tsr_take_word(in)};
-    tsr_load_mode mode = {.skip_verify = tsr_take_number(in)};
+    tsr_load_mode mode = {.verify = (tsr_verify_mode)tsr_take_at_most(in, TSR_VERIFY_ONCE)};
     tsr_listing listing = {.encoded = tsr_take_bytes(in)};
     tsr_take_bytes(in); /* The metadata, which is in the pack too. */
     uint64_t process = tsr_take_number(in);

@@ -17,7 +17,7 @@ static tsr_status borrow_part(tsr_snapshot_file *holder, const tsr_extent *part,
     if (part->size > 0)
         TSR_TRY(tsr_extent_resolve(holder->file, part, 0, part->size, TSR_ADDRESS_ONLY, &whole, err));
     if (part->size > 0 && !lazily && must_verify(holder))
-        TSR_TRY(tsr_extent_read(holder->file, part, 0, part->size, NULL, err));
+        TSR_TRY(tsr_extent_borrow(holder->file, part, 0, part->size, err));
     *out = whole.data;
     return TSR_OK;
 }

@@ -2,6 +2,12 @@
 #include "device/transfer.h"
 #include "store/read/stored_view.h"
 
+static tsr_status verify_once(const tsr_view *view, uint64_t begin, uint64_t end, tsr_error *err) {
+    const tsr_stored_view *stored = tsr_stored(view);
+    tsr_status status = tsr_extent_verify_here(stored->files[0]->file, &stored->payload, begin, end, NULL, err);
+    return tsr_stored_blame(stored, status, err);
+}
+
 static tsr_status find_payload(const tsr_view *view, bool with_checksums, tsr_payload *out, tsr_error *err) {
     const tsr_stored_view *stored = tsr_stored(view);
     *out = (tsr_payload){0};
@@ -16,7 +22,8 @@ static tsr_status find_payload(const tsr_view *view, bool with_checksums, tsr_pa
                          .mapped = tsr_bytes_of(range.data, tsr_extent_end(extent) - extent->offset),
                          .block_size = (uint64_t)1 << extent->block_shift,
                          .checksums = range.checksums,
-                         .skips_verify = stored->files[0]->skips_verify};
+                         .skips_verify = stored->files[0]->skips_verify,
+                         .verify_once = stored->files[0]->file->vouched ? verify_once : NULL};
     return TSR_OK;
 }
 

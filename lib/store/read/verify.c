@@ -18,7 +18,7 @@ typedef struct {
     tsr_extent extent;
     tsr_data_file *file;
     uint64_t begin, end;
-    atomic_bool failed;
+    atomic_bool unfinished; /* It failed, or another reader was hashing it. */
 } piece;
 
 /* Pieces of many tensors are checked together, so that small ones use all cores too. */
@@ -81,7 +81,7 @@ static void run_task(void *context, size_t task) {
     tsr_safe_window window = {0};
     for (size_t i = work->task_starts[task]; i < work->task_starts[task + 1]; i++)
         if (check_piece(&work->pieces[i], &window, NULL) != TSR_OK)
-            atomic_store(&work->pieces[i].failed, true);
+            atomic_store(&work->pieces[i].unfinished, true);
 }
 
 static tsr_status run_batch(batch *work, tsr_error *err) {
@@ -100,7 +100,7 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
     for (size_t i = 0; i < work->count; i++) {
         piece *it = &work->pieces[i];
         tsr_error failure;
-        if (atomic_load(&it->failed) && check_piece(it, NULL, &failure) != TSR_OK)
+        if (atomic_load(&it->unfinished) && check_piece(it, NULL, &failure) != TSR_OK)
             TSR_TRY(judge_tensor(work, it->name, it->extent.file, &failure, err));
     }
     tsr_audit *audit = work->audit;

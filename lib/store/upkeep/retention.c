@@ -29,8 +29,9 @@ static tsr_status read_marks(void *context, size_t index, tsr_marks *out, tsr_er
 static tsr_status check_whole(void *context, size_t index, bool verify, tsr_error *err) {
     const stored_matches *job = context;
     tsr_snapshot *snap;
-    TSR_TRY(tsr_open_if_whole(job->work->store, job->head, job->matches[index].listing, verify,
-                              &job->work->observer.progress, &snap, err));
+    TSR_TRY(tsr_open_if_whole(job->work->store, job->head, job->matches[index].listing,
+                              verify ? TSR_VERIFY_ALWAYS : TSR_VERIFY_NEVER, &job->work->observer.progress, &snap,
+                              err));
     tsr_snapshot_close(snap);
     return TSR_OK;
 }

@@ -15,12 +15,12 @@ static bool is_ours(const tsr_files *files, const tsr_data_file *file) {
         return false;
     const tsr_data_file *known = tsr_files_mapped(files, file->id);
     if (known)
-        return known->inode == file->inode && known->device == file->device;
+        return known->version.inode == file->version.inode && known->version.device == file->version.device;
     tsr_path path;
     struct stat facts;
     tsr_lock_claim(files->lock, file->id);
     return stat(tsr_locate(&path, files->directory, file->id, TSR_DATA_FILE), &facts) == 0 &&
-           facts.st_ino == file->inode && facts.st_dev == file->device;
+           facts.st_ino == file->version.inode && facts.st_dev == file->version.device;
 }
 
 tsr_status tsr_bring_extent(tsr_txn *txn, tsr_purpose purpose, tsr_data_file *file, const tsr_extent *extent,
