@@ -34,6 +34,7 @@ from torch.distributed.checkpoint.planner import (
 from torch.futures import Future
 
 from tsrdb import _core, _metadata, _paths, _side_files, _tensors, _torch, _versions, _writing
+from tsrdb._async_stager import Stager
 from tsrdb._decoder import Decoder
 from tsrdb._device import Part
 from tsrdb._encoder import Encoded, Encoder
@@ -162,7 +163,7 @@ def _nest(nodes: Mapping[str, Node], paths: Mapping[str, Path]) -> Node:
     return Encoder().encode(with_lists(root))
 
 
-class StorageWriter(_Location, storage.StorageWriter):
+class StorageWriter(_Location, Stager, storage.StorageWriter):
     """Replaces a collection of the store at `path`, which every rank must be able to write to."""
 
     # The coordinator's transaction. It begins before any rank writes, since staged files last only while one is open.
