@@ -368,3 +368,12 @@ def test_an_old_framework_is_named_with_the_release_that_works(name, too_old, ol
         _versions.require(SimpleNamespace(__name__=name, __version__=version))
     with pytest.raises(ImportError, match=rf"needs {name} {oldest[:3]}\d* or later, found {too_old[:5]}"):
         _versions.require(SimpleNamespace(__name__=name, __version__=too_old))
+
+
+def test_a_model_that_is_verified_once_leaves_a_receipt(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("TSRDB_RECEIPTS", str(tmp_path / "receipts"))
+    model = tiny()
+    model.resize_token_embeddings(4096, mean_resizing=False)  # Small tensors get no receipt.
+    save_pretrained(store, model)
+    assert torch.equal(logits(load_pretrained(store, verify="once")), logits(model))
+    assert list((tmp_path / "receipts").glob("*.receipt"))
