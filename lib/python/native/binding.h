@@ -143,7 +143,7 @@ typedef struct {
 } tsr_binding_indices;
 
 /* A converter for PyArg_ParseTuple's "O&", from an aligned, C-contiguous array of int64 to tsr_binding_indices. */
-int tsr_binding_read_indices(PyObject *array, void *indices);
+int tsr_binding_read_indices(PyObject *object, void *indices);
 
 PyObject *tsr_binding_address(PyObject *module, PyObject *array);
 

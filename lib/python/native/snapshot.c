@@ -123,13 +123,11 @@ static PyObject *snapshot_get_many(PyObject *self, PyObject *args) {
     Py_ssize_t count = PyTuple_Size(keys), named = 0;
     const char **names = calloc((size_t)count + 1, sizeof *names);
     tsr_view **views = calloc((size_t)count + 1, sizeof(tsr_view *));
-    if (names && views) {
-        while (named < count && (names[named] = lookup_name(PyTuple_GetItem(keys, named))))
-            named++;
-    } else {
+    while (names && named < count && (names[named] = lookup_name(PyTuple_GetItem(keys, named))))
+        named++;
+    if (!names || !views) {
         PyErr_NoMemory();
-    }
-    if (!PyErr_Occurred()) {
+    } else if (named == count) {
         tsr_error err;
         tsr_status status = TSR_OK;
         TSR_BINDING_UNLOCKED(status = tsr_snapshot_get_many(snapshot_of(self), names, (size_t)count, views, &err));
