@@ -208,8 +208,11 @@ static bool add_array(PyObject *arrays, tsr_view *header, void *groups) {
     return set_named(arrays, header, array && group ? first_of_group(groups, group, array) : array);
 }
 
-static PyObject *snapshot_names(PyObject *self, PyObject *start) {
-    const char *prefix = tsr_binding_name(start);
+static PyObject *snapshot_names(PyObject *self, PyObject *args) {
+    PyObject *start = NULL;
+    if (!PyArg_ParseTuple(args, "|O", &start))
+        return NULL;
+    const char *prefix = start ? tsr_binding_name(start) : "";
     if (prefix)
         return collect(self, tsr_iter_open, prefix, PyList_New(0), add_name, NULL);
     if (!PyErr_ExceptionMatches(PyExc_ValueError))
@@ -311,7 +314,7 @@ static PyMethodDef methods[] = {
     {"headers", snapshot_headers, METH_NOARGS, NULL},
     {"info", snapshot_info, METH_NOARGS, NULL},
     {"metadata", snapshot_metadata, METH_NOARGS, NULL},
-    {"names", snapshot_names, METH_O, NULL},
+    {"names", snapshot_names, METH_VARARGS, NULL},
     {"refresh", snapshot_refresh, METH_NOARGS, NULL},
     {"store_id", snapshot_store_id, METH_NOARGS, NULL},
     {"token", snapshot_token, METH_NOARGS, NULL},

@@ -50,7 +50,7 @@ class Snapshot(Mapping[str, Any]):
         return self._header(name) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._native.names(""))
+        return iter(self._native.names())
 
     def __len__(self) -> int:
         return self._length

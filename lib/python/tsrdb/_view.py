@@ -64,7 +64,7 @@ def _row_indices(rows: Any) -> NDArray[Any]:
         for index in (int(indices.min()), int(indices.max())):
             if index != _bounded(index):
                 raise IndexError(f"index {index} is out of range")
-    return np.require(indices, _INT64, "CA")
+    return np.require(indices, _INT64, ("C", "A"))
 
 
 def _runs_backwards(view: _core.View) -> bool:
