@@ -127,7 +127,6 @@ TSRDB = Format(
         "tsrdb (torch)": partial(_load_tsrdb, framework="torch"),
         "tsrdb (NumPy)": _load_tsrdb,
         "tsrdb (torch, unverified)": partial(_load_tsrdb, framework="torch", verify=False),
-        "tsrdb (NumPy, unverified)": partial(_load_tsrdb, verify=False),
     },
     syncs_itself=True,
 )
@@ -151,14 +150,15 @@ GGUF = Format(
     {"gguf": lambda path: [tensor.data for tensor in gguf.GGUFReader(path).tensors]},
 )
 LMDB = Format("bare LMDB", "model.lmdb", _as_saver(_write_lmdb), {"bare LMDB": _LmdbValues})
-LIMIT = Format("limit: plain write", "model.raw", _as_saver(_write_plain), {"limit: bare map": _load_plain})
+BARE_MAP = "limit: bare map"
+LIMIT = Format("limit: plain write", "model.raw", _as_saver(_write_plain), {BARE_MAP: _load_plain})
 
 PEERS = (SAFETENSORS, ZTENSOR, TORCH, GGUF, LMDB)
 FORMATS = (TSRDB, *PEERS, LIMIT)
 
 
 def peer_loads(results: Mapping[str, Series], formats: Iterable[Format] = PEERS) -> list[Series]:
-    return [results[name] for peer in formats for name in peer.loaders]
+    return [results[name] for peer in formats for name in peer.loaders if name in results]
 
 
 def touch(values: Iterable[Any]) -> int:
@@ -192,11 +192,13 @@ def warm(load: Loader, path: Path, size: int) -> None:
     machine.ensure_cached(path, read)
 
 
-def save_samplers(tensors: Tensors, directory: Path) -> dict[str, Sampler]:
-    return {each.name: partial(each.time_save, tensors, directory) for each in FORMATS}
+def save_samplers(tensors: Tensors, directory: Path, formats: Iterable[Format] = FORMATS) -> dict[str, Sampler]:
+    return {each.name: partial(each.time_save, tensors, directory) for each in formats}
 
 
-def load_samplers(tensors: Tensors, directory: Path, *, cold: bool) -> dict[str, Sampler]:
+def load_samplers(
+    tensors: Tensors, directory: Path, formats: Iterable[Format] = FORMATS, *, cold: bool
+) -> dict[str, Sampler]:
     """For files that are saved already. Warm ones are as each format's own loader left them, starting from cold."""
     size = nbytes(tensors)
 
@@ -209,7 +211,7 @@ def load_samplers(tensors: Tensors, directory: Path, *, cold: bool) -> dict[str,
         return time_load(load, path, size)
 
     samplers: dict[str, Sampler] = {}
-    for each in FORMATS:
+    for each in formats:
         path = each.path(directory)
         if not cold:
             machine.evict(path)

@@ -6,6 +6,7 @@ from functools import partial
 import tsrdb
 
 from . import machine, workloads
+from .contenders import SAFETENSORS
 from .measure import Run, cost, size
 from .programs import cli, native
 from .report import format_bytes
@@ -21,12 +22,19 @@ def space(run: Run) -> None:
         state = {"base": base, "adapter": workloads.vectors(8, adapter_size // 8)}
         tsrdb.save(store, state, collection=f"step-{step}")
 
-    def judge(work: str, goal: int) -> None:
-        run.judge(work, size("tsrdb", machine.disk_usage(store)), size("the goal", run.scale.size(goal)), cost(1))
+    flat = {f"{part}.{name}": array for part, arrays in state.items() for name, array in arrays.items()}
+    SAFETENSORS.time_save(flat, run.directory)
+    file_size = machine.disk_usage(SAFETENSORS.path(run.directory))
 
-    judge(f"10 saves of a {format_bytes(base_size)} base with a {format_bytes(adapter_size)} adapter", 310 * MIB)
+    def record(work: str, kept: int, goal: int) -> None:
+        used, distinct = size("tsrdb", machine.disk_usage(store)), base_size + kept * adapter_size
+        run.judge(work, used, size("the goal", run.scale.size(goal)), cost(1))
+        files = size(SAFETENSORS.name, kept * file_size)
+        run.show("memory", work, used, files, limit=size("limit: the distinct bytes", distinct))
+
+    record(f"Disk for 10 saves: {format_bytes(base_size)} frozen, {format_bytes(adapter_size)} trained", 10, 310 * MIB)
     cli("prune", store, "step-*", "--keep-last", 1)
-    judge("The same after `prune --keep-last 1`", 270 * MIB)
+    record("Disk for those, after `prune --keep-last 1`", 1, 270 * MIB)
 
     store = run.directory / "overwritten.tsr"
     for _ in range(100):

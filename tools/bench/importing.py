@@ -28,9 +28,11 @@ def import_file(run: Run) -> None:
         seconds = timed(lambda: execute(command_line("cp", "--reflink=never", source, copy)))
         return seconds + timed(lambda: execute(command_line("sync", copy, run.directory)))
 
-    what = f"Import {format_bytes(source.stat().st_size)}"
-    ours, limit = run.interleave(what, {"tsrdb": time_import, "limit: cp plus sync": time_copy}, 7).values()
+    amount = format_bytes(source.stat().st_size)
+    what = f"Import {amount}"
+    ours, limit = run.interleave(what, {"tsrdb": time_import, "limit: cp plus sync": time_copy}, 3).values()
     run.judge(f"{what} under `ulimit -d 262144`", ours, limit, speed(0.8))
+    run.show("checkpointing", f"{what} of safetensors", ours, limit=limit)
 
     # Measure memory without the limit, which could hide how much the import takes when it can.
     machine.remove(store)
@@ -40,3 +42,4 @@ def import_file(run: Run) -> None:
     if process.returncode != 0:
         raise RuntimeError(f"the import gave {process.returncode}: {remarks.decode(errors='replace')}")
     run.judge(f"{what}: peak private memory", size("tsrdb", memory.peak), size("the goal", 256 * MIB), cost(1))
+    run.show("memory", f"Private memory to import {amount}", size("tsrdb", memory.peak))

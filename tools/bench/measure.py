@@ -1,4 +1,4 @@
-"""Interleaved measurements, and the targets that they are held to."""
+"""Interleaved measurements, the targets that they are held to, and the figures that the manual shows."""
 
 import gc
 import random
@@ -15,6 +15,7 @@ from . import machine
 from .workloads import Scale
 
 Unit = Literal["s", "B", "reads"]
+Use = Literal["loading", "checkpointing", "lookup", "shipping", "memory", "quantizing"]
 Sampler = Callable[[], float]
 
 
@@ -78,7 +79,18 @@ class Trial:
 
     work: str
     series: list[Series]
-    charted: bool = False
+
+
+@dataclass
+class Figure:
+    """A row of the performance page, and a panel of its chart. A headline is in the README too, in those words."""
+
+    use: Use
+    work: str
+    ours: Series
+    peers: list[Series]
+    limit: Series | None
+    headline: str
 
 
 @dataclass
@@ -89,22 +101,32 @@ class Run:
     directory: Path
     rows: list[Row] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # Sentences for the summary.
 
-    def interleave(
-        self, work: str, samplers: Mapping[str, Sampler], rounds: int, *, chart: bool = False
-    ) -> dict[str, Series]:
+    def interleave(self, work: str, samplers: Mapping[str, Sampler], rounds: int) -> dict[str, Series]:
         """Samples each contender once a round, in a new order each time, so that drift and neighbours favour none."""
         results = {name: Series(name, []) for name in samplers}
         shuffler = random.Random(work)
         for _ in range(self.scale.rounds(rounds)):
             for name in shuffler.sample(list(samplers), len(samplers)):
                 results[name].samples.append(samplers[name]())
-        self.trials.append(Trial(work, list(results.values()), chart))
+        self.trials.append(Trial(work, list(results.values())))
         return results
+
+    def absorb(self, part: "Run") -> None:
+        self.rows += part.rows
+        self.trials += part.trials
+        self.figures += part.figures
+        self.notes += part.notes
 
     def judge(self, work: str, ours: Series, peer: Series, target: Target) -> None:
         self.rows.append(Row(work, ours, peer, target))
+
+    def show(
+        self, use: Use, work: str, ours: Series, *peers: Series, limit: Series | None = None, headline: str = ""
+    ) -> None:
+        self.figures.append(Figure(use, work, ours, list(peers), limit, headline))
 
 
 def run_alone(section: Callable[[Run], None], run: Run) -> Run:

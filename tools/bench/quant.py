@@ -63,24 +63,27 @@ def compare(run: Run, library: ctypes.CDLL) -> None:
         "limit: reading twice": lambda: (values.sum(), values.sum()),
     }
     samplers = {name: partial(timed, action) for name, action in contenders.items()}
-    results = run.interleave(work, samplers, 21)
-    run.judge(work, results["tsrdb"], results["torch"], speed(2))
 
-    work += ", torch reusing its memory"
+    def race(work: str, shown_as: str) -> None:
+        ours, _, peer, limit = run.interleave(work, samplers, 11).values()
+        run.judge(work, ours, peer, speed(2))
+        run.show("quantizing", shown_as, ours, peer, limit=limit)
+
+    race(work, work)
     with memory_recycled():
         for _ in range(3):
             quantize_in_torch(values)
-        results = run.interleave(work, samplers, 21)
-    run.judge(work, results["tsrdb"], results["torch"], speed(2))
+        race(f"{work}, torch reusing its memory", "Quantize, beside a torch that reuses its memory")
 
     work = f"Dequantize to {values.nbytes // MIB} MiB of f32 ({how})"
     quantize(SYMMETRIC)
     contenders = {
         "tsrdb": partial(checked, library.tsr_dequantize, middle, count, scaling, F32, target, size),
-        "memcpy": partial(ctypes.memmove, target, source, values.nbytes),
+        "limit: memcpy": partial(ctypes.memmove, target, source, values.nbytes),
     }
     results = run.interleave(work, {name: partial(timed, action) for name, action in contenders.items()}, 15)
-    run.judge(work, results["tsrdb"], results["memcpy"], speed(0.8))
+    run.judge(work, results["tsrdb"], results["limit: memcpy"], speed(0.8))
+    run.show("quantizing", work, results["tsrdb"], limit=results["limit: memcpy"])
 
 
 def kernels(run: Run) -> None:

@@ -39,7 +39,7 @@ def _with_range(series: Series) -> str:
     return f"{text} ({_digits(min(series.samples) / factor)} to {_digits(max(series.samples) / factor)})"
 
 
-def _table(heading: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(heading: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in (heading, ["---"] * len(heading), *lines))
 
 
@@ -56,7 +56,7 @@ def _cells(row: Row) -> list[str]:
 
 
 def targets_table(run: Run) -> str:
-    return _table(["Work", "tsrdb", "Peer", "Ratio", "Target", "Result"], map(_cells, run.rows))
+    return table(["Work", "tsrdb", "Peer", "Ratio", "Target", "Result"], map(_cells, run.rows))
 
 
 def trials_table(run: Run) -> str:
@@ -65,7 +65,7 @@ def trials_table(run: Run) -> str:
         for trial in run.trials
         for i, series in enumerate(trial.series)
     )
-    return _table(["Work", "Contender", "Median (range)", "Samples"], lines)
+    return table(["Work", "Contender", "Median (range)", "Samples"], lines)
 
 
 def as_json(run: Run) -> dict[str, Any]:

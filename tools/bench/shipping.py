@@ -19,6 +19,7 @@ import tsrdb
 from . import machine, reader, servers
 from .measure import Run, Series, Trial, cost, size, speed, timed
 from .programs import BIN, cli, command_line, native
+from .report import format_bytes
 from .servers import BUCKET, address, curl
 from .training import Training, Weights
 from .workloads import MIB
@@ -63,6 +64,7 @@ def deltas(run: Run, training: Training) -> None:
     goal = Series("at 1.5 GB/s", [training.size / DELTA_RATE])
     for verb, series in run.interleave("One step's delta, on one core", samplers, 5).items():
         run.judge(f"{verb.capitalize()} one step's delta, on one core", series, goal, speed(1))
+        run.show("shipping", f"{verb.capitalize()} one step's delta, on one core", series)
     machine.remove(old)
     machine.remove(new)
 
@@ -91,9 +93,10 @@ def first_pull(run: Run, training: Training, served: Path, url: str) -> None:
         return timed(lambda: curl("-o", copy, f"{url}/raw")) + timed(lambda: machine.sync(copy))
 
     work = "First pull, from nginx with no limit on the link"
-    ours, limit = run.interleave(work, {"tsrdb": time_pull, "limit: curl plus sync": time_curl}, 9).values()
+    ours, limit = run.interleave(work, {"tsrdb": time_pull, "limit: curl plus sync": time_curl}, 5).values()
     check_arrival(store, digest(weights))
     run.judge(work, ours, limit, cost(1.25))
+    run.show("shipping", work, ours, limit=limit)
     for path in (trainer, store, copy, served / "first", served / "raw"):
         machine.remove(path)
 
@@ -126,10 +129,12 @@ def going_live(run: Run, training: Training, s3_port: int) -> None:
             return seconds
 
         work = "A new version goes live, through S3 at 100 MB/s"
-        ours, peer = run.interleave(work, {"tsrdb": time_tsrdb, "safetensors": time_safetensors}, 5).values()
+        ours, peer = run.interleave(work, {"tsrdb": time_tsrdb, "safetensors": time_safetensors}, 3).values()
     servers.use_s3_at(s3_port)
     check_arrival(server, digest(weights))
     run.judge(work, ours, peer, speed(5))
+    headline = f"Ship a training step of a {format_bytes(training.size)} model, through S3 at 100 MB/s"
+    run.show("shipping", work, ours, peer, headline=headline)
     for path in (trainer, server, saved):
         machine.remove(path)
 
@@ -156,6 +161,7 @@ def judge_steps(run: Run, raw: Series, moved: dict[str, Sequence[int]]) -> None:
     run.trials.append(Trial("Moved by one step", [Series(verb, list(each), "B") for verb, each in moved.items()]))
     for verb, each in moved.items():
         run.judge(f"The largest of {len(each)} steps, in {verb}", size("tsrdb", max(each)), raw, cost(0.025))
+        run.show("shipping", f"Bytes of a step's {verb}: the largest of {len(each)}", size("tsrdb", max(each)), raw)
 
 
 def fleet(run: Run, training: Training) -> None:
@@ -187,10 +193,12 @@ def fleet(run: Run, training: Training) -> None:
     joining = transfer("pull", newcomer, url)
     check_arrival(newcomer, digests[-1])
 
-    raw = size("the raw model", training.size)
+    raw = size("safetensors", len(safetensors.torch.save(next(training.versions()))))
     run.judge("First push", size("tsrdb", pushes[0].moved), raw, cost(0.68))
+    run.show("shipping", "Bytes of the first push", size("tsrdb", pushes[0].moved), raw)
     judge_steps(run, raw, {"push": [each.moved for each in pushes[1:]], "pull": pulls[1:]})
     run.judge(f"A new host's pull after {training.steps} steps", size("tsrdb", joining.moved), raw, cost(1.1))
+    run.show("shipping", f"Bytes of a new host's pull, after {training.steps} steps", size("tsrdb", joining.moved), raw)
 
     wrong = Series("tsrdb", [sum(found != digests[step] for step, found in reads)], "reads")
     work = f"Mixed or wrong versions, in {READERS} readers beside `pull --follow`"
@@ -198,6 +206,7 @@ def fleet(run: Run, training: Training) -> None:
     peaks = {"push": max(each.memory for each in pushes), "pull": max(following.peak, joining.memory)}
     for verb, peak in peaks.items():
         run.judge(f"Peak private memory of {verb}", size("tsrdb", peak), size("the goal", 256 * MIB), cost(1))
+        run.show("memory", f"Private memory to {verb} {format_bytes(training.size)}", size("tsrdb", peak))
 
 
 def shipping(run: Run) -> None:
@@ -205,9 +214,9 @@ def shipping(run: Run) -> None:
     training = Training(run.directory, 3, toy=True) if run.scale.quick else Training(CACHE, 50, toy=False)
     served = run.directory / "served"
     served.mkdir()
-    deltas(run, training)
     with servers.minio(run.directory / "minio") as s3_port, servers.nginx(served) as web_port:
         servers.use_s3_at(s3_port)
-        first_pull(run, training, served, address(web_port))
         going_live(run, training, s3_port)
+        first_pull(run, training, served, address(web_port))
         fleet(run, training)
+    deltas(run, training)

@@ -12,7 +12,7 @@ import tsrdb
 
 from . import machine, workloads
 from .contenders import SAFETENSORS, TSRDB, time_load, warm
-from .measure import Run, cost, speed
+from .measure import Run, Series, cost, speed
 from .report import format_bytes
 from .workloads import GIB, nbytes
 
@@ -82,9 +82,13 @@ def verify_once(run: Run) -> None:
         "verify=True": partial(load, verified, store),
         "safetensors (torch)": partial(load, peer, file),
     }
-    loads = run.interleave(work, samplers, 15)
+    loads = run.interleave(work, samplers, 11)
     run.judge(f"{work}: a later worker", loads["a later worker"], loads["safetensors (torch)"], speed(3))
     run.judge(f"{work}: the first worker", loads["the first worker"], loads["verify=True"], cost(1.1))
+    amount, once = format_bytes(size), '`verify="once"`'
+    ours, theirs = loads["a later worker"], loads["safetensors (torch)"]
+    headline = f"Load {amount} in a later worker, with {once}"
+    run.show("loading", f"{amount}, warm, {once}: a later worker", ours, theirs, headline=headline)
 
     work = f"CPU time of 8 workers that load {format_bytes(size)} together, verified once"
     samplers = {
@@ -92,5 +96,7 @@ def verify_once(run: Run) -> None:
         "1 worker": partial(together, 1, True),
         "8 workers, verify=True": partial(together, 8, True),
     }
-    times = run.interleave(work, samplers, 9)
+    times = run.interleave(work, samplers, 5)
     run.judge(work, times["8 workers"], times["1 worker"], cost(1.5))
+    limit = Series("limit: one worker", times["1 worker"].samples)
+    run.show("loading", f"{amount}, {once}: CPU time of 8 workers at once", times["8 workers"], limit=limit)

@@ -79,11 +79,12 @@ def llama(size: int, pool: Array | None = None) -> Tensors:
     return tensors
 
 
-def change_one_percent(model: Tensors) -> None:
-    """Gives five of a Llama's query projections, 0.98% of its bytes, new values."""
-    for layer in range(0, 30, 6):
-        array = model[f"model.layers.{layer}.self_attn.q_proj.weight"]
+def change_one_percent(model: Tensors) -> int:
+    """Gives five of a Llama's query projections, 0.98% of its bytes, new values. Returns their size."""
+    arrays = [model[f"model.layers.{layer}.self_attn.q_proj.weight"] for layer in range(0, 30, 6)]
+    for array in arrays:
         array.reshape(-1).view(np.uint8)[:] = random_bytes(array.nbytes)
+    return sum(array.nbytes for array in arrays)
 
 
 def tiny_name(index: int) -> str:
