@@ -1,3 +1,5 @@
+include(../cmake/load_on_demand.cmake)
+
 # zlib, which comes with libzip, computes a CRC-32 more slowly than a disk writes. libdeflate does not.
 pkg_check_modules(DEFLATE QUIET libdeflate)
 if(DEFLATE_FOUND)
@@ -26,11 +28,7 @@ endif()
 if(TSRDB_HDF5 AND HDF5_FOUND)
   list(FILTER HDF5_LINK_LIBRARIES INCLUDE REGEX "/libhdf5[^/]*$")
   list(GET HDF5_LINK_LIBRARIES 0 hdf5_library)
-  get_filename_component(hdf5_library ${hdf5_library} REALPATH)
-  get_filename_component(hdf5_directory ${hdf5_library} DIRECTORY)
-  string(REGEX MATCH "libhdf5[^/]*\\.so(\\.[0-9]+)?" hdf5_soname ${hdf5_library})
+  tsrdb_load_on_demand(tsrdb_formats_objects HDF5 ${hdf5_library})
   target_sources(tsrdb_formats_objects PRIVATE hdf5/datasets.c hdf5/elements.c hdf5/groups.c hdf5/library.c)
   target_include_directories(tsrdb_formats_objects SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
-  target_compile_definitions(tsrdb_formats_objects PRIVATE TSR_HDF5_SONAME="${hdf5_soname}"
-                                                           TSR_HDF5_DIRECTORY="${hdf5_directory}")
 endif()

@@ -1,10 +1,10 @@
 #include "formats/hdf5/library.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
 #include "formats/hdf5/lzf.h"
+#include "os/on_demand.h"
 
 #define LZF_FILTER 32000
 #define REASON_SIZE 256
@@ -35,19 +35,10 @@ static size_t undo_lzf(unsigned flags, size_t option_count, const unsigned optio
     return decoded_size;
 }
 
-static bool resolve(void *library, const char *name, void *slot) {
-    void *address = dlsym(library, name);
-    memcpy(slot, (const void *)&address, sizeof address);
-    return address != NULL;
-}
-
-/* The library stays loaded for good. */
 static tsr_status load(tsr_error *err) {
-    void *library = dlopen(TSR_HDF5_SONAME, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        library = dlopen(TSR_HDF5_DIRECTORY "/" TSR_HDF5_SONAME, RTLD_NOW | RTLD_LOCAL);
+    void *library = tsr_open_library(TSR_HDF5_SONAME, TSR_HDF5_DIRECTORY "/" TSR_HDF5_SONAME);
     bool whole = library != NULL;
-#define RESOLVE(name) whole = whole && resolve(library, QUOTE(name), (void *)&tsr_h5.name);
+#define RESOLVE(name) whole = whole && tsr_find_symbol(library, QUOTE(name), (void *)&tsr_h5.name);
     TSR_H5_SYMBOLS(RESOLVE)
     if (!whole)
         return TSR_FAIL(err, TSR_ERR_UNSUPPORTED, "install the HDF5 library %s to read this file (%s)", TSR_HDF5_SONAME,

@@ -1,6 +1,5 @@
 #include "remote/transport/folder.h"
 
-#include <curl/curl.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -11,6 +10,7 @@
 #include "os/file.h"
 #include "os/random.h"
 #include "os/temporary_file.h"
+#include "remote/transport/libcurl.h"
 #include "remote/transport/pacing.h"
 
 #define READ_SIZE (256 * TSR_KIB)
@@ -260,10 +260,11 @@ tsr_status tsr_folder_open(tsr_transport *transport, const char *url, tsr_error 
     if (size > MAX_ROOT)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "the path of %.200s... is longer than %d bytes", url, MAX_ROOT);
 
+    TSR_TRY(tsr_curl_load(err));
     int decoded_size = 0;
-    char *decoded = curl_easy_unescape(NULL, path, (int)size, &decoded_size);
+    char *decoded = tsr_curl.easy_unescape(NULL, path, (int)size, &decoded_size);
     char *root = decoded ? tsr_arena_copy(&transport->arena, decoded, decoded_size) : NULL;
-    curl_free(decoded);
+    tsr_curl.free(decoded);
     transport->name = tsr_arena_copy(&transport->arena, url, path + size - url);
     if (!root || !transport->name)
         return tsr_out_of_memory(err);

@@ -1,10 +1,10 @@
 #include "remote/transport/http.h"
 
-#include <curl/curl.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "remote/transport/environment.h"
+#include "remote/transport/libcurl.h"
 #include "remote/transport/pacing.h"
 
 /* As the curl command has it. From 128 KiB on, malloc gives an address just past a page boundary, and on an AMD EPYC
@@ -38,18 +38,9 @@ static const char *system_authorities(void) {
     return NULL;
 }
 
-static CURLcode startup_result;
-
-static void start_libcurl(void) {
-    startup_result = curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
 tsr_status tsr_http_client_init(tsr_http_client *client, const tsr_transport_options *options, const char *ca_file,
                                 tsr_arena *arena, tsr_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_libcurl);
-    if (startup_result != CURLE_OK)
-        return TSR_FAIL(err, TSR_ERR_IO, "cannot start libcurl: %s", curl_easy_strerror(startup_result));
+    TSR_TRY(tsr_curl_load(err));
     *client = (tsr_http_client){.options = options, .mutex = PTHREAD_MUTEX_INITIALIZER};
     if (!ca_file) {
         ca_file = tsr_either(tsr_variable("SSL_CERT_FILE"), tsr_variable("CURL_CA_BUNDLE"));
@@ -59,8 +50,8 @@ tsr_status tsr_http_client_init(tsr_http_client *client, const tsr_transport_opt
 }
 
 static void free_connection(connection *c) {
-    curl_easy_cleanup(c->easy);
-    curl_multi_cleanup(c->multi);
+    tsr_curl.easy_cleanup(c->easy);
+    tsr_curl.multi_cleanup(c->multi);
     free(c);
 }
 
@@ -81,14 +72,14 @@ static connection *borrow_connection(tsr_http_client *client) {
     pthread_mutex_unlock(&client->mutex);
     if (c || !(c = calloc(1, sizeof *c)))
         return c;
-    if ((c->multi = curl_multi_init()) && (c->easy = curl_easy_init()))
+    if ((c->multi = tsr_curl.multi_init()) && (c->easy = tsr_curl.easy_init()))
         return c;
     free_connection(c);
     return NULL;
 }
 
 static void return_connection(tsr_http_client *client, connection *c) {
-    curl_easy_reset(c->easy);
+    tsr_curl.easy_reset(c->easy);
     pthread_mutex_lock(&client->mutex);
     c->next = client->idle;
     client->idle = c;
@@ -126,8 +117,8 @@ static void begin_body(exchange *x, tsr_bytes start) {
     tsr_http_head *head = &x->reply->head;
     curl_off_t length = -1;
     x->body_begun = true;
-    curl_easy_getinfo(x->easy, CURLINFO_RESPONSE_CODE, &head->status);
-    curl_easy_getinfo(x->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    tsr_curl.easy_getinfo(x->easy, CURLINFO_RESPONSE_CODE, &head->status);
+    tsr_curl.easy_getinfo(x->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
     head->length = length < 0 ? TSR_UNSTATED : (uint64_t)length;
     bool is_error = x->request->to_s3 && !head->etag.text[0] && start.size > 0 && start.data[0] == '<';
     if (!x->request->download || !((head->status == 200 && !is_error) || head->status == 206 || head->status == 416))
@@ -167,7 +158,7 @@ static size_t on_body(char *data, size_t one, size_t size, void *context) {
 /* ---- Sending */
 
 static bool add_header(struct curl_slist **list, const char *header) {
-    struct curl_slist *longer = header ? curl_slist_append(*list, header) : NULL;
+    struct curl_slist *longer = header ? tsr_curl.slist_append(*list, header) : NULL;
     if (longer)
         *list = longer;
     return longer || !header;
@@ -175,27 +166,27 @@ static bool add_header(struct curl_slist **list, const char *header) {
 
 /* Numbers and functions are always accepted. A string may fail, since it is copied. */
 static bool set_text(CURL *easy, CURLoption option, const char *text) {
-    return curl_easy_setopt(easy, option, text) == CURLE_OK;
+    return tsr_curl.easy_setopt(easy, option, text) == CURLE_OK;
 }
 
 static bool set_connection_options(exchange *x) {
     CURL *easy = x->easy;
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)x->client->options->timeout_ms);
-    curl_easy_setopt(easy, CURLOPT_EXPECT_100_TIMEOUT_MS, (long)CONTINUE_WAIT_MS);
-    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)BUFFER_SIZE);
-    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER_SIZE);
-    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L); /* A listed key with ".." in it must not name another. */
+    tsr_curl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    tsr_curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    tsr_curl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)x->client->options->timeout_ms);
+    tsr_curl.easy_setopt(easy, CURLOPT_EXPECT_100_TIMEOUT_MS, (long)CONTINUE_WAIT_MS);
+    tsr_curl.easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)BUFFER_SIZE);
+    tsr_curl.easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER_SIZE);
+    tsr_curl.easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L); /* A listed key with ".." in it must not name another. */
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* Giving up does not wait for the name server. */
+    tsr_curl.easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* Giving up does not wait for the name server. */
 #endif
-    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, x->details);
-    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
-    curl_easy_setopt(easy, CURLOPT_HEADERDATA, x);
-    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(easy, CURLOPT_WRITEDATA, x);
-    curl_easy_setopt(easy, CURLOPT_CAPATH, x->client->ca_directory); /* Some TLS libraries have no such thing. */
+    tsr_curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, x->details);
+    tsr_curl.easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    tsr_curl.easy_setopt(easy, CURLOPT_HEADERDATA, x);
+    tsr_curl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    tsr_curl.easy_setopt(easy, CURLOPT_WRITEDATA, x);
+    tsr_curl.easy_setopt(easy, CURLOPT_CAPATH, x->client->ca_directory); /* Some TLS libraries have no such thing. */
     return set_text(easy, CURLOPT_USERAGENT, "tsrdb/" TSR_VERSION) &&
            (!x->client->ca_file || set_text(easy, CURLOPT_CAINFO, x->client->ca_file));
 }
@@ -209,12 +200,12 @@ static bool set_request_options(CURL *easy, const tsr_http_request *request, con
     for (size_t i = 0; i < TSR_COUNT_OF(request->headers); i++)
         ready &= add_header(headers, request->headers[i]);
     if (strcmp(request->method, "PUT") == 0) {
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body.size ? (const char *)request->body.data : "");
+        tsr_curl.easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
+        tsr_curl.easy_setopt(easy, CURLOPT_POSTFIELDS, request->body.size ? (const char *)request->body.data : "");
         ready &= add_header(headers, "Content-Type:"); /* Takes away that of a form. */
     }
-    curl_easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, *headers);
+    tsr_curl.easy_setopt(easy, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
+    tsr_curl.easy_setopt(easy, CURLOPT_HTTPHEADER, *headers);
     if (request->download && request->download->asked[0])
         ready &= set_text(easy, CURLOPT_RANGE, request->download->asked);
     return ready && set_text(easy, CURLOPT_URL, request->url) &&
@@ -224,7 +215,7 @@ static bool set_request_options(CURL *easy, const tsr_http_request *request, con
 
 static void count_upload(exchange *x) {
     curl_off_t sent = 0;
-    curl_easy_getinfo(x->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
+    tsr_curl.easy_getinfo(x->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
     if (sent == x->bytes_sent)
         return;
     /* It falls when libcurl finds an old connection dead, and starts again. */
@@ -236,17 +227,17 @@ static void count_upload(exchange *x) {
 static CURLcode drive(exchange *x, CURLM *multi) {
     const tsr_transport_options *options = x->client->options;
     x->last_motion = tsr_now_ms();
-    for (int running = 0, queued = 0; curl_multi_perform(multi, &running) == CURLM_OK;) {
+    for (int running = 0, queued = 0; tsr_curl.multi_perform(multi, &running) == CURLM_OK;) {
         count_upload(x);
         if (!running) {
-            const CURLMsg *message = curl_multi_info_read(multi, &queued);
+            const CURLMsg *message = tsr_curl.multi_info_read(multi, &queued);
             return message ? message->data.result : CURLE_OUT_OF_MEMORY;
         }
         if ((x->status = tsr_heed_stop(options, x->err)) != TSR_OK)
             return CURLE_ABORTED_BY_CALLBACK;
         if (tsr_now_ms() - x->last_motion > options->timeout_ms)
             return CURLE_OPERATION_TIMEDOUT;
-        if (curl_multi_poll(multi, NULL, 0, TSR_STOP_CHECK_MS, NULL) != CURLM_OK)
+        if (tsr_curl.multi_poll(multi, NULL, 0, TSR_STOP_CHECK_MS, NULL) != CURLM_OK)
             break;
     }
     return CURLE_OUT_OF_MEMORY;
@@ -256,7 +247,7 @@ static CURLcode drive(exchange *x, CURLM *multi) {
 static void describe_fault(const exchange *x, CURLcode result) {
     tsr_http_reply *reply = x->reply;
     long code = 0;
-    curl_easy_getinfo(x->easy, CURLINFO_OS_ERRNO, &code);
+    tsr_curl.easy_getinfo(x->easy, CURLINFO_OS_ERRNO, &code);
     reply->fault_lasts =
         result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE || result == CURLE_URL_MALFORMAT;
     if (result == CURLE_PEER_FAILED_VERIFICATION)
@@ -269,7 +260,7 @@ static void describe_fault(const exchange *x, CURLcode result) {
     else if (result == CURLE_COULDNT_CONNECT && code != 0)
         SET_FAULT(reply, "cannot connect: %s", strerror((int)code));
     else
-        SET_FAULT(reply, "%s", curl_easy_strerror(result));
+        SET_FAULT(reply, "%s", tsr_curl.easy_strerror(result));
 }
 
 static tsr_status conclude(exchange *x, CURLcode result) {
@@ -287,8 +278,8 @@ static tsr_status conclude(exchange *x, CURLcode result) {
 
     const char *location = NULL;
     curl_off_t seconds = 0;
-    curl_easy_getinfo(x->easy, CURLINFO_REDIRECT_URL, &location);
-    curl_easy_getinfo(x->easy, CURLINFO_RETRY_AFTER, &seconds);
+    tsr_curl.easy_getinfo(x->easy, CURLINFO_REDIRECT_URL, &location);
+    tsr_curl.easy_getinfo(x->easy, CURLINFO_RETRY_AFTER, &seconds);
     reply->retry_after_ms = seconds > 0 ? tsr_min(seconds, MAX_RETRY_AFTER_S) * 1000 : 0;
     return tsr_keep_text(&reply->arena, location, &reply->location, x->err);
 }
@@ -308,11 +299,11 @@ tsr_status tsr_http_exchange(tsr_http_client *client, const tsr_http_request *re
     exchange x = {.client = client, .request = request, .reply = reply, .easy = c->easy, .err = err};
     struct curl_slist *headers = NULL;
     bool started = set_connection_options(&x) && set_request_options(c->easy, request, &signature, &headers) &&
-                   curl_multi_add_handle(c->multi, c->easy) == CURLM_OK;
+                   tsr_curl.multi_add_handle(c->multi, c->easy) == CURLM_OK;
     tsr_status status = conclude(&x, started ? drive(&x, c->multi) : CURLE_OUT_OF_MEMORY);
-    curl_multi_remove_handle(c->multi, c->easy);
+    tsr_curl.multi_remove_handle(c->multi, c->easy);
     return_connection(client, c);
-    curl_slist_free_all(headers);
+    tsr_curl.slist_free_all(headers);
     return status;
 }
 

@@ -1,17 +1,18 @@
 #include "remote/transport/url.h"
 
-#include <curl/curl.h>
 #include <stdio.h>
 #include <strings.h>
 
+#include "remote/transport/libcurl.h"
+
 static CURLUcode copy_part(CURLU *url, CURLUPart part, unsigned flags, tsr_arena *arena, const char **out) {
     char *text = NULL;
-    CURLUcode result = curl_url_get(url, part, &text, flags);
+    CURLUcode result = tsr_curl.url_get(url, part, &text, flags);
     if (result >= CURLUE_NO_SCHEME && result <= CURLUE_NO_FRAGMENT)
         return CURLUE_OK;
     if (result == CURLUE_OK && !(*out = tsr_arena_copy(arena, text, strlen(text))))
         result = CURLUE_OUT_OF_MEMORY;
-    curl_free(text);
+    tsr_curl.free(text);
     return result;
 }
 
@@ -30,7 +31,7 @@ static CURLUcode take_apart(CURLU *url, const char *text, tsr_arena *arena, tsr_
         {CURLUPART_PATH, 0, &out->path},
         {CURLUPART_QUERY, 0, &out->query},
     };
-    CURLUcode result = curl_url_set(url, CURLUPART_URL, text, CURLU_PATH_AS_IS);
+    CURLUcode result = tsr_curl.url_set(url, CURLUPART_URL, text, CURLU_PATH_AS_IS);
     for (size_t i = 0; result == CURLUE_OK && i < TSR_COUNT_OF(parts); i++)
         result = copy_part(url, parts[i].part, parts[i].flags, arena, parts[i].out);
     size_t length = strlen(out->path);
@@ -45,15 +46,16 @@ tsr_status tsr_url_parse(const char *text, const char *what, tsr_arena *arena, t
     *out = (tsr_url){.scheme = "", .authority = "", .path = "/", .stem = ""};
     if (strncasecmp(text, "http://", strlen("http://")) != 0 && strncasecmp(text, "https://", strlen("https://")) != 0)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "%s does not start with http:// or https://", what);
-    CURLU *url = curl_url();
+    TSR_TRY(tsr_curl_load(err));
+    CURLU *url = tsr_curl.url();
     CURLUcode result = url ? take_apart(url, text, arena, out) : CURLUE_OUT_OF_MEMORY;
-    curl_url_cleanup(url);
+    tsr_curl.url_cleanup(url);
     if (result == CURLUE_OUT_OF_MEMORY)
         return tsr_out_of_memory(err);
     if (result != CURLUE_OK)
         return TSR_FAIL(err, TSR_ERR_ARGUMENT,
                         "%s is malformed (%s). Spaces, and a password's punctuation, must be percent-encoded", what,
-                        curl_url_strerror(result));
+                        tsr_curl.url_strerror(result));
     return TSR_OK;
 }
 
