@@ -1,12 +1,10 @@
-# What a wheel holds besides the Python sources: the extension, the command, and the libraries that they load.
-find_program(PATCHELF patchelf REQUIRED)
-
+# What a wheel holds besides the Python sources: the extension and the command. tsrdb_backend.py adds their libraries.
 add_custom_target(tsrdb_python_wheel)
-add_dependencies(tsrdb_python_wheel tsrdb_python tsrdb_cli)
+get_property(stubs GLOBAL PROPERTY TSRDB_STUBS)
+add_dependencies(tsrdb_python_wheel tsrdb_python tsrdb_cli ${stubs})
 
+set_target_properties(tsrdb_python PROPERTIES INSTALL_RPATH "$ORIGIN/_libs")
+set_target_properties(tsrdb_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../_libs")
+install(TARGETS tsrdb_python DESTINATION tsrdb COMPONENT python)
+install(TARGETS tsrdb_cli DESTINATION tsrdb/_bin COMPONENT python)
 install(PROGRAMS launcher.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME tsrdb COMPONENT python)
-install(CODE "set(extension [[$<TARGET_FILE:tsrdb_python>]])
-              set(command [[$<TARGET_FILE:tsrdb_cli>]])
-              set(patchelf [[${PATCHELF}]])
-              include([[${CMAKE_CURRENT_SOURCE_DIR}/bundle.cmake]])"
-        COMPONENT python)
