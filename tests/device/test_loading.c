@@ -337,15 +337,19 @@ static void a_bad_argument_is_refused_before_anything_is_written(void **state) {
                                  TSR_ERR_UNSUPPORTED, "splits");
     }
     tsr_device *other;
+    tsr_staging *pinned;
     void *elsewhere;
     OK(tsr_device_open(TSR_DEVICE_CUDA, 1, &other, &err));
     OK(tsr_device_alloc(other, 100, &elsewhere, &err));
-    void *strangers[] = {kept(malloc(100)), gpu_alloc(99), elsewhere};
+    OK(tsr_staging_open(100, &pinned, &err));
+    OK(tsr_staging_pin(pinned, gpu, &err));
+    void *strangers[] = {kept(malloc(100)), tsr_staging_data(pinned), gpu_alloc(99), elsewhere};
     for (size_t i = 0; i < TSR_COUNT_OF(strangers); i++)
         assert_second_is_refused(gpu, a, place_for(a, strangers[i], 100), TSR_ERR_ARGUMENT,
                                  "not in the memory of GPU 0");
     tsr_device_tensor place = place_for(a, elsewhere, 100);
     OK(tsr_device_load(other, &place, 1, NULL, &err));
+    tsr_staging_close(pinned);
     tsr_device_free(other, elsewhere);
     tsr_device_close(other);
 }

@@ -48,18 +48,20 @@ static void release(tsr_device *device, void *data) {
     gpu_of(device)->driver.cuMemFree_v2((uintptr_t)data);
 }
 
-static tsr_status check_address(const tsr_gpu *gpu, uint64_t address, tsr_error *err) {
-    int owner = 0, code = gpu->driver.cuPointerGetAttribute(&owner, TSR_CU_POINTER_DEVICE, address);
-    if (code == TSR_CU_INVALID_VALUE || (code == 0 && owner != gpu->ordinal))
+static tsr_status check_address(const tsr_gpu *gpu, uint64_t address, int attribute, int expected, tsr_error *err) {
+    int found = 0, code = gpu->driver.cuPointerGetAttribute(&found, attribute, address);
+    if (code == TSR_CU_INVALID_VALUE || (code == 0 && found != expected))
         return TSR_FAIL(err, TSR_ERR_ARGUMENT, "address %#" PRIx64 " is not in the memory of GPU %d", address,
                         gpu->ordinal);
     return tsr_cuda_status(&gpu->driver, "cuPointerGetAttribute", code, err);
 }
 
-/* A kernel that meets a bad address would ruin the context for the whole process. */
+/* A kernel that meets a bad address would ruin the context for the whole process. Pinned memory has a device too, so
+ * the type is asked for as well. */
 static tsr_status check_range(tsr_device *device, const void *data, size_t size, tsr_error *err) {
-    TSR_TRY(check_address(gpu_of(device), (uintptr_t)data, err));
-    return check_address(gpu_of(device), (uintptr_t)data + size - 1, err);
+    const tsr_gpu *gpu = gpu_of(device);
+    TSR_TRY(check_address(gpu, (uintptr_t)data, TSR_CU_POINTER_MEMORY_TYPE, TSR_CU_MEMORY_OF_DEVICE, err));
+    return check_address(gpu, (uintptr_t)data + size - 1, TSR_CU_POINTER_DEVICE, gpu->ordinal, err);
 }
 
 static void close_lane(tsr_lane *lane) {
