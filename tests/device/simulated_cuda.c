@@ -13,12 +13,12 @@ enum { DEVICES = 2, RUBBISH = 0xA5 };
 
 /* ---- State, all under one lock ---- */
 
-#define COUNTERS(X)                                                                                             \
-    X(calls)                                                                                                    \
-    X(failures)                                                                                                 \
-    X(flips)                                                                                                    \
-    X(launches) X(copies_up) X(copies_down) X(bytes_up) X(bytes_down) X(device_bytes) X(pinned_bytes) X(queued) \
-        X(objects)
+#define COUNTERS(X) \
+    X(calls)        \
+    X(failures)     \
+    X(flips)        \
+    X(launches)     \
+    X(copies_up) X(copies_down) X(bytes_up) X(bytes_down) X(device_bytes) X(pinned_bytes) X(queued) X(objects)
 #define AS_FIELD(name) uint64_t name;
 static struct { COUNTERS(AS_FIELD) } counts;
 
@@ -217,12 +217,10 @@ static void add_region(region_kind kind, void *start, void *bytes, size_t size) 
     counts.objects++;
 }
 
-/* Large allocations get rubbish only at their start, which keeps their untouched pages free. */
+/* Large allocations get rubbish only at their start, which keeps their untouched pages free. The rest is zeros: what a
+ * freed one held could pass for the answer of a kernel that never ran. */
 static void *allocate_rubbish(size_t size) {
-    void *bytes = NULL;
-    require(posix_memalign(&bytes, 256, size) == 0, "the host is out of memory");
-    memset(bytes, RUBBISH, tsr_min(size, 64 * TSR_KIB));
-    return bytes;
+    return memset(allocate(size), RUBBISH, tsr_min(size, 64 * TSR_KIB));
 }
 
 void *tsr_kernel_memory(uint64_t address, uint64_t count, uint64_t item_size, uint64_t alignment) {
