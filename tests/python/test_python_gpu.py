@@ -486,6 +486,42 @@ def test_a_failed_self_test_gives_one_warning_and_torch_copies(store, simulator)
     assert sum("cannot use cuda:0" in str(warning.message) for warning in caught) == 1
 
 
+@contextmanager
+def full_gpu(simulator):
+    simulator.library.sim_cuda_limit_memory(c_uint64(0))
+    try:
+        yield
+    finally:
+        simulator.library.sim_cuda_limit_memory(c_uint64(2**64 - 1))
+        _cuda._open.cache_clear()
+
+
+def test_the_first_use_takes_its_memory_from_what_torch_has_cached(store, simulator):
+    _cuda._open.cache_clear()
+    state = {"w": torch.ones(9, device="cuda")}
+    torch.empty(8 << 20, dtype=torch.uint8, device="cuda")
+    with full_gpu(simulator), copies_by_torch() as copies:
+        tsrdb.save(store, state)
+    assert copies == [] and tsrdb.load(store)["w"].all()
+
+
+def test_a_gpu_with_no_room_for_the_back_end_is_left_to_torch(store, simulator):
+    _cuda._open.cache_clear()
+    state = {"w": torch.ones(9, device="cuda")}
+    with full_gpu(simulator), pytest.warns(RuntimeWarning, match="cannot use cuda:0.*out of memory"):
+        tsrdb.save(store, state)
+    assert tsrdb.load(store)["w"].all()
+
+
+@each_writer
+def test_a_tensor_that_there_is_no_room_to_pack_is_saved_all_the_same(store, weight, simulator, write):
+    state = {"columns": weight.cuda().T, "rows": weight.cuda()}
+    tsrdb.save(store, state)
+    with full_gpu(simulator):
+        write(store, state)
+    assert_same(tsrdb.load(store, framework="torch"), {"columns": weight.T, "rows": weight})
+
+
 def test_without_a_driver_there_is_a_warning_that_says_so(python, tmp_path, monkeypatch):
     (tmp_path / "libcuda.so.1").write_text("not a library")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))

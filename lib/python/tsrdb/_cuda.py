@@ -11,11 +11,19 @@ from tsrdb._device import Link
 from tsrdb._errors import DeviceError
 
 
+def _open_making_room(index: int) -> _core.Device:
+    try:
+        return _core.Device(index)
+    except MemoryError:  # In a long run, torch's allocator may have come to hold all the memory that is free.
+        torch.cuda.empty_cache()
+        return _core.Device(index)
+
+
 @functools.cache  # Opening proves the kernels, and a handle keeps its pinned slots.
 def _open(index: int) -> _core.Device | None:
     try:
-        return _core.Device(index)
-    except DeviceError as error:
+        return _open_making_room(index)
+    except (DeviceError, MemoryError) as error:
         warnings.warn(
             f"cannot use cuda:{index} directly, so torch will copy its tensors, which is slower and verifies them only "
             f"on the host: {error}. TSRDB_CUDA=0 chooses that without this warning.",

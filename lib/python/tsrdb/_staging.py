@@ -55,7 +55,11 @@ class Staging:
         memory = self._memory[link.device]
         copies, ranges, offset = {}, [], 0
         for name, tensor in tensors.items():
-            packed = tensor.detach().resolve_conj().resolve_neg().contiguous()
+            try:
+                packed = tensor.detach().resolve_conj().resolve_neg().contiguous()
+            except torch.cuda.OutOfMemoryError:
+                copies[name] = _tensors.detached_copy(tensor)
+                continue
             where = (packed.data_ptr(), packed.nbytes, offset)
             if packed.data_ptr() == tensor.data_ptr():
                 ranges.append(where)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -192,9 +193,10 @@ def wrap(name: str, tensor: torch.Tensor, shard: tuple[Shape, Shape] | None = No
 
 def wrap_in_place(name: str, tensor: torch.Tensor, shard: tuple[Shape, Shape] | None = None) -> "_core.Wrapped":
     """The same, except that a GPU's memory is left there, to be streamed by the library if it can."""
-    link = None if tensor.is_cpu or not tensor.numel() else _cuda.link(tensor.device)
-    view = _wrap(name, tensor, shard, stays_on_gpu=link is not None)
-    return (view, *link) if link else view
+    if not tensor.is_cpu and tensor.numel() and (link := _cuda.link(tensor.device)):
+        with suppress(torch.cuda.OutOfMemoryError):  # There is no room to pack it there.
+            return _wrap(name, tensor, shard, stays_on_gpu=True), *link
+    return wrap(name, tensor, shard)
 
 
 def _wrap(name: str, tensor: torch.Tensor, shard: tuple[Shape, Shape] | None, stays_on_gpu: bool) -> _core.View:
