@@ -6,6 +6,7 @@
  *   Order      A call starts after the work queued on `options->stream`, and has finished when it returns. Nothing is
  *              left in flight after a failure either, but an output's contents are then unspecified.
  *   Threads    A device serves any number of threads. CUDA does not survive fork(): the child can only close a GPU.
+ *              A call leaves the thread's current context as it was, but its callbacks run in the GPU's.
  *   Errors     Any call may fail with TSR_ERR_DEVICE, naming the driver's call and code, or with TSR_ERR_MEMORY for a
  *              full device. The handle stays usable.
  */
@@ -70,7 +71,8 @@ typedef struct tsr_device_tensor {
  *  What arrives on a GPU is hashed there, unless its snapshot skips verification. Whole blocks are held against the
  *  stored checksums, which marks nothing on the host as verified; other slices are verified on the host first.
  *  Symmetric int8 with one scale of its own, or one for each index of an axis, is converted on the GPU, and all else on
- *  the host. While this runs it catches SIGBUS, so that a file that is cut short or unreadable is an error.
+ *  the host. While this runs it catches SIGBUS, which the caller's thread must not block, so that a file that is cut
+ *  short or unreadable is an error.
  *
  *  Fails as tsr_view_copy or tsr_view_convert does, and before writing anything if the fault is in the arguments.
  *  Returns TSR_ERR_CORRUPT, naming the tensor, for bytes damaged on disk, in host memory or on their way. */
