@@ -177,7 +177,7 @@ import tsrdb
 assert tsrdb.__file__.startswith(sys.argv[1])
 
 with h5py.File("a.h5") as file:
-    tsrdb.import_file("near", "a.h5")
+    tsrdb.import_files("near", "a.h5")
     tsrdb.push("near", sys.argv[2])
     tsrdb.pull("far", sys.argv[2])
     assert torch.equal(tsrdb.load("far", framework="torch")["w"], torch.from_numpy(file["w"][:]))
