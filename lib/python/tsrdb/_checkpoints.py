@@ -354,7 +354,7 @@ class CheckpointManager:
             self._pull(url, name, name, progress)
             return
         # An earlier step must not count as the last saved, so it takes its name in a commit that saves the last again.
-        aside = f"{name}.{os.urandom(8).hex()}"
+        aside = f"{name}.{int.from_bytes(os.urandom(8))}"  # Of one series, so that a second try finds the downloads.
         snapshot = self._pull(url, name, aside, progress)
         with closing(_writing.begin(self._path, name, None, self._collect_on_network)) as txn:
             txn.copy_collection(name, snapshot)
