@@ -5,11 +5,14 @@
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Looks where the system would, and then at `path`, where the build found it. */
 static inline void *tsr_open_library(const char *soname, const char *path) {
     void *library = dlopen(soname, RTLD_NOW | RTLD_LOCAL);
-    return library ? library : dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (library || access(path, F_OK) != 0) /* Trying a path that is not there would replace the reason. */
+        return library;
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
 /* `slot` is the address of a pointer, to a function or to data. */
