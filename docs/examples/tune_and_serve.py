@@ -26,7 +26,9 @@ def tune(store: str, url: str) -> None:
     step = tsrdb.open(store).metadata.get("step", 0)
     model, tokenizer = load_pretrained(store, dtype=torch.float32).train(), load_tokenizer(store)
     tokens = tokenizer(LESSONS[step // STEPS % len(LESSONS)], return_tensors="pt").input_ids
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True)
+    model.requires_grad_(False)
+    last_layers = model.model.layers[-6:].requires_grad_(True)  # The rest is stored, and sent, only once.
+    optimizer = torch.optim.Adam(last_layers.parameters(), lr=1e-3, fused=True)
     for _ in range(STEPS):
         optimizer.zero_grad()
         model(tokens, labels=tokens).loss.backward()
