@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import time
 
 import torch
 import torch.distributed as dist
@@ -19,11 +20,20 @@ def rank_main(rank, size, rendezvous, work, args):
     dist.destroy_process_group()
 
 
-def run_ranks(rendezvous, size, work, *args):
-    """Returns the exit codes. `rendezvous` is a path that does not exist yet."""
+def run_ranks(rendezvous, size, work, *args, timeout=300):
+    """Returns the exit codes. `rendezvous` is a path that does not exist yet. Ranks that hang are killed."""
     processes = [Process(target=rank_main, args=(rank, size, rendezvous, work, args)) for rank in range(size)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
+    try:
+        for process in processes:
+            process.start()
+        deadline = time.monotonic() + timeout
+        for process in processes:
+            process.join(max(0, deadline - time.monotonic()))
+        hung = [rank for rank, process in enumerate(processes) if process.is_alive()]
+        assert not hung, f"ranks {hung} were still running after {timeout} s"
+    finally:
+        for process in processes:
+            if process.is_alive():
+                process.kill()
+                process.join()
     return [process.exitcode for process in processes]

@@ -1,6 +1,8 @@
 """torch.distributed.checkpoint, with real gloo processes on loopback."""
 
+import multiprocessing
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -121,6 +123,13 @@ def test_async_saves_hold_the_state_as_it_was_despite_other_writers(store, ranks
     assert ranks(2, save_in_background, store) == [0, 0]
     for seed in (1, 2):
         assert_same(tsrdb.load(store, f"step-{seed}", "torch"), whole_state(seed))
+
+
+def test_ranks_that_hang_fail_their_test_and_are_killed(tmp_path):
+    others = set(multiprocessing.active_children())
+    with pytest.raises(AssertionError, match=r"ranks \[0\] were still running"):
+        run_ranks(tmp_path / "rendezvous", 1, signal.pause, timeout=0.1)
+    assert set(multiprocessing.active_children()) <= others
 
 
 def load_beside_damage(store):
