@@ -15,7 +15,7 @@ from pretrained_models import ARCHITECTURES, WORDS, logits, tiny, tokenizer
 from transformers import AutoModelForCausalLM
 
 import tsrdb
-from tsrdb import _torch, _versions
+from tsrdb import _model_classes, _torch
 from tsrdb.transformers import (
     export_pretrained,
     import_pretrained,
@@ -231,6 +231,14 @@ def test_a_component_of_a_pipeline_has_the_configuration_in_its_folder(store):
     assert torch.equal(logits(load_pretrained(store, prefix="text_encoder")), logits(model))
 
 
+def test_a_subfolder_is_not_mixed_with_the_main_weights(store):
+    model = tiny()
+    files = pretrained_files(model) | {"draft/config.json": pretrained_files(tiny(rms_norm_eps=0.5))["config.json"]}
+    tsrdb.save(store, model.state_dict(), files=files)
+    with pytest.raises(ValueError, match="pass prefix="):
+        load_pretrained(store, subfolder="draft")
+
+
 def test_the_shards_of_a_distributed_checkpoint_are_joined(store):
     model = tiny()
     state = {f"model.{name}": weight for name, weight in model.state_dict().items()}
@@ -293,6 +301,15 @@ def test_a_base_takes_an_adapter_from_a_collection_a_store_or_a_directory(store,
 
 
 @pytest.mark.skipif(transformers.__version__.startswith("4."), reason="its load_adapter() only logs what is missing")
+def test_saving_an_adapter_replaces_only_an_adapter(store, llama):
+    expected = logits(llama)
+    tuned = peft.get_peft_model(llama, peft.LoraConfig(target_modules=["v_proj"]))
+    with pytest.raises(ValueError, match="name another collection"):
+        save_pretrained(store, tuned)
+    assert torch.equal(logits(load_pretrained(store)), expected)
+    assert save_pretrained(store, tuned, "lora") < save_pretrained(store, tuned, "lora")
+
+
 def test_an_adapter_for_another_model_is_refused(store, llama):
     save_pretrained(store, with_lora(tiny(num_hidden_layers=1)), "shallow")
     with pytest.raises(ValueError, match=r"does not fit.*layers\.1"):
@@ -359,15 +376,15 @@ def test_a_quantized_model_is_exported_only_as_floats(store, llama, tmp_path):
 # ---- Versions ----
 
 
-@pytest.mark.parametrize(
-    ("name", "too_old", "oldest", "newer"),
-    [("torch", "2.5.1+cu121", "2.6.0a0+git1", "2.10.0"), ("transformers", "4.55.4", "4.56.0", "5.0.0.dev0")],
-)
-def test_an_old_framework_is_named_with_the_release_that_works(name, too_old, oldest, newer):
-    for version in (oldest, newer):
-        _versions.require(SimpleNamespace(__name__=name, __version__=version))
-    with pytest.raises(ImportError, match=rf"needs {name} {oldest[:3]}\d* or later, found {too_old[:5]}"):
-        _versions.require(SimpleNamespace(__name__=name, __version__=too_old))
+def test_transformers_before_4_56_is_given_the_dtype_under_its_old_name(store, llama, monkeypatch):
+    class OldLlama(transformers.LlamaForCausalLM):
+        @classmethod
+        def from_pretrained(cls, _, *, torch_dtype, **options):
+            assert "dtype" not in options
+            return torch_dtype
+
+    monkeypatch.setattr(_model_classes, "transformers", SimpleNamespace(__version__="4.55.4"))
+    assert load_pretrained(store, model_class=OldLlama) == torch.float32
 
 
 def test_a_model_that_is_verified_once_leaves_a_receipt(store, tmp_path, monkeypatch):

@@ -16,8 +16,8 @@ def _copy(value: Any) -> Any:
 class Stager:
     """Makes a storage writer an AsyncStager where torch's own staging cannot be relied on.
 
-    Release 2.6 only moves the state to the CPU. A tensor that is there already would be saved with whatever training
-    does to it next.
+    Releases 2.4 to 2.6 only move the state to the CPU. A tensor that is there already would be saved with whatever
+    training does to it next.
     """
 
     if not TYPE_CHECKING and torch.__version__ < "2.9":

@@ -8,6 +8,12 @@ import torch
 import transformers
 
 
+def dtype_keyword() -> str:
+    """What from_pretrained() and a configuration call the dtype."""
+    release = tuple(map(int, transformers.__version__.split(".")[:2]))
+    return "dtype" if release >= (4, 56) else "torch_dtype"
+
+
 def _is_auto(model_class: Any) -> bool:
     return hasattr(model_class, "from_config") and not issubclass(model_class, torch.nn.Module)
 

@@ -75,6 +75,11 @@ class StoredModel:
     def file_names(self) -> list[str]:
         return sorted({*self._paths, *self._old_files})
 
+    def is_adapter(self) -> bool:
+        """An adapter alone, rather than one beside its base."""
+        names = self.file_names()
+        return ADAPTER_CONFIG in names and CONFIG not in names
+
     def has_tokenizer(self) -> bool:
         """Worth asking, since from a configuration alone transformers makes a tokenizer with no vocabulary."""
         return any(fnmatch(name, pattern) for name in self._paths for pattern in _TOKENIZER_FILES)

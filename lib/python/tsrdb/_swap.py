@@ -97,13 +97,15 @@ def _check_main_dtype(weights: Weights, parts: Parts) -> None:
 
 def _as_transformers_loads(model: Any, parts: Parts) -> tuple[Weights, list[str]]:
     """Many models rename or fuse a published checkpoint's tensors. Gives the result, and the names that were unused."""
+    from tsrdb._model_classes import dtype_keyword
+
     fresh, report = type(model).from_pretrained(
         None,
         config=deepcopy(model.config),
         state_dict=_on_host(parts),
-        dtype=model.dtype,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
+        **{dtype_keyword(): model.dtype},
     )
     if report["missing_keys"]:
         raise NotFoundError(f"the snapshot has nothing for {_live.few(sorted(report['missing_keys']))}")

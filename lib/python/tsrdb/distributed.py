@@ -33,7 +33,7 @@ from torch.distributed.checkpoint.planner import (
 )
 from torch.futures import Future
 
-from tsrdb import _core, _metadata, _paths, _side_files, _tensors, _torch, _versions, _writing
+from tsrdb import _core, _metadata, _paths, _side_files, _tensors, _torch, _writing
 from tsrdb._async_stager import Stager
 from tsrdb._decoder import Decoder
 from tsrdb._device import Part
@@ -45,8 +45,6 @@ from tsrdb._state import Contents, contents_of, join_shards
 from tsrdb._structure import Node, Path, map_items
 from tsrdb._uploads import Filler
 from tsrdb._verification import Verify
-
-_versions.require(torch)
 
 __all__ = ["StorageReader", "StorageWriter"]
 

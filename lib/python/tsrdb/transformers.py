@@ -18,7 +18,7 @@ from typing import Any
 import torch
 import transformers
 
-from tsrdb import _model_classes, _offers, _paths, _stored_model, _torch, _versions
+from tsrdb import _model_classes, _offers, _paths, _stored_model, _torch
 from tsrdb._errors import NotFoundError
 from tsrdb._files import FloatName, export_file, import_files
 from tsrdb._progress import Progress
@@ -27,9 +27,6 @@ from tsrdb._state import save
 from tsrdb._store import collections
 from tsrdb._stored_model import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, StoredModel
 from tsrdb._verification import Verify
-
-_versions.require(torch)
-_versions.require(transformers)
 
 __all__ = [
     "export_pretrained",
@@ -106,7 +103,7 @@ def _write_description(model: Any, directory: str) -> None:
     """What model.save_pretrained() would write, but for the weights."""
     config = deepcopy(model.config)
     config.architectures = [type(model).__name__.removeprefix("FSDP")]
-    config.dtype = model.dtype
+    setattr(config, _model_classes.dtype_keyword(), model.dtype)
     if model._auto_class is not None:  # Its code came with it.
         transformers.dynamic_module_utils.custom_object_save(model, directory, config=config)
     config.save_pretrained(directory)
@@ -131,12 +128,14 @@ def pretrained_files(model: Any, *companions: Any) -> dict[str, bytes]:
         return _read_directory(directory)
 
 
-def _other_files(path: StrPath, collection: str) -> dict[str, Any]:
+def _other_files(path: StrPath, collection: str, for_adapter: bool) -> dict[str, Any]:
     """The side files that a collection has, less those that describe its weights."""
     try:
         stored = StoredModel(path, collection)
     except NotFoundError:
         return {}
+    if for_adapter and stored.snapshot.headers() and not stored.is_adapter():
+        raise ValueError(f"the adapter alone would replace the weights in {stored}; name another collection")
     stale = (CONFIG, GENERATION_CONFIG, ADAPTER_CONFIG, "adapter_model.")
     return {name: stored.read(name) for name in stored.file_names() if not name.startswith(stale)}
 
@@ -172,7 +171,7 @@ def save_pretrained(
         with tempfile.TemporaryDirectory(prefix="tsrdb-") as directory:
             tokenizer.save_pretrained(directory)
             files |= _read_directory(directory)
-    files = _other_files(path, collection) | files
+    files = _other_files(path, collection, _has_adapter(model)) | files
     return save(path, weights, collection, metadata=metadata, files=files, progress=progress)
 
 
@@ -237,7 +236,7 @@ def _build(stored: StoredModel, directory: str, config: Any, model_class: Any, o
     keeps_dtype = options.get("dtype") is None and options.get("torch_dtype") is None  # The second is the older name.
     if keeps_dtype:
         # The configuration's dtype would force a copy of weights that were cast, or saved over the first ones.
-        options["dtype"] = _main_dtype(parts) or "auto"
+        options[_model_classes.dtype_keyword()] = _main_dtype(parts) or "auto"
     weights = stored.weights(parts)
     if options.get("device_map") is not None:
         weights = {name: _offers.offer(tensor, parts[name][0]) for name, tensor in weights.items()}
@@ -310,10 +309,12 @@ def load_pretrained(
     """
     stored = StoredModel(path, collection, prefix, verify)
     if config is None and CONFIG not in stored.file_names():
-        if ADAPTER_CONFIG in stored.file_names():
+        if stored.is_adapter():
             base = json.loads(bytes(stored.read(ADAPTER_CONFIG))).get("base_model_name_or_path")
             raise NotFoundError(f"{stored} holds only an adapter; load its base, {base!r}, and name it in adapter=")
         raise NotFoundError(f"{stored} has no {CONFIG}; pass config=, or use import_pretrained() or save_pretrained()")
+    if config is None and options.get("subfolder"):  # It would choose the configuration, but not the weights.
+        raise ValueError("a store's weights are not in folders; pass prefix= in place of subfolder=")
     found = _find_adapter(stored, adapter, verify)
     adapter_name = options.pop("adapter_name", None)
     options["trust_remote_code"] = bool(options.get("trust_remote_code"))  # None would ask at the terminal.
