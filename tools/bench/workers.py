@@ -99,4 +99,5 @@ def verify_once(run: Run) -> None:
     times = run.interleave(work, samplers, 5)
     run.judge(work, times["8 workers"], times["1 worker"], cost(1.5))
     limit = Series("limit: one worker", times["1 worker"].samples)
-    run.show("loading", f"{amount}, {once}: CPU time of 8 workers at once", times["8 workers"], limit=limit)
+    work = f"{amount}, {once}: CPU time of 8 workers together"
+    run.show("loading", work, times["8 workers"], times["8 workers, verify=True"], limit=limit)
