@@ -300,7 +300,6 @@ def test_a_base_takes_an_adapter_from_a_collection_a_store_or_a_directory(store,
         load_pretrained(store, adapter="absent")
 
 
-@pytest.mark.skipif(transformers.__version__.startswith("4."), reason="its load_adapter() only logs what is missing")
 def test_saving_an_adapter_replaces_only_an_adapter(store, llama):
     expected = logits(llama)
     tuned = peft.get_peft_model(llama, peft.LoraConfig(target_modules=["v_proj"]))
@@ -310,6 +309,7 @@ def test_saving_an_adapter_replaces_only_an_adapter(store, llama):
     assert save_pretrained(store, tuned, "lora") < save_pretrained(store, tuned, "lora")
 
 
+@pytest.mark.skipif(transformers.__version__.startswith("4."), reason="its load_adapter() only logs what is missing")
 def test_an_adapter_for_another_model_is_refused(store, llama):
     save_pretrained(store, with_lora(tiny(num_hidden_layers=1)), "shallow")
     with pytest.raises(ValueError, match=r"does not fit.*layers\.1"):
