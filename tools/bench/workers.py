@@ -12,7 +12,7 @@ import tsrdb
 
 from . import machine, workloads
 from .contenders import SAFETENSORS, TSRDB, time_load, warm
-from .measure import Run, Series, cost, speed
+from .measure import Run, Sampler, Series, cost, speed
 from .report import format_bytes
 from .workloads import GIB, nbytes
 
@@ -76,7 +76,7 @@ def verify_once(run: Run) -> None:
         return _cpu_of_workers(store, count, verify)
 
     work = f"Load and touch {format_bytes(size)}, warm, verified once"
-    samplers = {
+    samplers: dict[str, Sampler] = {
         "a later worker": later,
         "the first worker": first,
         "verify=True": partial(load, verified, store),
