@@ -99,3 +99,19 @@ def test_checkpoints_inherit_them_from_the_last_sound_one(store, caplog):
     assert manager.steps() == [3, 4]
     assert files_of(store, manager.collection(4)) == {"config": b"first"}
     assert "tokenizer/größe.json" in caplog.text
+
+
+def test_a_configuration_that_is_changed_in_the_metadata_reaches_its_file(store):
+    tsrdb.save(store, STATE, files=FILES)
+    tsrdb.save(store, STATE, metadata={"config.json": '{"size": 5}', "generation_config.json": "{}"})
+    assert files_of(store) == FILES | {"config.json": b'{"size": 5}'}
+
+    with tsrdb.transaction(store) as txn:
+        txn.set_metadata("config.json", {"size": 6})
+    assert files_of(store)["config.json"] == b'{"size": 6}'
+
+    with tsrdb.transaction(store) as txn:
+        txn.put_file("config.json", b'{"size": 7}')
+    with tsrdb.open(store) as snapshot:
+        tsrdb.save(store, STATE, metadata=snapshot.metadata)
+    assert files_of(store)["config.json"] == b'{"size": 7}'

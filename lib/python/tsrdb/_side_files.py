@@ -1,15 +1,20 @@
 """Side files: all that a model has besides its weights, such as its configuration and tokenizer."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from tsrdb import _core
-from tsrdb._errors import CorruptionError
+from tsrdb import _core, _metadata
+from tsrdb._errors import CorruptionError, NotFoundError
 from tsrdb._progress import log_remarks
 
 Files = Mapping[Any, Any]
 """From relative paths, as str or os.PathLike, to bytes or any other buffer."""
+
+ALSO_IN_METADATA = ("config.json", "generation_config.json")
+"""Release 0.1 keeps these as metadata, where programs written for it still change them."""
 
 
 class SideFiles(Mapping[str, memoryview]):
@@ -78,3 +83,17 @@ def inherit(txn: _core.Txn, collection: str, ancestors: Iterable[str]) -> None:
             log_remarks([f"{collection!r} cannot have the side files of {ancestor!r}: {error}"])
         else:
             return
+
+
+def text_of(entry: _metadata.Entry) -> bytes:
+    """The file that a key of ALSO_IN_METADATA stands for."""
+    value = _metadata.decode(entry)
+    return value if isinstance(value, bytes) else (value if isinstance(value, str) else json.dumps(value)).encode()
+
+
+def follow_metadata(txn: _core.Txn, collection: str, metadata: Mapping[str, _metadata.Value]) -> None:
+    """Brings the side files that a collection has up to date with new values of their keys."""
+    for path in metadata.keys() & ALSO_IN_METADATA:
+        with suppress(NotFoundError):
+            txn.remove_file(collection, path)
+            txn.put_file(collection, path, memoryview(text_of((path, *metadata[path]))))

@@ -56,10 +56,12 @@ class Contents:
         if self.files is not None:
             for path, contents in self.files.items():
                 txn.put_file(collection, path, contents)
-        elif self.ancestors:
+            return
+        if self.ancestors:
             _side_files.inherit(txn, collection, self.ancestors)
         else:
             _side_files.keep(txn, collection)
+        _side_files.follow_metadata(txn, collection, self.metadata)
 
     def commit(
         self, path: StrPath, collection: str, progress: Callback | None = None, collect_on_network: bool = False

@@ -1,6 +1,5 @@
 """A collection, or a subtree of one, seen as a Hugging Face model. Imports neither torch nor transformers."""
 
-import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from tsrdb._device import Part, host
 from tsrdb._errors import NotFoundError
 from tsrdb._frameworks import Framework
 from tsrdb._quantization import with_scales_joined
-from tsrdb._side_files import SideFiles
+from tsrdb._side_files import ALSO_IN_METADATA, SideFiles, text_of
 from tsrdb._snapshot import StrPath
 from tsrdb._state import join_shards
 from tsrdb._verification import Verify
@@ -49,9 +48,7 @@ def parts_of(headers: dict[str, _core.View], prefix: str) -> Parts:
 
 def _files_in_metadata(snapshot: _core.Snapshot) -> dict[str, bytes]:
     """The configuration as release 0.1 keeps it."""
-    entries = (entry for entry in snapshot.metadata() if entry[0] in (CONFIG, GENERATION_CONFIG))
-    values = {entry[0]: _metadata.decode(entry) for entry in entries}
-    return {name: (value if isinstance(value, str) else json.dumps(value)).encode() for name, value in values.items()}
+    return {entry[0]: text_of(entry) for entry in snapshot.metadata() if entry[0] in ALSO_IN_METADATA}
 
 
 class StoredModel:

@@ -42,7 +42,10 @@ class Transaction:
 
     def put_file(self, path: StrPath, contents: Any, *, collection: str | None = None) -> None:
         """Stores bytes, or any other buffer, as a side file, in place of any at that relative path."""
-        self._native.put_file(self._target(collection), _side_files.as_path(path), _side_files.as_bytes(path, contents))
+        name = _side_files.as_path(path)
+        self._native.put_file(self._target(collection), name, _side_files.as_bytes(path, contents))
+        if name in _side_files.ALSO_IN_METADATA:
+            self._native.set_meta(self._target(collection), None, name)
 
     def remove_file(self, path: StrPath, *, collection: str | None = None) -> None:
         """Raises NotFoundError if there is no such side file."""
@@ -56,8 +59,10 @@ class Transaction:
         self, key: str, value: object, *, tensor: str | None = None, collection: str | None = None
     ) -> None:
         """Sets a key of the collection, or of one of its tensors. None removes the key."""
-        encoded = () if value is None else _metadata.encode(key, value)
-        self._native.set_meta(self._target(collection), tensor, _metadata.check_key(key), *encoded)
+        encoded = None if value is None else _metadata.encode(key, value)
+        self._native.set_meta(self._target(collection), tensor, _metadata.check_key(key), *(encoded or ()))
+        if encoded and tensor is None:
+            _side_files.follow_metadata(self._native, self._target(collection), {key: encoded})
 
 
 @contextmanager
