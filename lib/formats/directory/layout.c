@@ -15,7 +15,7 @@ static bool has_config(const tsr_export_job *job, const char *folder) {
 
 static bool has_weights_as_side_files(const tsr_export_job *job, const char *folder) {
     const size_t size = strlen(folder);
-    for (const tsr_export_file *file = job->files; file < job->files + job->file_count; file++)
+    for (const tsr_export_file *file = job->files; file && file < job->files + job->file_count; file++)
         if (strncmp(file->path, folder, size) == 0 &&
             TSR_MATCHES(file->path + size, "model*.safetensors", "*pytorch_model*"))
             return true;

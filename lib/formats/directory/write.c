@@ -87,7 +87,7 @@ static tsr_status write_onnx(tsr_exporter *self, tsr_export_file *graph, bool *i
 static void select_component(writer *work, const tsr_component *component) {
     tsr_exporter *self = work->self;
     self->job.count = 0;
-    for (const tsr_export_name *name = work->names; name < work->names + work->count; name++)
+    for (const tsr_export_name *name = work->names; name && name < work->names + work->count; name++)
         if (tsr_model_layout_find(&work->layout, name->written) == component)
             self->names[self->job.count++] = (tsr_export_name){name->written + component->prefix_size, name->stored};
 }
@@ -107,7 +107,7 @@ static tsr_status write_component(writer *work, const tsr_component *component, 
     tsr_export_job *job = &work->self->job;
     select_component(work, component);
     memset(is_used, 0, job->count);
-    for (tsr_export_file *file = job->files; file < job->files + job->file_count; file++)
+    for (tsr_export_file *file = job->files; file && file < job->files + job->file_count; file++)
         if (tsr_is_graph_file(file->path) && tsr_model_layout_find(&work->layout, file->path) == component)
             TSR_TRY(write_onnx(work->self, file, is_used, err));
     select_unused(work, component, is_used, true);

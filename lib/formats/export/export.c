@@ -235,7 +235,7 @@ static tsr_status open_outputs(tsr_exporter *self, const char *path, tsr_error *
 
 static void remark_on_side_files(tsr_exporter *self) {
     tsr_name_list left = {0};
-    for (const tsr_export_file *file = self->job.files; file < self->job.files + self->job.file_count; file++)
+    for (const tsr_export_file *file = self->job.files; file && file < self->job.files + self->job.file_count; file++)
         if (!file->is_written)
             tsr_name_list_add(&left, file->path, strlen(file->path));
     if (left.count > 0 && !(self->format->keeps & TSR_KEEPS_SIDE_FILES))

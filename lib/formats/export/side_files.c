@@ -58,7 +58,7 @@ static bool is_in(const tsr_export_file *file, tsr_text folder) {
 /* Beside a configuration of the whole, a folder that happens to be called "model" is only a model if it has one too. */
 static bool is_a_model(const tsr_export_job *job, tsr_text folder) {
     const bool needs_config = tsr_export_find_file(job, "", TSR_CONFIG_FILE) != NULL;
-    for (const tsr_export_file *file = job->files; file < job->files + job->file_count; file++)
+    for (const tsr_export_file *file = job->files; file && file < job->files + job->file_count; file++)
         if (is_in(file, folder) &&
             (!needs_config || TSR_MATCHES(file->path, "*config.json") || tsr_is_graph_file(file->path)))
             return true;

@@ -146,8 +146,8 @@ static tsr_status match_tensor(filling *self, tsr_reader message, tsr_pb_emitter
 
 static tsr_status match_all(filling *self, tsr_error *err) {
     TSR_TRY(tsr_onnx_scan(&self->graph));
-    for (const tsr_onnx_stored *stored = self->graph.stored; stored < self->graph.stored + self->graph.stored_count;
-         stored++) {
+    for (const tsr_onnx_stored *stored = self->graph.stored;
+         stored && stored < self->graph.stored + self->graph.stored_count; stored++) {
         tsr_reader message;
         tsr_pb_field part;
         TSR_TRY(tsr_onnx_message(&self->graph, stored, &message));
@@ -214,7 +214,7 @@ static tsr_export_file *choose_graph(tsr_export_job *job) {
     tsr_export_file *any = NULL, *named = NULL;
     tsr_name_list all = {0};
     size_t namesakes = 0;
-    for (tsr_export_file *file = job->files; file < job->files + job->file_count; file++) {
+    for (tsr_export_file *file = job->files; file && file < job->files + job->file_count; file++) {
         if (!tsr_is_graph_file(file->path))
             continue;
         any = file;

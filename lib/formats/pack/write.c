@@ -59,7 +59,7 @@ static tsr_status stage(tsr_exporter *self, tsr_txn *txn, tsr_table *leaders, ts
         TSR_TRY(put_meta(txn, item->name, &item->meta, err));
     }
     TSR_TRY(put_meta(txn, NULL, &job->meta, err));
-    for (tsr_export_file *file = job->files; file < job->files + job->file_count; file++) {
+    for (tsr_export_file *file = job->files; file && file < job->files + job->file_count; file++) {
         tsr_bytes contents;
         TSR_TRY(tsr_export_read_file(job, file, &contents, err));
         TSR_TRY(tsr_txn_put_file(txn, NULL, file->path, contents.data, contents.size, err));
