@@ -27,6 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tsr_put_raw(&sealed, "\x89TSRCAT\n", 8);
     tsr_put_raw(&sealed, (const uint64_t[]){0, 1, 0, 0, 0, 0}, 6 * sizeof(uint64_t));
     tsr_put_raw(&sealed, data, size);
+    if (sealed.failed)
+        abort();
     uint64_t checksum = tsr_hash(sealed.data + 16, sealed.size - 16);
     memcpy(sealed.data + 8, &checksum, sizeof checksum);
     check(tsr_encoded(&sealed));
