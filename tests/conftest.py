@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -100,3 +101,9 @@ def certificates(tmp_path_factory):
         argv += ["-subj", f"/CN={name}", "-addext", f"subjectAltName={host}", "-keyout", "-"]
         Path(made[name]).write_bytes(subprocess.run(argv, capture_output=True, check=True).stdout)
     return SimpleNamespace(**made)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_heeded():
+    """A shell's background job starts with SIGINT ignored, and so would every process that a test interrupts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
