@@ -4,6 +4,7 @@
 #include "remote/queue.h"
 
 #define OBJECT_SIZE (8 * TSR_MIB)
+#define LEAST_RAW_SHARE (32 * TSR_MIB)
 
 /* A run of parcels, of at most TSR_SEGMENT raw bytes. */
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
     tsr_tenancy *tenancy;
     tsr_cargo *cargo;
     const tsr_parcel *next, *end; /* Those that have not been submitted. */
+    uint64_t raw_share; /* The most that one object covers, so that even a small delta is sent while it is made. */
     tsr_queue coding, sending;
     coding_job coding_jobs[TSR_MAX_SLOTS];
     sending_job sending_jobs[TSR_MAX_SLOTS];
@@ -93,7 +95,7 @@ static tsr_status hand_over_object(upload *work, tsr_error *err) {
 static tsr_status pack_piece(upload *work, const tsr_parcel *parcel, const uint8_t *coded, tsr_error *err) {
     sending_job *filling = &work->filling;
     tsr_coded_piece *piece = parcel->piece;
-    if (filling->bytes.size + piece->size > OBJECT_SIZE)
+    if (filling->bytes.size + piece->size > OBJECT_SIZE || filling->raw_bytes >= work->raw_share)
         TSR_TRY(hand_over_object(work, err));
     if (!filling->object && !(filling->object = tsr_arena_alloc(&work->cargo->storage, sizeof(tsr_object))))
         return tsr_out_of_memory(err);
@@ -130,6 +132,7 @@ static tsr_status code_and_send(upload *work, tsr_error *err) {
     for (const tsr_parcel *parcel = work->next; parcel < work->end; parcel++)
         total += raw_size(parcel);
     atomic_fetch_add(&remote->total, total);
+    work->raw_share = tsr_max(total / 4, LEAST_RAW_SHARE);
     while (work->next < work->end || !tsr_queue_is_empty(&work->coding)) {
         TSR_TRY(tsr_check_stop(remote, err));
         bool can_submit = work->next < work->end && !tsr_queue_is_full(&work->coding);
