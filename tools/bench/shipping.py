@@ -5,6 +5,7 @@ import select
 import subprocess
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -118,7 +119,12 @@ def going_live(run: Run, training: Training, s3_port: int) -> None:
         def time_tsrdb() -> float:
             tsrdb.save(trainer, next(versions))
             machine.back_free_memory(training.size)
-            return timed(lambda: (cli("push", trainer, url), cli("pull", server, url)))
+            with tsrdb.open(server) as serving, ThreadPoolExecutor() as pool:
+                seconds = timed(lambda: cli("push", trainer, url))
+                pulling = pool.submit(cli, "pull", server, url)
+                seconds += timed(lambda: serving.wait(reader.PATIENCE))
+                pulling.result()
+            return seconds
 
         def time_safetensors() -> float:
             safetensors.torch.save_file(weights, saved)
