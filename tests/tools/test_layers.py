@@ -72,19 +72,19 @@ def includes(sources):
 @pytest.fixture(scope="module")
 def calls(repository, build):
     """Pairs of modules, from the symbols of the built objects."""
-    owners, needs = {}, set()
+    modules, owners, needs = {}, {}, set()
     for command in json.loads((build / "compile_commands.json").read_text()):
         source = Path(command["file"]).resolve()
         output = Path(command["directory"], re.search(r" -o (\S+)", command["command"])[1])
-        if not source.is_relative_to(repository / "lib") or not output.exists():
-            continue
-        module = str(source.relative_to(repository / "lib").with_suffix(""))
-        for line in subprocess.check_output(["nm", "-gP", output], text=True).splitlines():
-            symbol, kind = line.split()[:2]
-            if kind == "U":
-                needs.add((module, symbol))
-            else:
-                owners[symbol] = module
+        if source.is_relative_to(repository / "lib") and output.exists():
+            modules[str(output)] = str(source.relative_to(repository / "lib").with_suffix(""))
+    for line in subprocess.check_output(["nm", "-gPA", *modules], text=True).splitlines():
+        output, _, facts = line.rpartition(": ")
+        symbol, kind = facts.split()[:2]
+        if kind == "U":
+            needs.add((modules[output], symbol))
+        else:
+            owners[symbol] = modules[output]
     return {(module, owners[symbol]) for module, symbol in needs if symbol in owners}
 
 
