@@ -222,6 +222,13 @@ def test_quantized_tensors_are_refused_unless_dequantized(cli, store, export, tm
     assert written == {**SIDE_FILES, "config.json": b'{"dtype": "bfloat16", "limit": Infinity}'}
 
 
+def test_force_leaves_no_other_adapter_for_loaders_to_apply(store, folder, export, tmp_path):
+    before = export(store)
+    (tmp_path / "out" / "adapter_config.json").write_bytes(b"{}")
+    assert "adapter_config.json is in the way" in export(store, "--force", status=1)
+    assert tree(tmp_path / "out") == {**before, "adapter_config.json": b"{}"}
+
+
 def test_only_force_writes_among_other_files_and_it_leaves_no_old_weights(store, folder, export, tmp_path):
     out = tmp_path / "out"
     out.mkdir()

@@ -1,5 +1,8 @@
 /* A model directory: the side files, and each model's weights where its library looks for them. */
 #include "formats/safetensors/write.h"
+
+#include <unistd.h>
+
 #include "formats/directory/config_dtype.h"
 #include "formats/directory/layout.h"
 #include "formats/export/side_files.h"
@@ -53,6 +56,19 @@ static tsr_status reserve_names(tsr_exporter *self, const char *folder, const ch
     return TSR_OK;
 }
 
+/* transformers applies any adapter that it finds beside the weights. Deleting one could lose its only copy. */
+static tsr_status refuse_foreign_adapter(tsr_exporter *self, const char *folder, tsr_error *err) {
+    const char *path = tsr_arena_printf(&self->arena, "%s/%s" TSR_ADAPTER_CONFIG_FILE, self->directory.target, folder);
+    if (!path)
+        return tsr_out_of_memory(err);
+    if (access(path, F_OK) != 0 || tsr_export_find_file(&self->job, folder, TSR_ADAPTER_CONFIG_FILE))
+        return TSR_OK;
+    return TSR_FAIL(err, TSR_ERR_EXISTS,
+                    "%s is in the way: loaders would apply that adapter to the new weights; remove it, or export "
+                    "elsewhere",
+                    path);
+}
+
 static tsr_status write_safetensors(writer *work, const char *folder, bool is_adapter, tsr_error *err) {
     tsr_exporter *self = work->self;
     const char *stem = TSR_ADAPTER_STEM;
@@ -60,6 +76,7 @@ static tsr_status write_safetensors(writer *work, const char *folder, bool is_ad
         return TSR_OK;
     TSR_TRY(refuse_what_loaders_misread(&self->job, err));
     if (!is_adapter) {
+        TSR_TRY(refuse_foreign_adapter(self, folder, err));
         TSR_TRY(tsr_weights_stem(&self->job, folder, &stem, err));
         TSR_TRY(tsr_correct_config_dtype(self, folder, err));
     }
