@@ -386,8 +386,8 @@ TSR_API tsr_status tsr_view_stream(tsr_view *view, const tsr_range *ranges, size
                                    tsr_error *err);
 
 /** Like tsr_view_copy, but of the indices `rows` of the slice's first axis, as in NumPy's `a[slice][rows]`: they come
- * in any order, may repeat, and count from the end if negative. Verifies only the blocks that those rows touch. Returns
- *  TSR_ERR_RANGE for a scalar too. */
+ *  in any order, may repeat, and count from the end if negative. Verifies only the blocks that those rows touch.
+ *  Returns TSR_ERR_RANGE for a scalar too. */
 TSR_API tsr_status tsr_view_take(tsr_view *view, const tsr_range *ranges, size_t count, const int64_t *rows,
                                  size_t row_count, void *out, size_t capacity, tsr_error *err);
 
@@ -561,8 +561,8 @@ TSR_API tsr_status tsr_snapshot_meta(tsr_snapshot *snap, tsr_meta *out, tsr_erro
 TSR_API tsr_status tsr_snapshot_get(tsr_snapshot *snap, const char *name, tsr_view **out, tsr_error *err);
 
 /** tsr_snapshot_get for each of `count` names, which may repeat, into the same place of `out`. Faster than a loop,
- * since their cache misses and disk reads overlap. All or nothing: after a failure every view is NULL.
- * TSR_ERR_NOT_FOUND names the first that is missing. */
+ *  since their cache misses and disk reads overlap. All or nothing: after a failure every view is NULL.
+ *  TSR_ERR_NOT_FOUND names the first that is missing. */
 TSR_API tsr_status tsr_snapshot_get_many(tsr_snapshot *snap, const char *const *names, size_t count, tsr_view **out,
                                          tsr_error *err);
 
