@@ -6,7 +6,8 @@
  * The rules at the top of tsrdb.h hold here too. A remote serves one thread at a time, and does not survive fork().
  * Any call on one may fail with TSR_ERR_REFUSED, TSR_ERR_UNREACHABLE, TSR_ERR_NOT_FOUND if nothing has been pushed
  * there, TSR_ERR_CORRUPT if what it holds is damaged, or TSR_ERR_UNSUPPORTED if a later release wrote it or a web
- * server is asked to change. No message holds a credential.
+ * server is asked to change. A bucket that does not exist is TSR_ERR_NOT_FOUND with the system error ENXIO. No message
+ * holds a credential.
  */
 #ifndef TSRDB_REMOTE_H
 #define TSRDB_REMOTE_H

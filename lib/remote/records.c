@@ -20,7 +20,7 @@ static tsr_status fetch_catalog_once(tsr_remote *remote, tsr_catalog *out, tsr_o
         status = tsr_catalog_decode(tsr_encoded(&bytes), tsr_remote_url(remote), out, err);
     else if (status == TSR_ERR_LIMIT)
         status = TSR_FAIL(err, TSR_ERR_CORRUPT, "the catalog of %s is longer than any can be", tsr_remote_url(remote));
-    else if (status == TSR_ERR_NOT_FOUND)
+    else if (status == TSR_ERR_NOT_FOUND && err->system_error != ENXIO)
         tsr_fail(err, status, "nothing has been pushed to %s: %s", tsr_remote_url(remote), err->message);
     free(bytes.data);
     return status;

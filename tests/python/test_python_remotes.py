@@ -263,3 +263,13 @@ def test_a_manager_works_over_s3(tmp_path, s3):
             manager.save(step, state_of(step), background=True)
     assert remote_steps(s3) == [2, 3]
     assert_restores(tsrdb.CheckpointManager(tmp_path / "b", remote=s3), 3)
+
+
+def test_a_mistyped_bucket_does_not_start_the_run_afresh(tmp_path, s3):
+    assert tsrdb.CheckpointManager(tmp_path / "a", remote=s3).restore() is None
+    mistyped = tsrdb.CheckpointManager(tmp_path / "a", remote="s3://absent/run")
+    with pytest.raises(tsrdb.NotFoundError, match="no such bucket"):
+        mistyped.restore()
+    tsrdb.CheckpointManager(tmp_path / "a").save(1, state_of(1))
+    with pytest.warns(UserWarning, match="skipped the remote.*no such bucket"):
+        assert_restores(mistyped, 1)

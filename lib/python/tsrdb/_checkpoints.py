@@ -391,7 +391,7 @@ class CheckpointManager:
         """The remote's latest steps, the last first, as far as they are higher than ours and not sound here."""
         try:
             theirs = self._pusher.remote_collections() if self._pusher else []
-        except (RefusedError, UnreachableError, CorruptionError) as error:
+        except (NotFoundError, RefusedError, UnreachableError, CorruptionError) as error:
             if found is None:  # The run must not start afresh only because its checkpoints are out of reach.
                 raise
             skipped[None] = f"skipped the remote, which may have a later step: {error}"

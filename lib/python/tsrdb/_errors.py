@@ -48,10 +48,9 @@ class UnreachableError(Error, ConnectionError):
 
 
 # The numbers are those of tsr_status.
-_IO, _EXISTS = 3, 5
+_IO, _NOT_FOUND, _EXISTS = 3, 4, 5
 _CLASSES: dict[int, type[Exception]] = {
     2: MemoryError,
-    4: NotFoundError,
     6: FormatError,
     7: CorruptionError,
     8: UnsupportedError,
@@ -90,6 +89,10 @@ def from_status(status: int, system_error: int, raw_message: bytes) -> Exception
     message = in_python_terms(raw_message.decode(errors="backslashreplace"))
     if status == _IO:
         return OSError(system_error or errno.EIO, message)
+    if status == _NOT_FOUND:
+        missing = NotFoundError(message)
+        missing.errno = system_error or None
+        return missing
     if status == _EXISTS:
         return FileExistsError(errno.EEXIST, message)
     return _CLASSES.get(status, ValueError)(message)

@@ -1,5 +1,6 @@
 """Pushes a store's collections to a remote in the background, in the order in which they were saved."""
 
+import errno
 import os
 import threading
 import time
@@ -129,5 +130,7 @@ class Pusher:
         """Ours, in the order in which they were saved."""
         try:
             return [it.name for it in _store.collections(self.url, order="saved") if self._is_ours(it.name)]
-        except NotFoundError:
+        except NotFoundError as error:
+            if error.errno == errno.ENXIO:  # No push makes a bucket, so this is not a new run but a wrong URL.
+                raise
             return []

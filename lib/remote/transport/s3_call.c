@@ -140,7 +140,10 @@ static tsr_status judge(tsr_s3_call *s3, tsr_error *err) {
         return tsr_call_fail(call, TSR_ERR_CONFLICT, TSR_RETRY_LATER, err, "another writer is in the way%s", detail);
     if (s3->conditional && (status == 412 || HAS_CODE(s3, "NoSuchKey")))
         return tsr_call_fail(call, TSR_ERR_CONFLICT, TSR_GIVE_UP, err, "another writer has changed it");
-    return tsr_call_judge(call, detail, err);
+    tsr_status verdict = tsr_call_judge(call, detail, err);
+    if (verdict == TSR_ERR_NOT_FOUND && HAS_CODE(s3, "NoSuchBucket"))
+        err->system_error = ENXIO;
+    return verdict;
 }
 
 /* ---- Running */

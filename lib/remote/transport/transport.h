@@ -2,8 +2,8 @@
  *
  * A transport serves any number of threads at once. Keys are relative paths of lower-case letters, digits, dots and
  * slashes; the empty key is the URL itself. Each call retries what may pass by itself, and then returns
- * TSR_ERR_UNREACHABLE. A denial is TSR_ERR_REFUSED, and an absent object or bucket TSR_ERR_NOT_FOUND. No message holds
- * a credential. */
+ * TSR_ERR_UNREACHABLE. A denial is TSR_ERR_REFUSED, and an absent object TSR_ERR_NOT_FOUND, as is an absent bucket,
+ * with ENXIO. No message holds a credential. */
 #ifndef TSR_REMOTE_TRANSPORT_TRANSPORT_H
 #define TSR_REMOTE_TRANSPORT_TRANSPORT_H
 
