@@ -292,13 +292,14 @@ def cold_reads(path, read):
 
 
 def test_cold_slices_and_rows_read_little_more_than_their_blocks(store, finish):
-    tsrdb.save(store, {"before": np.ones(999), "table": np.arange(128 * BLOCK // 8).reshape(128, -1)})
+    tsrdb.save(store, {"before": np.ones(999), "table": np.arange(320 * BLOCK // 8).reshape(320, -1)})
     path = finish()
     for blocks, read in [
         (1, lambda view: view[70, 5:9].numpy()),
-        (8, lambda view: view[3::16].tobytes()),
+        (20, lambda view: view[3::16].tobytes()),
         (3, lambda view: view.take([100, 2, 50, 2])),
         (60, lambda view: view[11:71].torch()),
+        (189, lambda view: view[11:200].numpy()),
     ]:
         assert cold_reads(path, lambda snapshot, read=read: read(snapshot.view("table"))) <= 1.1 * blocks * BLOCK
 

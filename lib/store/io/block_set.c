@@ -3,9 +3,9 @@
  * first, exactly. The kernel's read-ahead stops when it meets them. */
 #include "store/io/block_set.h"
 
-#define EXACT_TAIL (4 * TSR_HUGE_PAGE) /* More than a fault reads ahead. */
-#define LOOK_AHEAD (64 * TSR_MIB)      /* How much may have been asked for, and not yet verified. */
-#define MIN_PARALLEL (4 * TSR_MIB)     /* To pay for new threads. */
+#define EXACT_TAIL (32 * TSR_MIB)   /* A fault reaches twice a disk's read-ahead, which some set as high as 16 MiB. */
+#define LOOK_AHEAD (2 * EXACT_TAIL) /* How much may have been asked for, and not yet verified. */
+#define MIN_PARALLEL (4 * TSR_MIB)  /* To pay for new threads. */
 
 static uint64_t start_of(const tsr_extent *extent, uint64_t block) {
     return tsr_min(block << extent->block_shift, extent->size);
