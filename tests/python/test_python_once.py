@@ -90,6 +90,19 @@ def test_every_reader_leaves_a_receipt_only_when_asked(tmp_path, receipts, reade
         READERS[reader](path, "once")
 
 
+@pytest.mark.parametrize("mebibytes", [17, 31, 33, 55])
+def test_a_later_worker_finds_what_the_first_could_not_vouch_for(tmp_path, receipts, mebibytes):
+    path = tmp_path / "model.tsr"
+    tsrdb.save(path, {"weight": np.arange(7 << 20)})
+    with next(path.glob("*.data")).open("r+b") as stream:
+        stream.seek(mebibytes << 20)
+        stream.write(b"damage")
+    for _ in range(2):
+        with pytest.raises(tsrdb.CorruptionError, match="'weight'"):
+            tsrdb.load(path, verify="once")
+        assert len(list(receipts.glob("*"))) == 1
+
+
 def test_restore_leaves_a_receipt_and_still_skips_a_damaged_step(tmp_path, receipts):
     path = tmp_path / "run.tsr"
     with tsrdb.CheckpointManager(path) as checkpoints:

@@ -2,7 +2,7 @@
 
 #include "os/file.h"
 
-#define FAULT_STEP TSR_HUGE_PAGE
+#define FAULT_STEP (16 * TSR_MIB)
 #define WINDOW_SIZE (64 * TSR_KIB)
 #define TASK_SIZE (256 * TSR_KIB)
 #define MIN_PARALLEL (4 * TSR_MIB) /* To pay for new threads. */
@@ -67,6 +67,16 @@ static bool is_done(const range_check *check, uint64_t offset, uint64_t size) {
     return (check->relies ? tsr_data_file_is_verified : tsr_data_file_is_hashed)(check->file, offset, size);
 }
 
+static tsr_receipt_use consult_receipt(tsr_data_file *file, tsr_safe_window *window) {
+    if (!window)
+        return tsr_data_file_receipt(file);
+    if (window->receipt_file != file) {
+        window->receipt_file = file;
+        window->receipt = tsr_data_file_receipt(file);
+    }
+    return window->receipt;
+}
+
 /* Consulting a receipt takes system calls, so it is done only for a block that could be on it. */
 static void rely_on_receipt(range_check *check) {
     const tsr_extent *extent = check->extent;
@@ -75,7 +85,7 @@ static void rely_on_receipt(range_check *check) {
     for (uint64_t at = check->range.first_block * block_size; check->relies && at < check->end; at += block_size) {
         uint64_t size = tsr_min(block_size, extent->size - at);
         if (size >= TSR_RECEIPT_GRAIN && !is_done(check, extent->offset + at, size)) {
-            check->receipt = tsr_data_file_receipt(check->file);
+            check->receipt = consult_receipt(check->file, check->window);
             return;
         }
     }
@@ -91,7 +101,9 @@ static tsr_status make_safe(const range_check *check, uint64_t offset, uint64_t 
     uint64_t end = tsr_min(tsr_align_up(offset + size, WINDOW_SIZE), check->file->size);
     if (tsr_data_file_fault_in(check->file, begin, end - begin, NULL) != TSR_OK)
         return tsr_data_file_fault_in(check->file, offset, size, err); /* The fault may be a neighbour's. */
-    *window = (tsr_safe_window){check->file, begin, end};
+    window->file = check->file;
+    window->begin = begin;
+    window->end = end;
     return TSR_OK;
 }
 

@@ -32,11 +32,13 @@ tsr_status tsr_extent_read(tsr_data_file *file, const tsr_extent *extent, uint64
 tsr_status tsr_extent_borrow(tsr_data_file *file, const tsr_extent *extent, uint64_t begin, uint64_t end,
                              tsr_error *err);
 
-/* Bytes that were found readable a moment ago. It spares a run of small extents a system call each, and must not
- * outlast that run, since the file may be cut at any time. Starts zeroed. */
+/* Bytes that were found readable a moment ago, and a receipt as it was then. It spares a run of extents some system
+ * calls each, and must not outlast that run, since the file may be cut at any time. Starts zeroed. */
 typedef struct {
     const tsr_data_file *file;
     uint64_t begin, end;
+    const tsr_data_file *receipt_file;
+    tsr_receipt_use receipt;
 } tsr_safe_window;
 
 /* tsr_extent_borrow on this thread alone. `window` may be NULL. A caller that gives one has other ranges to get on

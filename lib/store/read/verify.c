@@ -8,6 +8,8 @@
 #include "store/read/stack.h"
 
 #define TASK_SIZE TSR_HUGE_PAGE
+/* What is on a receipt costs only the system calls of each piece, so fewer and larger ones are faster. */
+#define VOUCHED_TASK_SIZE (16 * TSR_MIB)
 /* Between reports of progress. The first is small, so that more threads join soon if the disk is the limit. */
 #define BATCH_SIZE (256 * TSR_MIB)
 #define FIRST_BATCH_SIZE (16 * TSR_MIB)
@@ -27,7 +29,7 @@ typedef struct {
     tsr_snapshot *snap;
     piece *pieces;
     size_t count, capacity;
-    uint64_t bytes;
+    uint64_t bytes, task_size;
     size_t *task_starts; /* Task i has the pieces from task_starts[i] to task_starts[i + 1]. */
     size_t task_capacity;
     tsr_table blamed; /* The tensors that were reported already. */
@@ -84,11 +86,21 @@ static void run_task(void *context, size_t task) {
             atomic_store(&work->pieces[i].unfinished, true);
 }
 
+static bool was_all_vouched_for(const batch *work) {
+    for (size_t i = 0; i < work->count; i++) {
+        const piece *it = &work->pieces[i];
+        if (!it->file->vouched || (it->end - it->begin >= TSR_RECEIPT_GRAIN &&
+                                   tsr_data_file_is_hashed(it->file, it->extent.offset + it->begin, TSR_RECEIPT_GRAIN)))
+            return false;
+    }
+    return true;
+}
+
 static tsr_status run_batch(batch *work, tsr_error *err) {
     TSR_TRY(tsr_reserve(&work->task_starts, &work->task_capacity, work->count + 1, sizeof *work->task_starts, err));
     size_t tasks = 0;
-    for (size_t i = 0, bytes = TASK_SIZE; i < work->count; i++) {
-        if (bytes >= TASK_SIZE) {
+    for (size_t i = 0, bytes = work->task_size; i < work->count; i++) {
+        if (bytes >= work->task_size) {
             work->task_starts[tasks++] = i;
             bytes = 0;
         }
@@ -103,6 +115,7 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
         if (atomic_load(&it->unfinished) && check_piece(it, NULL, &failure) != TSR_OK)
             TSR_TRY(judge_tensor(work, it->name, it->extent.file, &failure, err));
     }
+    work->task_size = was_all_vouched_for(work) ? VOUCHED_TASK_SIZE : TASK_SIZE;
     tsr_audit *audit = work->audit;
     audit->done = tsr_min(audit->done + work->bytes, audit->total);
     work->count = work->bytes = 0;
@@ -114,9 +127,9 @@ static tsr_status add_extent(batch *work, tsr_bytes name, const tsr_extent *exte
     tsr_error failure;
     if (tsr_snapshot_file_of(work->snap, extent, &holder, &failure) != TSR_OK)
         return judge_tensor(work, name, extent->file, &failure, err);
-    for (uint64_t begin = 0; begin < extent->size; begin += TASK_SIZE) {
+    for (uint64_t begin = 0, end = 0; begin < extent->size; begin = end) {
         TSR_TRY(tsr_reserve(&work->pieces, &work->capacity, work->count + 1, sizeof *work->pieces, err));
-        uint64_t end = tsr_min(begin + TASK_SIZE, extent->size);
+        end = tsr_min(begin + work->task_size, extent->size);
         work->pieces[work->count++] =
             (piece){.name = name, .extent = *extent, .file = holder->file, .begin = begin, .end = end};
         work->bytes += end - begin;
@@ -164,7 +177,7 @@ tsr_status tsr_audit_snapshot(tsr_audit *audit, tsr_snapshot *snap, tsr_error *e
     uint64_t faults_before = audit->faults;
     bool indexes_sound = false;
     TSR_TRY(audit_files(audit, snap, &indexes_sound, err));
-    batch work = {.audit = audit, .snap = snap};
+    batch work = {.audit = audit, .snap = snap, .task_size = TASK_SIZE};
     tsr_status status = indexes_sound ? tsr_stack_walk(tsr_whole_stack(snap), add_tensor, &work, err)
                                       : tsr_stack_salvage(snap, add_tensor, &work, err);
     if (status == TSR_OK && snap->manifest.meta.size > 0)
