@@ -75,6 +75,12 @@ def verify_once(run: Run) -> None:
         forget()
         return _cpu_of_workers(store, count, verify)
 
+    def hashing(count: int, verify: Any) -> float:
+        """What is left of their CPU time without that of as many later workers, who map the pages and hash nothing."""
+        total = together(count, verify)
+        load(_load_once, store)
+        return total - _cpu_of_workers(store, count, "once")
+
     work = f"Load and touch {format_bytes(size)}, warm, verified once"
     samplers: dict[str, Sampler] = {
         "a later worker": later,
@@ -97,7 +103,10 @@ def verify_once(run: Run) -> None:
         "8 workers, verify=True": partial(together, 8, True),
     }
     times = run.interleave(work, samplers, 5)
-    run.judge(work, times["8 workers"], times["1 worker"], cost(1.5))
     limit = Series("limit: one worker", times["1 worker"].samples)
     work = f"{amount}, {once}: CPU time of 8 workers together"
     run.show("loading", work, times["8 workers"], times["8 workers, verify=True"], limit=limit)
+
+    work = f"CPU time that 8 workers spend on hashing {amount} together, verified once"
+    times = run.interleave(work, {"8 workers": partial(hashing, 8, "once"), "1 worker": partial(hashing, 1, True)}, 7)
+    run.judge(work, times["8 workers"], times["1 worker"], cost(1.5))
