@@ -83,5 +83,6 @@ void tsr_cli_overview(void) {
                   "  tsrdb import model.tsr model.safetensors\n"
                   "  tsrdb ls model.tsr\n"
                   "  tsrdb show model.tsr wte.weight\n\n"
-                  "Exit status: 0 done, 1 failed, 2 wrong usage, 3 the store is damaged.\n");
+                  "Exit status: 0 done, 1 failed, 2 wrong usage, 3 the store is damaged,\n"
+                  "4 a remote refused, 5 a remote is unreachable.\n");
 }
