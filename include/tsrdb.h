@@ -29,7 +29,7 @@
 extern "C" {
 #endif
 
-#define TSR_VERSION "0.1.0"
+#define TSR_VERSION "0.2.0"
 #define TSR_FORMAT_VERSION 1
 #define TSR_PACK_VERSION 1
 #define TSR_MAX_RANK 32
