@@ -345,6 +345,14 @@ static void a_cut_file_is_still_an_error(void **state) {
     FAILS(load_once(f->store), TSR_ERR_CORRUPT, "bytes, expected");
 }
 
+static void an_empty_or_missing_file_is_still_an_error(void **state) {
+    fixture *f = prepare(state);
+    assert_int_equal(truncate(data_file, 0), 0);
+    FAILS(load_once(f->store), TSR_ERR_CORRUPT, "bytes, expected");
+    assert_int_equal(unlink(data_file), 0);
+    FAILS(load_once(f->store), TSR_ERR_CORRUPT, "missing");
+}
+
 /* ---- Receipts that are not to be believed ---- */
 
 static void overwrite(const char *path, const void *bytes, size_t size) {
@@ -527,6 +535,7 @@ int main(void) {
         STORE_TEST(a_write_through_a_shared_mapping_voids_it),
         STORE_TEST(a_store_in_memory_is_always_hashed),
         STORE_TEST(a_cut_file_is_still_an_error),
+        STORE_TEST(an_empty_or_missing_file_is_still_an_error),
         STORE_TEST(a_damaged_receipt_is_started_again),
         STORE_TEST(a_receipt_that_is_cut_under_a_reader_does_no_harm),
         STORE_TEST(another_versions_receipt_is_not_believed),

@@ -89,8 +89,10 @@ static void run_task(void *context, size_t task) {
 static bool was_all_vouched_for(const batch *work) {
     for (size_t i = 0; i < work->count; i++) {
         const piece *it = &work->pieces[i];
-        if (!it->file->vouched || (it->end - it->begin >= TSR_RECEIPT_GRAIN &&
-                                   tsr_data_file_is_hashed(it->file, it->extent.offset + it->begin, TSR_RECEIPT_GRAIN)))
+        if (!it->file->vouched || atomic_load(&it->unfinished)) /* One that failed may lie beyond its file's end. */
+            return false;
+        if (it->end - it->begin >= TSR_RECEIPT_GRAIN &&
+            tsr_data_file_is_hashed(it->file, it->extent.offset + it->begin, TSR_RECEIPT_GRAIN))
             return false;
     }
     return true;
