@@ -1,5 +1,6 @@
 """Lookup of many names, of a prefix, and of rows, in stores and in packs. NumPy and dicts give the expected values."""
 
+import itertools
 import os
 import random
 import sys
@@ -241,6 +242,36 @@ def test_take_verifies_exactly_the_blocks_of_its_rows(store, finish, dequantize)
     for row in (218, 300, 436, 300 - 1200):
         with pytest.raises(tsrdb.CorruptionError, match="'table'"):
             view.take([*sound, row], dequantize)
+
+
+def test_a_slice_of_a_slice_verifies_only_its_own_blocks(store, finish):
+    table = generator.random((1200, 300), np.float32)
+    tsrdb.save(store, {"table": table})
+    flip_bit_of(path := finish(), table[300])
+    view = tsrdb.open(path).view("table")
+    assert_same(view[100:][5], table[105])
+    assert_same(view[:, :10][600:].take([0, -1]), table[[600, -1], :10])
+    with pytest.raises(tsrdb.CorruptionError, match="'table'"):
+        view[100:][200].numpy()
+
+
+@pytest.mark.parametrize("scheme", ["int8-symmetric", "int4-affine", "q4_0"])
+def test_slices_of_slices_agree_with_numpy(store, scheme):
+    tsrdb.save(store, {"w.weight": generator.standard_normal((6, 5, 32), np.float32)})
+    tsrdb.quantize(store, to="main", scheme=scheme)
+    view = tsrdb.open(store).view("w.weight")
+    values = view.dequantize()
+    parts = [(), -1, *np.s_[::-1, 1::2, 4:2, -9:-9:-1, 3 :: -(2**70)], np.s_[:, 1], np.s_[..., 1:4], np.s_[2, ::-2, 3]]
+    for first, second, third in itertools.product(parts, repeat=3):
+        try:
+            expected = values[first][second][third]
+        except IndexError:
+            with pytest.raises(IndexError, match=r"'w\.weight'"):
+                view[first][second][third]
+        else:
+            assert_same(view[first][second][third].dequantize(), expected)
+    with pytest.raises(IndexError, match="index -3 is out of range for axis 1 of size 2"):
+        view[0, :, 1:3][:, -3]
 
 
 @pytest.mark.parametrize(

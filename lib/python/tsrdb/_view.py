@@ -1,6 +1,7 @@
 """Views: a tensor's header, its slices, and its values in any framework."""
 
 import operator
+from itertools import chain, repeat
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
@@ -21,6 +22,7 @@ Index = AxisIndex | tuple[AxisIndex, ...]
 FloatName = Literal["f64", "f32", "f16", "bf16"]
 
 _OPEN = -(2**63)  # TSR_OPEN
+_ALL = (_OPEN, _OPEN, 1)
 _DLPACK_CPU = (1, 0)
 _INT64 = np.dtype(np.int64)
 
@@ -48,6 +50,19 @@ def ranges_of(index: Index, rank: int) -> Ranges:
     if ellipses:
         indices[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (rank - len(indices) + 1)
     return tuple(map(_range, indices))
+
+
+def _narrow(size: int, outer: tuple[int, int, int], inner: tuple[int, int, int]) -> tuple[int, int, int]:
+    """The one range that takes from an axis what `inner` takes from what `outer` takes."""
+    if _ALL in (outer, inner):
+        return inner if outer == _ALL else outer
+    first, second = (slice(*(None if end == _OPEN else end for end in part)) for part in (outer, inner))
+    if second.step == 0:
+        return range(size)[first][second.start], 0, 0
+    taken = range(size)[first][second]
+    if not taken:
+        return 0, 0, 1
+    return taken.start, _OPEN if taken.stop < 0 else _bounded(taken.stop), _bounded(taken.step)
 
 
 def _row_indices(rows: Any) -> NDArray[Any]:
@@ -78,13 +93,12 @@ class View:
     Nothing is read until values are asked for, and then only the blocks that the slice touches are verified.
     """
 
-    __slots__ = ("_base", "_framework", "_ranges", "_whole")
+    __slots__ = ("_framework", "_ranges", "_whole")
 
     def __init__(self, whole: _core.View, framework: Framework) -> None:
         self._whole = whole
         self._framework = framework
-        # The last slice is applied only on use: one that splits a byte or a block can be copied but not borrowed.
-        self._base = whole
+        # Applied only on use: borrowing reads, and a slice that splits a byte or a block can only be copied.
         self._ranges: Ranges = ()
 
     @property
@@ -99,7 +113,7 @@ class View:
     @property
     def shape(self) -> tuple[int, ...]:
         """In values, even where several share a byte."""
-        return self._base.slice_shape(self._ranges)
+        return self._whole.slice_shape(self._ranges)
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -116,13 +130,27 @@ class View:
     def __getitem__(self, index: Index) -> "View":
         """Slices as NumPy does, with integers, slices and '...'."""
         part = View(self._whole, self._framework)
-        part._base = self._borrow() if self._ranges else self._base
-        part._ranges = ranges_of(index, len(self.shape))
-        part._base.slice_shape(part._ranges)  # Raises for a bad index.
+        shape = self.shape
+        ranges = ranges_of(index, len(shape))
+        part._ranges = self._compose(ranges, shape) if self._ranges else ranges
+        self._whole.slice_shape(part._ranges)  # Raises for a bad index.
         return part
 
+    def _compose(self, ranges: Ranges, shape: tuple[int, ...]) -> Ranges:
+        """Turns ranges of this slice, which has `shape`, into ranges of the whole tensor."""
+        if len(ranges) > len(shape):
+            raise IndexError(f"tensor {self.name!r}: the slice indexes {len(ranges)} axes, but there are {len(shape)}")
+        for axis, ((index, _, step), size) in enumerate(zip(ranges, shape, strict=False)):
+            if step == 0 and not -size <= index < size:
+                raise IndexError(f"tensor {self.name!r}: index {index} is out of range for axis {axis} of size {size}")
+        inner = iter(ranges)
+        return tuple(
+            outer if outer[2] == 0 else _narrow(size, outer, next(inner, _ALL))
+            for size, outer in zip(self._whole.shape, chain(self._ranges, repeat(_ALL)), strict=False)
+        )
+
     def _borrow(self) -> _core.View:
-        return self._base.slice(self._ranges)
+        return self._whole.slice(self._ranges)
 
     def numpy(self) -> NDArray[Any]:
         """Borrows the stored values as a read-only array."""
@@ -131,7 +159,7 @@ class View:
     def torch(self, device: Device = None) -> "Tensor":
         """Borrows the stored values as a tensor whose writes go nowhere else. The CPU takes no negative steps."""
         if uploader := uploader_for("torch", device):
-            return uploader.one(self._base, self._ranges)
+            return uploader.one(self._whole, self._ranges)
         tensor: Tensor = adapter_named("torch").adopter(device)(self._borrow().copy_on_write())
         return tensor
 
@@ -148,10 +176,10 @@ class View:
 
     def _weight(self) -> tuple[_core.View, Ranges]:
         """What to dequantize."""
-        base, ranges = self._base, self._ranges
-        if base is self._whole and (weight := base.with_scales()).dtype != base.dtype:
+        base, ranges = self._whole, self._ranges
+        if (weight := base.with_scales()).dtype != base.dtype:
             shared = len(weight.shape) - 1 if len(weight.shape) == len(base.shape) else min(1, len(weight.shape) - 1)
-            if all(part == _range(slice(None)) for part in ranges[shared:]):
+            if all(part == _ALL for part in ranges[shared:]):
                 return weight, ranges[:shared]
         return base, ranges
 
@@ -163,18 +191,18 @@ class View:
         """
         indices = _row_indices(rows)
         if not dequantize:
-            return self._framework.adopt(self._base.take(self._ranges, indices))
+            return self._framework.adopt(self._whole.take(self._ranges, indices))
         base, ranges = self._weight()
         return self._framework.adopt(base.take(ranges, indices, dequantize if isinstance(dequantize, str) else "f32"))
 
     def tobytes(self) -> bytes:
         """A copy of the stored values, packed row-major."""
-        return self._base.copy(self._ranges).array().tobytes()
+        return self._whole.copy(self._ranges).array().tobytes()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         """Borrows where it can, unless `copy`. If that is False and it cannot, raises ValueError."""
         values = None if copy else self._borrow_if_whole(copy)
-        array = (self._base.copy(self._ranges) if values is None else values).array()
+        array = (self._whole.copy(self._ranges) if values is None else values).array()
         if copy is False and dtype is not None and array.dtype != dtype:
             raise ValueError(f"{self.name!r} is {array.dtype}, so giving it as {np.dtype(dtype)} needs a copy")
         return np.asarray(array, dtype)
@@ -209,7 +237,7 @@ class View:
             borrowed = None if copy else self._borrow_if_whole(copy)
             if borrowed is not None and copy is None and _runs_backwards(borrowed):
                 borrowed = None
-            values = self._base.copy(self._ranges) if borrowed is None else borrowed.copy_on_write(copy is False)
+            values = self._whole.copy(self._ranges) if borrowed is None else borrowed.copy_on_write(copy is False)
         except ValueError as error:
             raise BufferError(str(error)) from None
         row = DTYPES.get(self.dtype, PACKED)
