@@ -229,6 +229,13 @@ def test_take_refuses_bad_rows(store):
     assert snapshot.view("none").take([]).shape == (0, 3)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.dtype("f8"), torch.bfloat16])
+def test_take_does_not_give_f32_for_a_frameworks_dtype(store, dtype):
+    tsrdb.save(store, {"table": np.ones((4, 3))})
+    with pytest.raises(TypeError, match="must be a str"):
+        tsrdb.open(store).view("table").take([0], dequantize=dtype)
+
+
 @pytest.mark.parametrize("dequantize", [False, True])
 def test_take_verifies_exactly_the_blocks_of_its_rows(store, finish, dequantize):
     table = generator.random((1200, 300), np.float32)  # Row 218 has the end of block 0, and row 436 that of block 1.

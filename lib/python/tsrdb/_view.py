@@ -193,7 +193,8 @@ class View:
         if not dequantize:
             return self._framework.adopt(self._whole.take(self._ranges, indices))
         base, ranges = self._weight()
-        return self._framework.adopt(base.take(ranges, indices, dequantize if isinstance(dequantize, str) else "f32"))
+        dtype = "f32" if isinstance(dequantize, int | np.bool_) else dequantize
+        return self._framework.adopt(base.take(ranges, indices, dtype))
 
     def tobytes(self) -> bytes:
         """A copy of the stored values, packed row-major."""
