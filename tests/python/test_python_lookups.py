@@ -317,13 +317,13 @@ def bytes_read():
     return int(Path("/proc/self/io").read_text().split("read_bytes:")[1].split()[0])
 
 
-def cold_reads(path, read):
+def cold_reads(path, read, opener=tsrdb.open):
     """The bytes that the disk gives for `read(snapshot)`."""
     for file in path.glob("*.data") if path.is_dir() else [path]:
         with file.open("rb") as stream:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    with tsrdb.open(path) as snapshot:
-        assert "absent" not in snapshot
+    with opener(path) as snapshot:
+        assert "absent" not in snapshot.keys()  # noqa: SIM118
         before = bytes_read()
         read(snapshot)
         return bytes_read() - before or pytest.skip("this file system keeps files in memory, or does not count reads")
@@ -340,6 +340,15 @@ def test_cold_slices_and_rows_read_little_more_than_their_blocks(store, finish):
         (189, lambda view: view[11:200].numpy()),
     ]:
         assert cold_reads(path, lambda snapshot, read=read: read(snapshot.view("table"))) <= 1.1 * blocks * BLOCK
+
+
+@pytest.mark.parametrize("name", ["model.tsrpack", "model.bin"])
+def test_opening_a_pack_leaves_no_read_ahead_for_its_first_block(store, name):
+    tsrdb.save(store, {"table": np.arange(64 * BLOCK // 8).reshape(64, -1)})
+    tsrdb.export_file(store, pack := store.with_suffix(".tsrpack"))
+    path = pack.rename(pack.with_name(name))
+    assert cold_reads(path, lambda snapshot: snapshot.view("table")[0].numpy()) <= 1.1 * BLOCK
+    assert cold_reads(path, lambda file: file.get_slice("table")[0], lambda p: tsrdb.safe_open(p, "np")) <= 1.1 * BLOCK
 
 
 def test_a_cold_batch_asks_the_disk_for_its_own_tensors(store):

@@ -13,6 +13,7 @@ def is_pack(path: str | bytes | os.PathLike[str]) -> bool:
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # Or the first slice sets off a read-ahead.
         return _core.starts_as_pack(file.read(64))
 
 

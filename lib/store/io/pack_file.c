@@ -24,6 +24,12 @@ bool tsr_is_named_as_pack(const char *path) {
     return suffix && strcasecmp(suffix, TSR_PACK_SUFFIX) == 0;
 }
 
+/* A plain read at the start of a file arms the kernel's read-ahead, which a slice of the first tensor would set off. */
+static tsr_status read_start(int fd, uint8_t *into, size_t size, const char *name, tsr_error *err) {
+    tsr_read_ahead(fd, 0, TSR_PACK_PREAMBLE);
+    return tsr_read_at(fd, into, size, 0, name, err);
+}
+
 tsr_status tsr_pack_detect(const char *path, bool *is_pack, tsr_error *err) {
     if ((*is_pack = tsr_is_named_as_pack(path)))
         return TSR_OK;
@@ -32,7 +38,7 @@ tsr_status tsr_pack_detect(const char *path, bool *is_pack, tsr_error *err) {
     uint8_t start[TSR_PACK_PREAMBLE];
     TSR_TRY(tsr_open_existing(path, &fd, &size, err));
     size = tsr_min(size, sizeof start);
-    tsr_status status = tsr_read_at(fd, start, size, 0, path, err);
+    tsr_status status = read_start(fd, start, size, path, err);
     close(fd);
     *is_pack = status == TSR_OK && tsr_starts_as_pack(start, size);
     return status;
@@ -41,7 +47,7 @@ tsr_status tsr_pack_detect(const char *path, bool *is_pack, tsr_error *err) {
 static tsr_status read_preamble(int fd, uint64_t file_size, const char *name, tsr_pack_preamble *out, tsr_error *err) {
     uint8_t start[TSR_PACK_PREAMBLE];
     size_t size = tsr_min(file_size, sizeof start);
-    TSR_TRY(tsr_read_at(fd, start, size, 0, name, err));
+    TSR_TRY(read_start(fd, start, size, name, err));
     return tsr_pack_preamble_decode(tsr_bytes_of(start, size), file_size, name, out, err);
 }
 
