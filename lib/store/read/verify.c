@@ -86,16 +86,22 @@ static void run_task(void *context, size_t task) {
             atomic_store(&work->pieces[i].unfinished, true);
 }
 
-static bool was_all_vouched_for(const batch *work) {
-    for (size_t i = 0; i < work->count; i++) {
+static uint64_t weight_of(const piece *it) {
+    return tsr_max(it->end - it->begin, TSR_KIB);
+}
+
+/* Whether a receipt left less than one task's worth of the batch to hash. */
+static bool was_vouched_for(const batch *work) {
+    uint64_t hashed = 0;
+    for (size_t i = 0; i < work->count && hashed < TASK_SIZE; i++) {
         const piece *it = &work->pieces[i];
         if (!it->file->vouched || atomic_load(&it->unfinished)) /* One that failed may lie beyond its file's end. */
             return false;
-        if (it->end - it->begin >= TSR_RECEIPT_GRAIN &&
+        if (it->end - it->begin < TSR_RECEIPT_GRAIN ||
             tsr_data_file_is_hashed(it->file, it->extent.offset + it->begin, TSR_RECEIPT_GRAIN))
-            return false;
+            hashed += weight_of(it);
     }
-    return true;
+    return hashed < TASK_SIZE;
 }
 
 static tsr_status run_batch(batch *work, tsr_error *err) {
@@ -106,7 +112,7 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
             work->task_starts[tasks++] = i;
             bytes = 0;
         }
-        bytes += tsr_max(work->pieces[i].end - work->pieces[i].begin, TSR_KIB);
+        bytes += weight_of(&work->pieces[i]);
     }
     work->task_starts[tasks] = work->count;
     tsr_workers_run(&work->workers, tasks, run_task, work);
@@ -117,7 +123,7 @@ static tsr_status run_batch(batch *work, tsr_error *err) {
         if (atomic_load(&it->unfinished) && check_piece(it, NULL, &failure) != TSR_OK)
             TSR_TRY(judge_tensor(work, it->name, it->extent.file, &failure, err));
     }
-    work->task_size = was_all_vouched_for(work) ? VOUCHED_TASK_SIZE : TASK_SIZE;
+    work->task_size = was_vouched_for(work) ? VOUCHED_TASK_SIZE : TASK_SIZE;
     tsr_audit *audit = work->audit;
     audit->done = tsr_min(audit->done + work->bytes, audit->total);
     work->count = work->bytes = 0;
