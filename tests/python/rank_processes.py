@@ -17,7 +17,7 @@ def rank_main(rank, size, rendezvous, work, args):
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=size, timeout=timeout)
     work(*args)
-    dist.destroy_process_group()
+    # The group ends with the process. Destroying it can hang torch 2.6, which holds the GIL while it joins its threads.
 
 
 def run_ranks(rendezvous, size, work, *args, timeout=300):
